@@ -1,0 +1,125 @@
+"""A VISA program in memory, virtual or final.
+
+A virtual program names its tiles and has any number of registers. A final one addresses `sram`
+directly and uses only r0 to r255. Both are made of the same classes.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from npu_visa.dtypes import DType
+
+if TYPE_CHECKING:
+    from npu_visa.target import Target
+
+SRAM = "sram"
+# Every slot of a tile starts on a multiple of this many bytes.
+TILE_ALIGNMENT = 64
+
+# A signed 64-bit integer, or the name of a register. Registers start at 0.
+Scalar = int | str
+
+
+class Region(NamedTuple):
+    """Strided elements that start `register + offset` bytes into `place`.
+
+    The place is `sram`, a tile or a buffer. Strides count elements, and may be zero or negative.
+    """
+
+    dtype: DType
+    place: str
+    register: str | None
+    offset: int
+    extents: tuple[Scalar, ...]
+    strides: tuple[Scalar, ...]
+
+
+class Splat(NamedTuple):
+    """One element at every position: the low bits of `bits`."""
+
+    dtype: DType
+    bits: Scalar
+
+
+# Labels and tiles are named by strings too; the instruction's row says which is meant.
+Argument = Scalar | Region | Splat | tuple[Scalar, ...]
+
+
+class Source(NamedTuple):
+    """Where instructions came from: the user's op, its named scope and its line."""
+
+    op: str
+    scope: str = ""
+    file: str = ""
+    line: int = 0
+
+
+class Instruction(NamedTuple):
+    name: str
+    arguments: tuple[Argument, ...]
+    source: Source | None = None
+
+
+class Label(NamedTuple):
+    name: str
+
+
+class Tile(NamedTuple):
+    """SRAM that a kernel asks for: `slots` copies of `bytes` bytes, stepped through by `rotate`."""
+
+    name: str
+    bytes: int
+    slots: int = 1
+
+
+@dataclass
+class Kernel:
+    """A stretch of the program that owns its tiles, and that reports count cycles by.
+
+    Control falls from one kernel into the next. Labels and registers span kernels.
+    """
+
+    name: str
+    tiles: list[Tile] = field(default_factory=list)
+    body: list[Instruction | Label] = field(default_factory=list)
+    # The compiler's account of the kernel, for listings and reports.
+    note: str = ""
+
+
+class Role(enum.Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    CONSTANT = "constant"
+    SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A row-major array in HBM. Inputs and outputs are arguments and results, in order."""
+
+    name: str
+    role: Role
+    dtype: DType
+    shape: tuple[int, ...]
+    # A constant's contents.
+    data: bytes = b""
+    # An input that the caller gives up. Only such an input may be written.
+    donated: bool = False
+    # The donated input whose memory this output is. Instructions name that input instead.
+    alias: str | None = None
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.bytes
+
+
+@dataclass
+class Program:
+    name: str
+    target: Target
+    buffers: list[Buffer] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
