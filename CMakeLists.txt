@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.20)
+project(libnpu LANGUAGES CXX)
+
+option(NPU_WERROR "Treat compiler warnings as errors" OFF)
+option(NPU_TESTS "Build the simulator's C++ tests, for ctest" OFF)
+set(NPU_PJRT_INCLUDE_DIR "" CACHE PATH "The folder of pjrt_c_api.h, if not xla-cpu-pjrt's")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Results must not depend on the host: no contraction, and no -march. SIMD is chosen at run time.
+add_compile_options(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra)
+if(NPU_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+# Sets `variable` to a folder inside an installed Python package.
+function(find_in_package variable package folder)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import ${package} as p; print(next(iter(p.__path__)))"
+    OUTPUT_VARIABLE root OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${root}/${folder}" PARENT_SCOPE)
+endfunction()
+
+find_in_package(pybind11_include_dir pybind11 include)
+if(NOT NPU_PJRT_INCLUDE_DIR)
+  find_in_package(NPU_PJRT_INCLUDE_DIR xla_plugins xla_cpu_pjrt/include)
+endif()
+
+file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS simulator/*.cc)
+file(GLOB binding_sources CONFIGURE_DEPENDS simulator/bindings*.cc)
+file(GLOB plugin_sources CONFIGURE_DEPENDS plugin/*.cc)
+list(REMOVE_ITEM simulator_sources ${binding_sources})
+
+add_library(simulator STATIC ${simulator_sources})
+target_include_directories(simulator PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(simulator PUBLIC Threads::Threads)
+
+# One library is both the PJRT plugin and the Python module.
+Python_add_library(_native MODULE WITH_SOABI ${binding_sources} ${plugin_sources})
+target_include_directories(_native SYSTEM PRIVATE
+                           "${pybind11_include_dir}" "${NPU_PJRT_INCLUDE_DIR}")
+target_link_libraries(_native PRIVATE simulator)
+install(TARGETS _native LIBRARY DESTINATION libnpu)
+
+if(NPU_TESTS)
+  enable_testing()
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/simulator/*_test.cc)
+  foreach(source IN LISTS test_sources)
+    cmake_path(GET source STEM name)
+    add_executable(${name} "${source}")
+    target_link_libraries(${name} PRIVATE simulator)
+    add_test(NAME ${name} COMMAND ${name})
+  endforeach()
+endif()
