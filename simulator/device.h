@@ -1,0 +1,60 @@
+// The narrow interface to a chip: allocate, copy and launch. A driver for silicon would go here.
+//
+// Everything is thread-safe and re-entrant, and fails by throwing npu::Error.
+#ifndef SIMULATOR_DEVICE_H_
+#define SIMULATOR_DEVICE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "simulator/error.h"
+#include "simulator/executable.h"
+#include "simulator/hbm.h"
+#include "simulator/launch_options.h"
+#include "simulator/statistics.h"
+
+namespace npu {
+
+struct Argument {
+  std::shared_ptr<HbmBuffer> buffer;
+  // The caller gives the buffer up. Otherwise an input that the program donates is copied first.
+  bool donate = false;
+};
+
+struct LaunchResult {
+  // In the program's order. One that aliases an input that was given up is that input's buffer.
+  std::vector<std::shared_ptr<HbmBuffer>> outputs;
+  Statistics statistics;
+};
+
+class Device {
+ public:
+  explicit Device(int64_t hbm_bytes) : hbm_(std::make_shared<Hbm>(hbm_bytes)) {}
+
+  // The contents are unspecified. Throws kResourceExhausted, with the sizes, when HBM is full.
+  std::shared_ptr<HbmBuffer> Allocate(int64_t bytes) const;
+  std::shared_ptr<HbmBuffer> CopyFromHost(const void* data, int64_t bytes) const;
+  MemoryStats memory_stats() const { return hbm_->stats(); }
+
+  // Runs to the end on the target that the binary names. Constants are read where the executable
+  // holds them; they and scratch count against HBM until the launch returns.
+  LaunchResult Launch(const Executable& executable, const std::vector<Argument>& arguments,
+                      const LaunchOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<Hbm> hbm_;
+};
+
+// A timing-only launch, which needs no device. `inputs` has the bytes of those that are known; it
+// may be shorter than the program's list. Host callbacks are counted but not called.
+Statistics Estimate(const Executable& executable,
+                    const std::vector<std::optional<std::string_view>>& inputs = {},
+                    const LaunchOptions& options = {});
+
+}  // namespace npu
+
+#endif  // SIMULATOR_DEVICE_H_

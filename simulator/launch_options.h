@@ -1,0 +1,41 @@
+// What a caller may ask of one launch.
+#ifndef SIMULATOR_LAUNCH_OPTIONS_H_
+#define SIMULATOR_LAUNCH_OPTIONS_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <string>
+
+namespace npu {
+
+struct LaunchOptions {
+  // The host's ends of `send` and `recv`. They run on the launching thread with no lock held, and
+  // may themselves launch. What they throw ends the launch, and reaches its caller unchanged.
+  std::function<void(int64_t channel, const std::byte* data, int64_t bytes)> send;
+  std::function<void(int64_t channel, std::byte* data, int64_t bytes)> recv;
+
+  // Once it is set, the launch soon throws kCancelled.
+  const std::atomic<bool>* cancel = nullptr;
+  // A launch that takes longer throws kDeadlineExceeded.
+  int64_t max_cycles = std::numeric_limits<int64_t>::max();
+
+  // The most events to trace. Later ones are only counted.
+  int64_t trace_events = 0;
+  // Trace scalar instructions too, which makes the trace a log of all that ran.
+  bool trace_scalars = false;
+  // Trap on reading memory that was never written, and on leaving part of a result unwritten.
+  bool check = false;
+
+  // These settle the branches that a timing-only launch cannot. A key is the branch's instruction
+  // number, its kernel's name, or "*" for any.
+  std::map<std::string, int64_t> trip_counts;
+  std::map<std::string, bool> branches;  // Whether it is taken.
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_LAUNCH_OPTIONS_H_

@@ -1,0 +1,113 @@
+// What a launch cost. docs/timing.md defines every figure.
+#ifndef SIMULATOR_STATISTICS_H_
+#define SIMULATOR_STATISTICS_H_
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace npu {
+
+struct Program;
+
+using Cycle = int64_t;
+
+// A core's engines, indexed by `Unit`.
+inline constexpr int kEngineCount = 5;
+
+// Why an engine that had work did not do it.
+enum class Stall : uint8_t {
+  kOnDmaIn,  // For the first four: an earlier, overlapping instruction of that engine.
+  kOnDmaOut,
+  kOnMatrix,
+  kOnVector,
+  kScoreboardFull,
+  kHbmLatency,
+  kHbmBandwidth,
+  kPipeline,
+  kBarrier,
+};
+inline constexpr std::array kStallNames = {"dma_in",        "dma_out",    "matrix",
+                                           "vector",        "scoreboard", "hbm_latency",
+                                           "hbm_bandwidth", "pipeline",   "barrier"};
+
+// The three sum to the launch's cycles.
+struct EngineCycles {
+  Cycle busy = 0;
+  std::array<Cycle, kStallNames.size()> stalled = {};
+  Cycle idle = 0;
+};
+
+// What is charged to a launch, a kernel or a source.
+struct Work {
+  Cycle cycles = 0;
+  int64_t instructions = 0;  // Tile instructions, on all cores.
+  int64_t macs = 0;          // Of matmul and rdot.
+  int64_t padded_macs = 0;   // What those engines could have done in the time that they took.
+  int64_t vector_elements = 0;
+  int64_t hbm_read_bytes = 0;  // In whole bursts.
+  int64_t hbm_written_bytes = 0;
+
+  Work& operator+=(const Work& other) {
+    cycles += other.cycles;
+    instructions += other.instructions;
+    macs += other.macs;
+    padded_macs += other.padded_macs;
+    vector_elements += other.vector_elements;
+    hbm_read_bytes += other.hbm_read_bytes;
+    hbm_written_bytes += other.hbm_written_bytes;
+    return *this;
+  }
+};
+
+// The work of the instructions that one kernel has from one source.
+struct Site {
+  int kernel = 0;
+  int source = 0;  // Negative for instructions that have none.
+  Work work;
+};
+
+// All the executions of one `send` or `recv`.
+struct HostTransfer {
+  int instruction = 0;
+  int64_t channel = 0;
+  int64_t count = 0;
+  int64_t bytes = 0;
+};
+
+// What a timing-only launch took for granted at one instruction.
+struct Assumption {
+  enum class Kind : uint8_t { kOffset, kIndices, kBranch };
+  Kind kind{};
+  int instruction = 0;
+  int64_t count = 0;
+};
+
+struct TraceEvent {
+  int core = 0;
+  int instruction = 0;
+  Cycle issued = 0;
+  Cycle start = 0;  // Its engine was occupied from `start` to `end`.
+  Cycle end = 0;
+  Cycle done = 0;  // Its result was ready.
+};
+
+struct Statistics {
+  std::shared_ptr<const Program> program;  // Gives the indices below their names.
+  bool timing_only = false;
+  Work total;
+  Cycle launch_cycles = 0;  // The part of `total` that belongs to no site.
+  std::vector<Site> sites;
+  std::vector<std::array<EngineCycles, kEngineCount>> cores;
+  int64_t sram_peak_bytes = 0;  // The highest address that any core touched.
+  int64_t hbm_peak_bytes = 0;   // The launch's arguments, results, constants and scratch.
+  std::vector<HostTransfer> host_transfers;
+  std::vector<Assumption> assumptions;
+  std::vector<TraceEvent> trace;  // By starting cycle.
+  int64_t dropped_events = 0;     // Those that came after the trace was full.
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_STATISTICS_H_
