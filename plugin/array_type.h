@@ -1,0 +1,33 @@
+// An array's element type and dimensions, between PJRT's terms and VISA's.
+#ifndef PLUGIN_ARRAY_TYPE_H_
+#define PLUGIN_ARRAY_TYPE_H_
+
+#include <pjrt_c_api.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "simulator/generated/isa.h"
+
+namespace npu::plugin {
+
+struct ArrayType {
+  // A token becomes pred[0]. Throws for a type that the chip lacks, or for impossible dimensions.
+  static ArrayType FromPjrt(PJRT_Buffer_Type type, const int64_t* dims, size_t rank);
+
+  PJRT_Buffer_Type pjrt_type() const;
+  int64_t bytes() const;
+  std::string ToString() const;
+
+  bool operator!=(const ArrayType& other) const {
+    return dtype != other.dtype || dims != other.dims;
+  }
+
+  DType dtype{};
+  std::vector<int64_t> dims;
+};
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_ARRAY_TYPE_H_

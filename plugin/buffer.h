@@ -1,0 +1,54 @@
+// PJRT_Buffer: an array in a chip's HBM.
+#ifndef PLUGIN_BUFFER_H_
+#define PLUGIN_BUFFER_H_
+
+#include <pjrt_c_api.h>
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "plugin/array_type.h"
+#include "simulator/hbm.h"
+
+// Thread-safe. Whoever reads the bytes shares their ownership, so deleting never pulls them away.
+struct PJRT_Buffer {
+ public:
+  using Storage = std::shared_ptr<npu::HbmBuffer>;
+
+  PJRT_Buffer(PJRT_Device* device, npu::plugin::ArrayType type, Storage storage);
+  // A result of a launch that was interrupted.
+  PJRT_Buffer(PJRT_Device* device, npu::plugin::ArrayType type, std::exception_ptr failure);
+
+  // These throw if the buffer was deleted, or has a failure in place of contents.
+  Storage Share() const;
+  Storage Donate();  // Leaves the buffer deleted.
+
+  void Delete();
+  bool is_deleted() const;
+
+  // Keeps the bytes where they are, even if the buffer is deleted, for a holder of their address.
+  void Pin();
+  void Unpin();
+
+  PJRT_Device* const device;
+  const npu::plugin::ArrayType type;
+  const std::exception_ptr failure;
+
+ private:
+  void CheckUsable() const;
+
+  mutable std::mutex mutex_;
+  Storage storage_;
+  bool deleted_ = false;
+  std::vector<Storage> pins_;
+};
+
+namespace npu::plugin {
+
+void BindBuffer(PJRT_Api& api);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_BUFFER_H_

@@ -1,0 +1,37 @@
+#include "plugin/compile_options.h"
+
+#include <algorithm>
+
+#include "plugin/protobuf.h"
+
+namespace npu::plugin {
+namespace {
+
+enum OptionsField { kBuildOptions = 3, kOverride = 7 };
+enum BuildOptionsField { kReplicas = 4, kPartitions = 5, kDeviceAssignment = 9 };
+enum MapEntryField { kKey = 1, kValue = 2 };
+enum OverrideField { kString = 1, kBool = 2, kInteger = 3 };
+
+}  // namespace
+
+CompileOptions::CompileOptions(std::string_view serialized) {
+  const Message options(serialized);
+  const Message build(options[kBuildOptions].bytes);
+  replicas = std::max<int64_t>(build[kReplicas].integer, 1);
+  partitions = std::max<int64_t>(build[kPartitions].integer, 1);
+  device_assignment = build[kDeviceAssignment].bytes;
+
+  for (const Message::Field& field : options.fields()) {
+    if (field.number != kOverride) continue;
+    const Message entry(field.bytes);
+    const std::string name(entry[kKey].bytes);
+    const Message choices(entry[kValue].bytes);
+    for (const Message::Field& value : choices.fields()) {
+      if (value.number == kString) overrides[name] = std::string(value.bytes);
+      if (value.number == kBool) overrides[name] = value.integer != 0;
+      if (value.number == kInteger) overrides[name] = static_cast<int64_t>(value.integer);
+    }
+  }
+}
+
+}  // namespace npu::plugin

@@ -1,0 +1,26 @@
+// The parts of XLA's CompileOptionsProto that concern us.
+#ifndef PLUGIN_COMPILE_OPTIONS_H_
+#define PLUGIN_COMPILE_OPTIONS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+
+namespace npu::plugin {
+
+struct CompileOptions {
+  // Throws kInvalidArgument if the message is malformed.
+  explicit CompileOptions(std::string_view serialized);
+
+  int64_t replicas = 1;
+  int64_t partitions = 1;
+  std::string device_assignment;  // Still serialised, as the framework asks for it back.
+  // What the user passed as `compiler_options`.
+  std::map<std::string, std::variant<bool, int64_t, std::string>> overrides;
+};
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_COMPILE_OPTIONS_H_

@@ -1,0 +1,31 @@
+// PJRT_Device: one simulated chip.
+#ifndef PLUGIN_DEVICE_H_
+#define PLUGIN_DEVICE_H_
+
+#include <pjrt_c_api.h>
+
+#include <cstdint>
+#include <string>
+
+#include "plugin/device_description.h"
+#include "plugin/memory.h"
+#include "simulator/device.h"
+
+struct PJRT_Device {
+  PJRT_Device(int id, const std::string& target_name, int64_t hbm_bytes);
+  PJRT_Device(const PJRT_Device&) = delete;
+  PJRT_Device& operator=(const PJRT_Device&) = delete;
+
+  npu::Device chip;
+  PJRT_DeviceDescription description;
+  PJRT_Memory hbm;
+  PJRT_Memory* const memories[1] = {&hbm};
+};
+
+namespace npu::plugin {
+
+void BindDevice(PJRT_Api& api);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_DEVICE_H_

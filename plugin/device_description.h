@@ -1,0 +1,22 @@
+// PJRT_DeviceDescription: what a chip is called.
+#ifndef PLUGIN_DEVICE_DESCRIPTION_H_
+#define PLUGIN_DEVICE_DESCRIPTION_H_
+
+#include <pjrt_c_api.h>
+
+#include <string>
+
+struct PJRT_DeviceDescription {
+  int id;
+  std::string kind;
+  std::string short_text;
+  std::string long_text;
+};
+
+namespace npu::plugin {
+
+void BindDeviceDescription(PJRT_Api& api);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_DEVICE_DESCRIPTION_H_

@@ -1,0 +1,29 @@
+// Copies between the host's strided arrays and the device's, which are always row-major.
+#ifndef PLUGIN_LAYOUT_H_
+#define PLUGIN_LAYOUT_H_
+
+#include <pjrt_c_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "plugin/array_type.h"
+
+namespace npu::plugin {
+
+// In bytes, one for each dimension. They may be zero or negative.
+using Strides = std::vector<int64_t>;
+
+Strides RowMajorStrides(const ArrayType& type);
+
+// A null layout is row-major. Throws kUnimplemented for one that has tiles.
+Strides StridesOf(const ArrayType& type, const PJRT_Buffer_MemoryLayout* layout);
+
+// Neither side need be aligned.
+void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from_strides,
+               std::byte* to, const Strides& to_strides);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_LAYOUT_H_
