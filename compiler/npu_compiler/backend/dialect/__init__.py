@@ -1,0 +1,1 @@
+"""The `npu` dialect: kernels over iteration spaces, and the control flow between them."""

@@ -1,0 +1,114 @@
+"""One form for equal kernels: no repeated node, the fewest axes, and axes in layout order."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from npu_compiler.backend.dialect.affine import Affine
+from npu_compiler.backend.dialect.kernel import (
+    LOAD,
+    MATMUL,
+    NO_ACCESS,
+    STORE,
+    Access,
+    Kernel,
+    Node,
+    substitute_axes,
+)
+from npu_compiler.backend.dialect.values import Register
+
+
+def canonicalize(kernel: Kernel) -> None:
+    """Afterwards every axis is in use, and a tile in SRAM is row-major in the axes' numbers."""
+    nodes = _share_equal_nodes(kernel)
+    _coalesce_axes(kernel, nodes)
+    order = _layout_order(kernel, nodes)
+    if order != list(range(len(kernel.extents))):
+        _substitute(kernel, nodes, {axis: Affine.axis(new) for new, axis in enumerate(order)})
+        kernel.extents = [kernel.extents[axis] for axis in order]
+
+
+def structure_of(kernel: Kernel) -> Hashable:
+    """Equal for canonical kernels that differ only in their operands."""
+    numbers: dict[object, int] = {}
+    rows = []
+    for node in kernel.nodes():
+        numbers[node] = len(numbers)
+        args = tuple([numbers[arg] for arg in node.args])
+        shifts = tuple([step for _, step in node.access.shifts])
+        rows.append((node.op, node.dtype, args, node.access[:2], shifts, node.folded))
+    return tuple(kernel.extents), kernel.serial, tuple(rows)
+
+
+def _share_equal_nodes(kernel: Kernel) -> list[Node]:
+    first: dict[Hashable, Node] = {}
+    shared: dict[Node, Node] = {}
+    for node in kernel.nodes():
+        node.args = tuple([shared[arg] for arg in node.args])
+        bits: int | Register = node.bits
+        key = node.op, node.dtype, node.args, node.tensor, node.access, bits, node.folded
+        shared[node] = first.setdefault(key, node)
+    return list(first.values())
+
+
+def _substitute(kernel: Kernel, nodes: list[Node], images: dict[int, Affine]) -> None:
+    for node in nodes:
+        node.substitute(images)
+    kernel.serial = substitute_axes(kernel.serial, images)
+
+
+def _coalesce_axes(kernel: Kernel, nodes: list[Node]) -> None:
+    """Merge each pair of axes that everything steps through as one."""
+    accesses = {node.access for node in nodes if node.access is not NO_ACCESS}
+    maps = [dict(index.terms) for access in accesses for index in access.maps]
+    groups = list({node.folded for node in nodes} | {kernel.serial})
+    traits = {
+        axis: ([steps.get(axis, 0) for steps in maps], [axis in group for group in groups])
+        for axis in sorted(set().union(*maps, *groups))
+    }
+    absorbed: dict[int, Affine] = {}
+    for inner, (steps, roles) in traits.items():
+        while inner not in absorbed:
+            wanted = [step * kernel.extents[inner] for step in steps], roles
+            others = (axis for axis in traits if axis != inner and axis not in absorbed)
+            outer = next((axis for axis in others if traits[axis] == wanted), None)
+            if outer is None:
+                break
+            kernel.extents[inner] *= kernel.extents[outer]
+            absorbed[outer] = Affine()
+    if absorbed:
+        _substitute(kernel, nodes, absorbed)
+
+
+def hbm_steps(access: Access) -> dict[int, int]:
+    """How many elements apart each axis's steps lie."""
+    steps = {axis: abs(step) for axis, step in access.index.terms}
+    for window in access.windows:
+        for axis, step in window.index.terms:
+            steps[axis] = steps.get(axis, 0) + abs(step * window.stride)
+    return steps
+
+
+def _layout_order(kernel: Kernel, nodes: list[Node]) -> list[int]:
+    """Follow HBM's order as far as the accesses agree, so that DMA seldom transposes.
+
+    The matrix engine reads any layout, so accesses that feed it alone have the last say.
+    """
+    vector_inputs = {arg for node in nodes if node.op != MATMUL for arg in node.args}
+
+    def priority(node: Node) -> tuple[bool, int, bool]:
+        elements = 1
+        for axis in node.access.axes:
+            elements *= kernel.extents[axis]
+        is_store = node.op == STORE
+        return not (is_store or node in vector_inputs), -elements, not is_store
+
+    order: list[int] = []
+    for node in sorted((node for node in nodes if node.op in (LOAD, STORE)), key=priority):
+        steps = hbm_steps(node.access)
+        for axis in sorted(steps, key=lambda axis: -steps[axis]):
+            if axis not in order:
+                finer = (i for i, a in enumerate(order) if a in steps and steps[a] <= steps[axis])
+                order.insert(next(finer, len(order)), axis)
+    unplaced = set().union(*(node.access.axes | node.folded for node in nodes)) - set(order)
+    return order + sorted(unplaced)

@@ -1,0 +1,196 @@
+"""A kernel: an expression over an iteration space, from loads to stores.
+
+A node's value is a function of some of the kernel's axes, its free axes. A row sum is
+
+    %x = load %in[d0 * 64 + d1]        free: d0, d1
+    %s = radd %x over d1               free: d0
+    store %s, %out[d0]
+
+Maps, reductions, contractions, gathers and scatters are all written this way, so a fused group
+is a kernel like any other. An axis that is folded in one place may be free in another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
+from npu_visa.dtypes import PRED, DType
+from npu_visa.isa import INSTRUCTIONS
+from npu_visa.program import Source
+
+if TYPE_CHECKING:
+    from npu_compiler.backend.tiling.schedule import Schedule
+
+# Every other node is named for the instruction that computes it.
+LOAD, STORE, SPLAT, IOTA, BITCAST = "load", "store", "splat", "viota", "bitcast"
+MATMUL = "matmul"
+
+NO_AXES: Axes = frozenset()
+NO_TENSOR = Tensor(PRED, (0,))
+
+
+class Window(NamedTuple):
+    """A dimension of a tensor that is padded, or that several axes slide over. Steps are > 0."""
+
+    index: Affine
+    stride: int
+    size: int
+
+
+class Access(NamedTuple):
+    """The element at index + each window's index * stride + each register * step."""
+
+    index: Affine = Affine()
+    windows: tuple[Window, ...] = ()
+    shifts: tuple[tuple[Register, int], ...] = ()
+
+    @property
+    def maps(self) -> list[Affine]:
+        return [self.index, *(window.index for window in self.windows)]
+
+    @property
+    def axes(self) -> Axes:
+        return frozenset([axis for index in self.maps for axis, _ in index.terms])
+
+    def substitute(self, images: Mapping[int, Affine]) -> Access:
+        windows = tuple(w._replace(index=w.index.substitute(images)) for w in self.windows)
+        return Access(self.index.substitute(images), windows, self.shifts)
+
+
+NO_ACCESS = Access()
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One operation. A load with an argument is a gather, and a store with two a scatter."""
+
+    op: str
+    dtype: DType
+    args: tuple[Node, ...] = ()
+    source: Source | None = None
+    tensor: Tensor = NO_TENSOR
+    # Where a load or a store goes, or what an iota counts.
+    access: Access = NO_ACCESS
+    # A splat's bits, or those that a load gives outside its windows.
+    bits: Integer = 0
+    # The axes that a reduction or a contraction runs over.
+    folded: Axes = NO_AXES
+
+    def with_args(self, args: tuple[Node, ...]) -> Node:
+        return Node(
+            self.op, self.dtype, args, self.source, self.tensor, self.access, self.bits, self.folded
+        )
+
+    def become(self, other: Node) -> None:
+        """Compute what `other` computes, so that users need no rewriting."""
+        self.op, self.dtype, self.args = other.op, other.dtype, other.args
+        self.source, self.tensor, self.access = other.source, other.tensor, other.access
+        self.bits, self.folded = other.bits, other.folded
+
+    def substitute(self, images: Mapping[int, Affine]) -> None:
+        if self.access is not NO_ACCESS:
+            self.access = self.access.substitute(images)
+        if self.folded:
+            self.folded = substitute_axes(self.folded, images)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the vector engine runs it at its reduced rate."""
+        if self.op in INSTRUCTIONS and INSTRUCTIONS[self.op].slow:
+            return True
+        return any(node.dtype.bits == 64 for node in (self, *self.args))
+
+
+def substitute_axes(axes: Axes, images: Mapping[int, Affine]) -> Axes:
+    return NO_AXES.union(*(images[axis].axes if axis in images else (axis,) for axis in axes))
+
+
+def post_order(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they use, arguments first."""
+    seen: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        for arg in node.args:
+            if arg not in seen:
+                visit(arg)
+        seen[node] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def free_axes(nodes: Iterable[Node]) -> dict[Node, Axes]:
+    """The axes that each of `nodes`, which are in post order, varies along."""
+    free: dict[Node, Axes] = {}
+    for node in nodes:
+        axes = NO_AXES if node.access is NO_ACCESS else node.access.axes
+        for arg in node.args:
+            axes |= free[arg]
+        free[node] = axes - node.folded if node.folded else axes
+    return free
+
+
+@dataclass(slots=True, eq=False)
+class Kernel:
+    """No axis that is in use has an extent below 2."""
+
+    extents: list[int]
+    stores: list[Node]
+    # Outputs that are written only in part, and the tensor, if any, that gives the rest.
+    updates: dict[Tensor, Tensor | None] = field(default_factory=dict)
+    # Axes whose steps read what earlier steps wrote, and so go one at a time.
+    serial: Axes = NO_AXES
+    schedule: Schedule | None = None
+
+    def nodes(self) -> list[Node]:
+        return post_order(self.stores)
+
+    def loads(self) -> list[Node]:
+        return [node for node in self.nodes() if node.op == LOAD]
+
+    @property
+    def scatters(self) -> bool:
+        return any(len(store.args) > 1 for store in self.stores)
+
+    def results(self) -> list[Value]:
+        return [store.tensor for store in self.stores]
+
+    def operands(self) -> list[Value]:
+        used: dict[Value, None] = {t: None for t in self.updates.values() if t is not None}
+        for node in self.nodes():
+            if node.op == LOAD and node.tensor not in self.updates:
+                used[node.tensor] = None
+            if isinstance(node.bits, Register):
+                used[node.bits] = None
+            for register, _ in node.access.shifts:
+                used[register] = None
+        return list(used)
+
+    def add_axis(self, extent: int) -> int:
+        self.extents.append(extent)
+        return len(self.extents) - 1
+
+    def substitute(self, images: Mapping[int, Affine]) -> None:
+        for node in self.nodes():
+            node.substitute(images)
+        self.serial = substitute_axes(self.serial, images)
+
+    def copy(self) -> Kernel:
+        copies: dict[Node, Node] = {}
+        for node in self.nodes():
+            copies[node] = node.with_args(tuple([copies[arg] for arg in node.args]))
+        stores = [copies[store] for store in self.stores]
+        return Kernel(list(self.extents), stores, dict(self.updates), self.serial)
+
+
+def copy_kernel(destination: Tensor, origin: Tensor, source: Source | None) -> Kernel:
+    """Copy every byte of `origin`."""
+    everything = Access(Affine.axis(0) if origin.size > 1 else Affine())
+    load = Node(LOAD, origin.dtype, (), source, origin, everything)
+    store = Node(STORE, origin.dtype, (load,), source, destination, everything)
+    return Kernel([origin.size], [store])
