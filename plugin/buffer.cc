@@ -30,13 +30,6 @@ PJRT_Buffer::Storage PJRT_Buffer::Share() const {
   return storage_;
 }
 
-PJRT_Buffer::Storage PJRT_Buffer::Donate() {
-  const std::lock_guard lock(mutex_);
-  CheckUsable();
-  deleted_ = true;
-  return std::move(storage_);
-}
-
 void PJRT_Buffer::Delete() {
   const std::lock_guard lock(mutex_);
   deleted_ = true;

@@ -21,9 +21,8 @@ struct PJRT_Buffer {
   // A result of a launch that was interrupted.
   PJRT_Buffer(PJRT_Device* device, npu::plugin::ArrayType type, std::exception_ptr failure);
 
-  // These throw if the buffer was deleted, or has a failure in place of contents.
+  // Throws if the buffer was deleted, or has a failure in place of contents.
   Storage Share() const;
-  Storage Donate();  // Leaves the buffer deleted.
 
   void Delete();
   bool is_deleted() const;

@@ -1,6 +1,5 @@
 #include "plugin/layout.h"
 
-
 #include <cstring>
 #include <type_traits>
 

@@ -1,0 +1,87 @@
+#include "plugin/compiled_program.h"
+
+#include <functional>
+#include <utility>
+
+#include "plugin/abi.h"
+#include "plugin/memory.h"
+#include "plugin/protobuf.h"
+#include "simulator/device.h"
+
+namespace npu::plugin {
+namespace {
+
+enum SerializedField { kBinary = 1, kStablehlo = 2, kTarget = 3, kCompileOptions = 4 };
+
+CompiledProgram::OutputLists ListsOf(const std::vector<ArrayType>& outputs) {
+  CompiledProgram::OutputLists lists;
+  for (const ArrayType& type : outputs) {
+    lists.element_types.push_back(type.pjrt_type());
+    lists.dims.insert(lists.dims.end(), type.dims.begin(), type.dims.end());
+    lists.ranks.push_back(type.dims.size());
+    lists.memory_kinds.push_back(kMemoryKind.data());
+    lists.memory_kind_sizes.push_back(kMemoryKind.size());
+  }
+  return lists;
+}
+
+}  // namespace
+
+CompiledProgram::CompiledProgram(Compilation compilation, std::string target,
+                                 std::string compile_options)
+    : executable_(compilation.binary),
+      stablehlo_(std::move(compilation.stablehlo)),
+      target_(std::move(target)),
+      serialized_options_(std::move(compile_options)),
+      options_(serialized_options_),
+      fingerprint_(Concat(std::hex, std::hash<std::string>()(compilation.binary))) {
+  for (const BufferSpec& buffer : program().buffers) {
+    const ArrayType type{buffer.dtype, buffer.shape};
+    if (buffer.role == Role::kInput) inputs_.push_back({type, buffer.donated});
+    if (buffer.role == Role::kOutput) outputs_.push_back(type);
+  }
+  output_lists_ = ListsOf(outputs_);
+}
+
+std::string CompiledProgram::Serialize() const {
+  std::string message;
+  AppendField(message, kBinary, *program().image);
+  AppendField(message, kStablehlo, stablehlo_);
+  AppendField(message, kTarget, target_);
+  AppendField(message, kCompileOptions, serialized_options_);
+  return message;
+}
+
+std::shared_ptr<const CompiledProgram> CompiledProgram::Deserialize(
+    std::string_view bytes, const std::string& target, std::string_view compile_options) {
+  const Message message(bytes);
+  if (compile_options.empty()) compile_options = message[kCompileOptions].bytes;
+  auto compiled = std::make_shared<const CompiledProgram>(
+      Compilation{std::string(message[kBinary].bytes), std::string(message[kStablehlo].bytes)},
+      target, std::string(compile_options));
+  if (message[kTarget].bytes != target) {
+    Fail(ErrorCode::kInvalidArgument, "the executable was compiled for another target ('",
+         compiled->program().target.name, "') than this device's; compile it again");
+  }
+  return compiled;
+}
+
+const std::vector<PJRT_NamedValue>& CompiledProgram::Costs() const {
+  const std::lock_guard lock(costs_mutex_);
+  if (!costs_.empty()) return costs_;
+  // As in XLA's analysis, a loop that depends on data counts once.
+  LaunchOptions options;
+  options.trip_counts["*"] = 1;
+  options.branches["*"] = false;
+  const Work work = Estimate(executable_, {}, options).total;
+  costs_ = {
+      NamedFloat("flops", 2.0 * work.macs + work.vector_elements),
+      NamedFloat("bytes accessed", work.hbm_read_bytes + work.hbm_written_bytes),
+      NamedFloat("optimal_seconds", work.cycles / (1e6 * program().target.clock_mhz)),
+      NamedInteger("cycles", work.cycles),
+      NamedInteger("macs", work.macs),
+  };
+  return costs_;
+}
+
+}  // namespace npu::plugin

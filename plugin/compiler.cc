@@ -1,0 +1,53 @@
+#include "plugin/compiler.h"
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <utility>
+
+#include "simulator/error.h"
+
+namespace npu::plugin {
+namespace {
+
+namespace py = pybind11;
+
+Error Translate(const py::error_already_set& error) {
+  if (error.matches(PyExc_KeyboardInterrupt)) {
+    // The exception cannot cross the C API, so have Python raise it again on the other side.
+    PyErr_SetInterrupt();
+    return Error(ErrorCode::kCancelled, "compiling was interrupted");
+  }
+  const std::pair<PyObject*, ErrorCode> refusals[] = {
+      {PyExc_NotImplementedError, ErrorCode::kUnimplemented},
+      {PyExc_MemoryError, ErrorCode::kResourceExhausted},
+  };
+  for (const auto& [type, code] : refusals) {
+    if (error.matches(type)) return Error(code, py::str(error.value()));
+  }
+  if (error.matches(py::module_::import("libnpu._compile").attr("REFUSALS"))) {
+    return Error(ErrorCode::kInvalidArgument, py::str(error.value()));
+  }
+  // Anything else is the compiler's own fault, and its traceback is worth having.
+  return Error(ErrorCode::kInternal, error.what());
+}
+
+}  // namespace
+
+Compilation CallCompiler(std::string_view code, std::string_view format, const std::string& target,
+                         const CompileOptions& options) {
+  if (!Py_IsInitialized()) {
+    Fail(ErrorCode::kFailedPrecondition, "the NPU's compiler needs Python, which is not running");
+  }
+  const py::gil_scoped_acquire gil;
+  try {
+    const py::object compile = py::module_::import("libnpu._compile").attr("compile_for_plugin");
+    auto [binary, stablehlo] = compile(py::bytes(code), format, target, options.overrides)
+                                   .cast<std::pair<std::string, std::string>>();
+    return {std::move(binary), std::move(stablehlo)};
+  } catch (const py::error_already_set& error) {
+    throw Translate(error);
+  }
+}
+
+}  // namespace npu::plugin

@@ -1,0 +1,23 @@
+// The call to the compiler, which is the only way from PJRT into Python.
+#ifndef PLUGIN_COMPILER_H_
+#define PLUGIN_COMPILER_H_
+
+#include <string>
+#include <string_view>
+
+#include "plugin/compile_options.h"
+
+namespace npu::plugin {
+
+struct Compilation {
+  std::string binary;
+  std::string stablehlo;  // What the binary was compiled from.
+};
+
+// Takes the GIL. Python's exceptions become `Error`s.
+Compilation CallCompiler(std::string_view code, std::string_view format, const std::string& target,
+                         const CompileOptions& options);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_COMPILER_H_

@@ -1,0 +1,27 @@
+// libnpu._native. It is the same library that frameworks load, so Python sees their launches.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "plugin/api.h"
+#include "plugin/recording.h"
+#include "simulator/bindings.h"
+
+namespace py = pybind11;
+
+PYBIND11_MODULE(_native, module) {
+  using npu::plugin::Recording;
+
+  npu::BindSimulator(module);
+  module.def("set_stablehlo_version", npu::plugin::SetStablehloVersion, py::arg("version"));
+  py::class_<Recording>(module, "Recording")
+      .def(py::init<int64_t>(), py::arg("trace_events"))
+      .def("stop", &Recording::Stop)
+      .def("entries", [](const Recording& recording) {
+        py::list entries;
+        for (const Recording::Entry& entry : recording.entries()) {
+          entries.append(py::make_tuple(npu::ToPython(entry.statistics), entry.count, entry.start));
+        }
+        return entries;
+      });
+}

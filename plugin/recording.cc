@@ -1,0 +1,89 @@
+#include "plugin/recording.h"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <type_traits>
+
+namespace npu::plugin {
+namespace {
+
+struct Registry {
+  std::mutex mutex;  // Guards the recordings' contents too.
+  std::vector<Recording*> active;
+};
+
+// Never destroyed, since a framework's threads may still launch while the process exits.
+Registry& registry = *new Registry;
+
+template <typename T>
+bool SameBytes(const std::vector<T>& a, const std::vector<T>& b) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  return a.size() == b.size() &&
+         (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
+}
+
+bool SameCost(const Statistics& a, const Statistics& b) {
+  const auto same_transfer = [](const HostTransfer& x, const HostTransfer& y) {
+    return x.instruction == y.instruction && x.count == y.count && x.bytes == y.bytes;
+  };
+  return a.program == b.program && a.sram_peak_bytes == b.sram_peak_bytes &&
+         a.hbm_peak_bytes == b.hbm_peak_bytes && SameBytes(a.sites, b.sites) &&
+         SameBytes(a.cores, b.cores) &&
+         std::equal(a.host_transfers.begin(), a.host_transfers.end(), b.host_transfers.begin(),
+                    b.host_transfers.end(), same_transfer);
+}
+
+}  // namespace
+
+Recording::Recording(int64_t trace_events) : trace_room_(std::max<int64_t>(trace_events, 0)) {
+  const std::lock_guard lock(registry.mutex);
+  registry.active.push_back(this);
+}
+
+void Recording::Stop() {
+  const std::lock_guard lock(registry.mutex);
+  auto& active = registry.active;
+  active.erase(std::remove(active.begin(), active.end(), this), active.end());
+}
+
+std::vector<Recording::Entry> Recording::entries() const {
+  const std::lock_guard lock(registry.mutex);
+  return entries_;
+}
+
+int64_t Recording::TraceEventsWanted() {
+  const std::lock_guard lock(registry.mutex);
+  int64_t wanted = 0;
+  for (const Recording* each : registry.active) wanted = std::max(wanted, each->trace_room_);
+  return wanted;
+}
+
+void Recording::AddToAll(const Statistics& statistics) {
+  const std::lock_guard lock(registry.mutex);
+  for (Recording* recording : registry.active) recording->Add(statistics);
+}
+
+void Recording::Add(const Statistics& statistics) {
+  const Cycle start = cycles_;
+  cycles_ += statistics.total.cycles;
+  const int64_t kept = std::min<int64_t>(trace_room_, statistics.trace.size());
+  if (kept == 0) {
+    const auto [first, last] = untraced_by_cycles_.equal_range(statistics.total.cycles);
+    for (auto candidate = first; candidate != last; ++candidate) {
+      if (Entry& entry = entries_[candidate->second]; SameCost(entry.statistics, statistics)) {
+        ++entry.count;
+        return;
+      }
+    }
+    untraced_by_cycles_.emplace(statistics.total.cycles, entries_.size());
+  }
+  trace_room_ -= kept;
+  entries_.push_back({statistics, 1, start});
+  Statistics& copy = entries_.back().statistics;
+  copy.dropped_events += copy.trace.size() - kept;
+  copy.trace.resize(kept);
+  copy.trace.shrink_to_fit();
+}
+
+}  // namespace npu::plugin
