@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cstdint>
+
 #include "plugin/api.h"
 #include "plugin/recording.h"
 #include "simulator/bindings.h"
@@ -20,7 +22,9 @@ PYBIND11_MODULE(_native, module) {
       .def("entries", [](const Recording& recording) {
         py::list entries;
         for (const Recording::Entry& entry : recording.entries()) {
-          entries.append(py::make_tuple(npu::ToPython(entry.statistics), entry.count, entry.start));
+          const auto program = reinterpret_cast<uintptr_t>(entry.statistics.program.get());
+          entries.append(
+              py::make_tuple(program, npu::ToPython(entry.statistics), entry.count, entry.start));
         }
         return entries;
       });

@@ -1,0 +1,44 @@
+"""What JAX lowers only for the platforms that it knows: donation, eigh and host callbacks.
+
+The NPU borrows the TPU's rules, which emit portable StableHLO. svd, lstsq and pinv build on eigh.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax._src import callback, debugging, xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lax import linalg
+from jax._src.tpu.linalg import eigh
+
+
+def register(platform: str) -> None:
+    mlir._platforms_with_donation.append(platform)
+    mlir.register_lowering(linalg.eigh_p, eigh._eigh_tpu_lowering, platform=platform)
+    # Each use of a callback takes channel numbers of its own, so none of these may be cached.
+    for primitive, rule in (
+        (debugging.debug_callback_p, debugging.debug_callback_lowering),
+        (debugging.debug_print_p, debugging.debug_print_lowering_rule),
+    ):
+        mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+    callback.emit_python_callback = _through_send_and_recv(callback.emit_python_callback, platform)
+
+
+def _through_send_and_recv(emit: Callable[..., Any], platform: str) -> Callable[..., Any]:
+    """Wrap JAX's emitter of callbacks, which refuses platforms that it does not list."""
+
+    @functools.wraps(emit)
+    def emit_for_any_platform(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        if tuple(ctx.module_context.platforms) == (platform,):
+            # A shallow copy, so that channels and callbacks are still recorded in the original.
+            as_tpu = copy.copy(ctx.module_context)
+            as_tpu.platforms = ("tpu",)
+            as_tpu.get_backend = lambda *_, **__: xla_bridge.get_backend(platform)
+            ctx = ctx.replace(module_context=as_tpu)
+        return emit(ctx, *args, **kwargs)
+
+    return emit_for_any_platform

@@ -1,0 +1,66 @@
+"""Measure all that runs on the device inside a block."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from libnpu import _native
+from libnpu._client import device_target
+from libnpu._report import Launch, Report, make_report
+from libnpu._trace import MOST_EVENTS, write_trace
+
+
+class Profile:
+    def __init__(self, trace_events: int) -> None:
+        self._recording = _native.Recording(trace_events)
+        self._final: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        """The cost of the block's launches. Inside the block, it is that of those made so far."""
+        return self._final or make_report(device_target(), self._launches())
+
+    def _launches(self) -> list[Launch]:
+        # A function that is compiled for two shapes is two programs of one name.
+        names: dict[int, str] = {}
+        uses: Counter[str] = Counter()
+        launches = []
+        for program, statistics, times, start in self._recording.entries():
+            if program not in names:
+                name = statistics["program"]
+                uses[name] += 1
+                names[program] = name if uses[name] == 1 else f"{name}#{uses[name]}"
+            launches.append(Launch(statistics | {"program": names[program]}, times, start))
+        return launches
+
+    def _finish(self) -> list[Launch]:
+        self._recording.stop()
+        launches = self._launches()
+        self._final = make_report(device_target(), launches)
+        del self._recording  # It keeps every program alive, constants and all.
+        return launches
+
+
+@contextlib.contextmanager
+def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
+    """Count what runs on the NPU inside the block, from any thread. Blocks may nest.
+
+        with libnpu.profile() as p:
+            step(params, batch)
+        print(p.report)
+
+    Args:
+        trace: A file to write the timeline to, for Perfetto.
+    """
+    # Opened first, so that a wrong path is found before the work is done.
+    with open(trace, "w", encoding="utf-8") if trace else contextlib.nullcontext() as file:
+        measured = Profile(MOST_EVENTS if file else 0)
+        try:
+            yield measured
+        finally:
+            launches = measured._finish()
+            if file:
+                write_trace(file, device_target(), launches)

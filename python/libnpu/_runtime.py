@@ -1,0 +1,91 @@
+"""Run a binary on NumPy arrays, with neither JAX nor MLIR."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from libnpu import _native
+from libnpu._report import Launch, Report, make_report
+from libnpu._trace import MOST_EVENTS, write_trace
+from npu_visa import binary as binary_format
+from npu_visa.program import Buffer, Role
+
+
+class Result(NamedTuple):
+    outputs: list[np.ndarray]  # A timing-only run has none.
+    report: Report
+
+
+def run(
+    binary: bytes,
+    inputs: Sequence[Any] = (),
+    *,
+    timing_only: bool = False,
+    trace: str | os.PathLike[str] | None = None,
+    check: bool = False,
+    max_cycles: int | None = None,
+    trip_counts: Mapping[str, int] | None = None,
+    branches: Mapping[str, bool] | None = None,
+) -> Result:
+    """Launch a binary once, on the target that it names, and write its timeline to `trace`.
+
+    A timing-only run takes None for an input that is unknown, and may leave out the last ones.
+    Raises ValueError for a damaged binary or wrong inputs, and `_native.SimulatorError`, a
+    RuntimeError, if the program traps.
+    """
+    program = binary_format.decode(binary)
+    wanted = [buffer for buffer in program.buffers if buffer.role is Role.INPUT]
+    if timing_only:
+        inputs = [*inputs, *[None] * (len(wanted) - len(inputs))]
+    if len(inputs) != len(wanted):
+        types = ", ".join(map(_type_of, wanted))
+        raise ValueError(f"{program.name} takes {len(wanted)} inputs ({types}), not {len(inputs)}")
+    contents = [
+        None if given is None and timing_only else _bytes_of(given, buffer, index)
+        for index, (given, buffer) in enumerate(zip(inputs, wanted, strict=True))
+    ]
+    with open(trace, "w", encoding="utf-8") if trace else contextlib.nullcontext() as file:
+        outputs, statistics = _native.run(
+            binary,
+            contents,
+            timing_only=timing_only,
+            trace_events=MOST_EVENTS if file else 0,
+            check=check,
+            max_cycles=max_cycles,
+            trip_counts=dict(trip_counts or {}),
+            branches=dict(branches or {}),
+        )
+        if file:
+            write_trace(file, program.target, [Launch(statistics)])
+    results = [buffer for buffer in program.buffers if buffer.role is Role.OUTPUT]
+    return Result(
+        [_array_of(data, buffer) for data, buffer in zip(outputs, results, strict=False)],
+        make_report(program.target, [Launch(statistics)]),
+    )
+
+
+def _type_of(buffer: Buffer) -> str:
+    return f"{buffer.dtype.numpy_name}{list(buffer.shape)}"
+
+
+def _bytes_of(given: Any, buffer: Buffer, index: int) -> np.ndarray:
+    array, dtype = np.asarray(given), buffer.dtype.numpy
+    # An .npz file keeps no name for the types that NumPy lacks, such as bfloat16: only their size.
+    is_unnamed = array.dtype.type is np.void and array.dtype.names is None
+    if is_unnamed and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
+        array = array.view(dtype)
+    if array.dtype.name != dtype.name or array.shape != buffer.shape:
+        raise ValueError(
+            f"input {index} ({buffer.name}) must be {_type_of(buffer)}, "
+            f"not {array.dtype.name}{list(array.shape)}"
+        )
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+
+
+def _array_of(data: bytes, buffer: Buffer) -> np.ndarray:
+    return np.frombuffer(data, buffer.dtype.numpy).reshape(buffer.shape)

@@ -1,0 +1,82 @@
+"""A timeline in the Trace Event format, which Perfetto opens.
+
+Each core is a process and each of its engines a track. A slice is one instruction's time on its
+engine, named for the user's op. One more process shows the launches.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from libnpu._report import Launch
+from npu_visa.target import Target
+
+# A trace keeps this many instructions, the earliest: about 100 MB, which a browser can open.
+MOST_EVENTS = 400_000
+
+Event = dict[str, Any]
+
+
+def write_trace(file: TextIO, target: Target, launches: Sequence[Launch]) -> None:
+    dropped = sum(_dropped(launch) for launch in launches)
+    about = {"target": target.name, "clock_mhz": target.clock_mhz, "dropped_events": dropped}
+    file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n')
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    for index, event in enumerate(_events(target, launches, dropped)):
+        file.write(",\n" * bool(index) + encode(event))
+    file.write("\n]}\n")
+
+
+def _dropped(launch: Launch) -> int:
+    """A launch that began once the trace was full has counted nothing as dropped."""
+    trace = launch.statistics["trace"]
+    return trace["dropped"] if trace["events"] else launch.times * launch.statistics["instructions"]
+
+
+def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterator[Event]:
+    engines = {row["engine"]: None for launch in launches for row in launch.statistics["engines"]}
+    tracks = {engine: index for index, engine in enumerate(engines, start=1)}
+
+    def place(core: int, engine: str) -> Event:
+        # Perfetto wants a thread's number to be unique among all processes.
+        return {"pid": core + 1, "tid": (core + 1) * 100 + tracks[engine]}
+
+    def span(start: int, end: int) -> Event:
+        # Perfetto counts whole nanoseconds. Rounding both ends keeps neighbours from overlapping.
+        first, last = (cycle * 1000 // target.clock_mhz for cycle in (start, end))
+        return {"ph": "X", "ts": first / 1000, "dur": (last - first) / 1000}
+
+    chip = {"pid": target.cores + 1, "tid": (target.cores + 1) * 100}
+    title = f"NPU {target.name}" + f" ({dropped:,} later instructions dropped)" * bool(dropped)
+    yield _name("process", title, chip)
+    yield _name("thread", "launches", chip)
+    for core in range(target.cores):
+        yield _name("process", f"core {core}", {"pid": core + 1})
+        yield from (_name("thread", engine, place(core, engine)) for engine in tracks)
+
+    for launch in launches:
+        statistics, trace = launch.statistics, launch.statistics["trace"]
+        if not trace["events"]:
+            continue
+        whole = span(launch.start, launch.start + statistics["cycles"])
+        yield {"name": statistics["program"], **chip, **whole}
+        for core, number, _issued, start, end, _done in trace["events"]:
+            about = trace["instructions"][number]
+            yield {
+                "name": "/".join(filter(None, (about["scope"], about["op"]))) or about["name"],
+                **place(core, about["engine"]),
+                **span(launch.start + start, launch.start + end),
+                "args": {
+                    "instruction": f"{number}: {about['name']}",
+                    "kernel": about["kernel"],
+                    "source": f"{about['file']}:{about['line']}" if about["file"] else "",
+                    "cycle": launch.start + start,
+                    "cycles": end - start,
+                },
+            }
+
+
+def _name(kind: str, name: str, place: Event) -> Event:
+    return {"ph": "M", "name": f"{kind}_name", **place, "args": {"name": name}}
