@@ -32,6 +32,8 @@ class View(NamedTuple):
     @staticmethod
     def of(tensor: Tensor, shape: Sequence[int] | None = None, dtype: DType | None = None) -> View:
         shape = tensor.shape if shape is None else tuple(shape)
+        if not tensor.size:
+            return View.splat(0, dtype or tensor.dtype, shape)
         return View(tensor, dtype or tensor.dtype, shape, row_major_strides(shape))
 
     @staticmethod

@@ -1,0 +1,49 @@
+"""Single elements as the scalar unit holds them: 64 bits, extended by the type's sign."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from npu_visa.dtypes import DTYPES, DType, Kind
+
+
+def wrap(value: int, dtype: DType) -> int:
+    """Keep the type's low bits."""
+    value &= (1 << dtype.bits) - 1
+    is_extended = dtype.kind is Kind.SIGNED or dtype.bits == 64
+    return value - (1 << dtype.bits) if is_extended and value >> (dtype.bits - 1) else value
+
+
+def bits_of_element(element: np.ndarray, dtype: DType) -> int:
+    return wrap(int.from_bytes(element.tobytes(), "little"), dtype)
+
+
+@cache
+def bits_of(number: float, dtype: DType) -> int:
+    if not dtype.is_float:
+        return wrap(int(number), dtype)
+    return bits_of_element(np.array(number).astype(dtype.numpy), dtype)
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    if dtype.kind is Kind.SIGNED:
+        return -(1 << (dtype.bits - 1)), (1 << (dtype.bits - 1)) - 1
+    return 0, (1 << dtype.bits) - 1
+
+
+@cache
+def extremes(dtype: DType) -> tuple[int, int]:
+    """The bits of the least and of the greatest value. Some 8-bit floats have no infinity."""
+    if not dtype.is_float:
+        low, high = integer_range(dtype)
+        return wrap(low, dtype), wrap(high, dtype)
+    if dtype.bits > 8:
+        return bits_of(-np.inf, dtype), bits_of(np.inf, dtype)
+    values = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
+    return int(np.nanargmin(values)), int(np.nanargmax(values))
+
+
+def unsigned_like(dtype: DType) -> DType:
+    return DTYPES[f"u{dtype.bits}"]

@@ -1,0 +1,154 @@
+"""What the lowering rules build with: views in, kernels and scalar arithmetic out."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from npu_compiler.backend.dialect.bits import bits_of
+from npu_compiler.backend.dialect.folding import fold
+from npu_compiler.backend.dialect.graph import Arithmetic, Block, Graph, Op, Read
+from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel, Node
+from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
+from npu_compiler.backend.structure.scalars import has_scalar_form, scalar_form
+from npu_compiler.backend.structure.views import Counter, View
+from npu_visa.dtypes import I32, I64, DType
+from npu_visa.program import Source
+from npu_visa.target import Target
+
+
+@dataclass(slots=True)
+class _Scope:
+    block: Block
+    defined: set[Value]
+    # Work that this block has done already, for itself and the blocks in it.
+    registers: dict[Hashable, Register] = field(default_factory=dict)
+    copies: dict[View, Tensor] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph = graph
+        self.target = target
+        # Stamped on all that is built.
+        self.source: Source | None = None
+        self._scopes = [_Scope(graph.main, set())]
+        # How the scalar unit could compute a one-element tensor, should a register need it.
+        self._recipes: dict[Tensor, tuple[str, Sequence[View]]] = {}
+
+    @contextmanager
+    def block(self, arguments: Sequence[Value] = ()) -> Iterator[Block]:
+        source = self.source
+        self._scopes.append(_Scope(Block(), set(arguments)))
+        yield self._scopes[-1].block
+        self._scopes.pop()
+        self.source = source
+
+    def append(self, op: Op) -> None:
+        self._scopes[-1].block.ops.append(op)
+        self._scopes[-1].defined.update(op.results())
+
+    def node(self, op: str, dtype: DType, *args: Node) -> Node:
+        return Node(op, dtype, args, self.source)
+
+    def splat(self, bits: Integer, dtype: DType) -> Node:
+        return Node(SPLAT, dtype, (), self.source, bits=bits)
+
+    def number(self, value: float, dtype: DType) -> Node:
+        return self.splat(bits_of(value, dtype), dtype)
+
+    def convert(self, node: Node, dtype: DType) -> Node:
+        return node if node.dtype is dtype else self.node("vconvert", dtype, node)
+
+    def read(self, view: View, axes: Sequence[int] | None = None) -> Node:
+        """The view's elements, with each of its dimensions walked by the given axis."""
+        if isinstance(view.base, Tensor):
+            return Node(LOAD, view.dtype, (), self.source, view.base, view.access(axes))
+        if isinstance(view.base, Counter):
+            dtype = I64 if view.dtype.bits == 64 or max(view.shape, default=0) >> 31 else I32
+            return self.convert(
+                Node(IOTA, dtype, (), self.source, access=view.access(axes)), view.dtype
+            )
+        return self.splat(view.base, view.dtype)
+
+    def store(self, value: Node, view: View, axes: Sequence[int] | None = None) -> Node:
+        assert isinstance(view.base, Tensor)
+        return Node(STORE, view.dtype, (value,), self.source, view.base, view.access(axes))
+
+    def compute(self, value: Node, extents: Sequence[int], rank: int | None = None) -> View:
+        """Add a kernel whose result has the first `rank` axes as its dimensions."""
+        result = View.of(Tensor(value.dtype, tuple(extents[:rank])))
+        self.append(Kernel(list(extents), [self.store(value, result)]))
+        return result
+
+    def map(self, op: str, dtype: DType, *operands: View) -> View:
+        """Apply a vector instruction. What all operands broadcast is computed once."""
+        shape = max((view.shape for view in operands), key=len)
+        is_scalar = has_scalar_form(op, dtype, *(view.dtype for view in operands))
+        if is_scalar and all(view.is_splat for view in operands):
+            args = [self.scalar(view) for view in operands]
+            return View.splat(scalar_form(self.arithmetic, op, dtype, args), dtype, shape)
+        strides = zip(*(view.strides for view in operands if view.shape))
+        extents = [extent if any(steps) else 1 for extent, steps in zip(shape, strides)]
+        result = self.compute(self.node(op, dtype, *map(self.read, operands)), extents)
+        if is_scalar and result.size == 1:
+            assert isinstance(result.base, Tensor)
+            self._recipes[result.base] = op, operands
+        return result.broadcast(shape, range(len(shape)))
+
+    def copy(self, view: View) -> Tensor:
+        tensor = Tensor(view.dtype, view.shape)
+        if tensor.size:
+            self.append(Kernel(list(view.shape), [self.store(self.read(view), View.of(tensor))]))
+        return tensor
+
+    def materialize(self, view: View) -> Tensor:
+        """A tensor that holds the view's elements in row-major order."""
+        known = view.whole_tensor
+        for scope in self._scopes:
+            known = known or scope.copies.get(view)
+        if known is None:
+            known = self._scopes[-1].copies[view] = self.copy(view)
+        return known
+
+    def dense(self, view: View, shape: Sequence[int] | None = None) -> View:
+        return View.of(self.materialize(view), view.shape if shape is None else shape, view.dtype)
+
+    def in_hbm(self, view: View) -> View:
+        return view if isinstance(view.base, Tensor) else self.dense(view)
+
+    def arithmetic(self, instruction: str, *args: Integer) -> Integer:
+        known = fold(instruction, args)
+        if known is not None:
+            return known
+        for scope in self._scopes:
+            if (instruction, args) in scope.registers:
+                return scope.registers[instruction, args]
+        result = self._scopes[-1].registers[instruction, args] = Register()
+        self.append(Arithmetic(instruction, result, args, self.source))
+        return result
+
+    def scalar(self, view: View) -> Integer:
+        """The view's first element, in a register unless it is known."""
+        if isinstance(view.base, int | Register):
+            return view.base
+        if isinstance(view.base, Counter):
+            count: Integer = view.offset
+            for register, step in view.shifts:
+                count = self.arithmetic("add", count, self.arithmetic("mul", register, step))
+            return scalar_form(self.arithmetic, "vconvert", view.dtype, [count])
+        if view.base in self._recipes and view.dtype is view.base.dtype:
+            op, operands = self._recipes[view.base]
+            return scalar_form(self.arithmetic, op, view.dtype, [*map(self.scalar, operands)])
+        return self._read_element(view.base, view._replace(shape=(), strides=()))
+
+    def _read_element(self, tensor: Tensor, element: View) -> Register:
+        # A read waits for HBM, so it is done outside every loop that leaves the tensor alone.
+        owners = [scope for scope in self._scopes if tensor in scope.defined or element.shifts]
+        scope = owners[-1] if owners else self._scopes[0]
+        if element not in scope.registers:
+            result = scope.registers[element] = Register()
+            read = Read(result, element.dtype, tensor, element.access(), self.source)
+            scope.block.ops.append(read)
+        return scope.registers[element]

@@ -1,0 +1,125 @@
+"""Dots and convolutions. Both are a product of two loads, summed over some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.kernel import MATMUL, Node, free_axes, post_order
+from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.movement import read_windows
+from npu_compiler.backend.structure.reduction import dilate, low_padding
+from npu_compiler.backend.structure.rules import Lowering, integers, lowers
+from npu_compiler.backend.structure.views import View
+from npu_compiler.backend.tiling.rates import matrix_cycles
+from npu_compiler.mlir import ir, stablehlo
+from npu_visa.dtypes import F32, F64, I32, DType, accumulator_of
+
+# The vector engine has the epilogue to run too, so it takes a product only if clearly faster.
+_MATRIX_BIAS = 2
+
+
+def _contract(
+    builder: Builder, lhs: Node, rhs: Node, dtype: DType, extents: Sequence[int], rank: int
+) -> View:
+    """Sum lhs * rhs over all the axes after the first `rank`."""
+    lhs, rhs = (
+        x if x.dtype.is_float == dtype.is_float else builder.convert(x, dtype) for x in (lhs, rhs)
+    )
+    folded = frozenset(axis for axis in range(rank, len(extents)) if extents[axis] > 1)
+    wide = dtype if dtype.bits >= 32 else F32 if dtype.is_float else I32
+    if F64 in (lhs.dtype, rhs.dtype):
+        wide = F64
+    on_array = accumulator_of(lhs.dtype, rhs.dtype) if wide.bits == 32 else None
+    if folded and on_array and _suits_the_array(builder, lhs, rhs, folded, extents):
+        value = Node(MATMUL, on_array, (lhs, rhs), builder.source, folded=folded)
+    else:
+        args = builder.convert(lhs, wide), builder.convert(rhs, wide)
+        value = Node("rdot" if folded else "vmul", wide, args, builder.source, folded=folded)
+    return builder.compute(builder.convert(value, dtype), extents, rank)
+
+
+def _suits_the_array(
+    builder: Builder, lhs: Node, rhs: Node, folded: Axes, extents: Sequence[int]
+) -> bool:
+    def size(axes: Axes) -> int:
+        return math.prod(extents[axis] for axis in axes)
+
+    free = free_axes(post_order([lhs, rhs]))
+    left, right = free[lhs] - folded, free[rhs] - folded
+    if not folded <= free[lhs] & free[rhs]:
+        return False
+    batch, m, n, k = size(left & right), size(left - right), size(right - left), size(folded)
+    bits = max(lhs.dtype.bits, rhs.dtype.bits)
+    target = builder.target
+    on_array = batch * min(matrix_cycles(target, bits, a, b, k) for a, b in ((m, n), (n, m)))
+    conversions = (m + n) * k if bits < 32 else 0
+    on_vector = batch * (m * n * k + conversions) / target.vector.lanes
+    return bool(on_array <= _MATRIX_BIAS * on_vector)
+
+
+@lowers("dot_general")
+def dot_general(lowering: Lowering, op: ir.Operation, lhs: View, rhs: View) -> View:
+    dtype, shape = lowering.type_of(op.result)
+    if not lhs.size:
+        return lowering.zeros(op.result)
+    numbers = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
+    free = iter(range(len(numbers.lhs_batching_dimensions), len(shape)))
+
+    def read(x: View, batching: list[int], contracting: list[int]) -> Node:
+        axes = {dim: axis for axis, dim in enumerate(batching)}
+        axes |= {dim: axis for axis, dim in enumerate(contracting, len(shape))}
+        return lowering.read(x, [axes[d] if d in axes else next(free) for d in range(len(x.shape))])
+
+    left = read(lhs, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
+    right = read(rhs, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
+    extents = [*shape, *(lhs.shape[dim] for dim in numbers.lhs_contracting_dimensions)]
+    return _contract(lowering, left, right, dtype, extents, len(shape))
+
+
+@lowers("convolution")
+def convolution(lowering: Lowering, op: ir.Operation, image: View, weights: View) -> View:
+    dtype, shape = lowering.type_of(op.result)
+    if not image.size or not weights.size:
+        return lowering.zeros(op.result)
+    dims = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+    feature_groups = op.attributes["feature_group_count"].value
+    batch_groups = op.attributes["batch_group_count"].value
+    groups, spatial = feature_groups * batch_groups, len(shape) - 2
+    ones = [1] * spatial
+
+    # image becomes [batch group, batch, feature group, channel, *spatial], and
+    # weights [group, feature, channel, *spatial].
+    image = image.transpose(
+        [dims.input_batch_dimension, dims.input_feature_dimension, *dims.input_spatial_dimensions]
+    )
+    image = dilate(lowering, image, [1, 1, *integers(op, "lhs_dilation", ones)], 0)
+    image = image.split(1, feature_groups).split(0, batch_groups)
+    features = [dims.kernel_output_feature_dimension, dims.kernel_input_feature_dimension]
+    weights = weights.transpose([*features, *dims.kernel_spatial_dimensions]).split(0, groups)
+    reversal = integers(op, "window_reversal")
+    weights = weights.reverse([3 + dim for dim, is_reversed in enumerate(reversal) if is_reversed])
+
+    # The axes are the result's, with its features split by group, then the channel and the taps.
+    group = dims.output_feature_dimension
+    extents = [*shape[:group], *weights.shape[:2], *shape[group + 1 :], *weights.shape[2:]]
+    channel = len(shape) + 1
+    batch, *positions = (
+        dim + (dim > group) for dim in (dims.output_batch_dimension, *dims.output_spatial_dimensions)
+    )
+    taps = range(channel + 1, len(extents))
+    strides, gaps = integers(op, "window_strides", ones), integers(op, "rhs_dilation", ones)
+    indices = [
+        Affine.axis(group) if batch_groups > 1 else Affine(),
+        Affine.axis(batch),
+        Affine.axis(group) if feature_groups > 1 else Affine(),
+        Affine.axis(channel),
+    ]
+    for low, position, stride, tap, gap in zip(
+        low_padding(op, spatial), positions, strides, taps, gaps
+    ):
+        indices.append(Affine(-low, ((position, stride), (tap, gap))))
+    left = read_windows(lowering, image, indices, extents, 0)
+    right = lowering.read(weights, [group, group + 1, channel, *taps])
+    return lowering.dense(_contract(lowering, left, right, dtype, extents, channel), shape)

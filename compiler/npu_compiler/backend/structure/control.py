@@ -1,0 +1,114 @@
+"""Loops, branches and transfers to the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from npu_compiler.backend.dialect.graph import Case, Operand, Transfer, While
+from npu_compiler.backend.dialect.values import Register, Tensor, Value
+from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF
+from npu_compiler.backend.structure.rules import Lowering, lowers
+from npu_compiler.backend.structure.scalars import has_scalar_form
+from npu_compiler.backend.structure.views import View
+from npu_compiler.mlir import ir, stablehlo
+
+# Beyond this many, a loop's counters would crowd out the registers that its kernels need.
+_MOST_COUNTERS = 24
+# Ops with no instruction of their own, and one that the scalar unit would need for them.
+_SPELLED_WITH = {"stablehlo.compare": "vlt", "stablehlo.clamp": "vmin", "stablehlo.not": "vxor"}
+
+
+def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> list[int]:
+    """The carried integers that the scalar unit can step alone, with no tile to wait for."""
+    *ops, terminator = [view.operation for view in body.operations]
+    arguments, yields = list(body.arguments), list(terminator.operands)
+
+    def is_scalar(op: str, values: Sequence[ir.Value]) -> bool:
+        types = [lowering.type_of(value) for value in values]
+        return not any(shape for _, shape in types) and has_scalar_form(op, *(t for t, _ in types))
+
+    counters = [i for i in changing if is_scalar("vadd", [arguments[i]])][:_MOST_COUNTERS]
+    while counters:
+        from_tiles = {arguments[i] for i in changing if i not in counters}
+        for op in ops:
+            name, operands, results = op.name, list(op.operands), list(op.results)
+            instruction = INSTRUCTION_OF.get(name) or _SPELLED_WITH.get(name, "")
+            is_steady = from_tiles.isdisjoint(operands) and is_scalar(instruction, operands + results)
+            if not is_steady and name != "stablehlo.constant":
+                from_tiles.update(results)
+        kept = [i for i in counters if yields[i] not in from_tiles]
+        if kept == counters:
+            break
+        counters = kept
+    return counters
+
+
+@lowers("while", effectful=True)
+def while_loop(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
+    test, body = (region.blocks[0] for region in op.regions)
+    yields = body.operations[len(body.operations) - 1].operands
+    changing = [
+        i for i, (x, y) in enumerate(zip(body.arguments, yields)) if x != y and operands[i].size
+    ]
+    counters = _counters(lowering, body, changing)
+    views = list(operands)
+    carried: list[Value] = []
+    for i in changing:
+        x = operands[i]
+        value = Register() if i in counters else Tensor(x.dtype, x.shape)
+        views[i] = View.of(value) if isinstance(value, Tensor) else View.splat(value, x.dtype)
+        carried.append(value)
+
+    def passed(values: Sequence[View]) -> list[Operand]:
+        return [
+            lowering.scalar(values[i]) if i in counters else lowering.materialize(values[i])
+            for i in changing
+        ]
+
+    initial = passed(operands)
+    with lowering.block(carried) as condition:
+        condition.yields = [lowering.scalar(lowering.lower_block(test, views)[0])]
+    with lowering.block(carried) as step:
+        step.yields = passed(lowering.lower_block(body, views))
+    lowering.append(While(carried, initial, condition, step, lowering.source))
+    return views
+
+
+@lowers("case", "if", effectful=True)
+def case(lowering: Lowering, op: ir.Operation, selector: View) -> list[View]:
+    branches = [region.blocks[0] for region in op.regions]
+    if op.name == "stablehlo.if":
+        branches.reverse()
+    index = lowering.scalar(selector)
+    if isinstance(index, int):
+        return lowering.lower_block(branches[index if 0 <= index < len(branches) else -1], [])
+    blocks = []
+    for branch in branches:
+        with lowering.block() as block:
+            results = lowering.lower_block(branch, [])
+            block.yields = [lowering.materialize(view) for view in results if view.size]
+        blocks.append(block)
+    outputs = [Tensor(*lowering.type_of(value)) for value in op.results]
+    lowering.append(Case(index, blocks, [t for t in outputs if t.size], lowering.source))
+    return [View.of(tensor) for tensor in outputs]
+
+
+def _channel(op: ir.Operation) -> int:
+    return int(stablehlo.ChannelHandle(op.attributes["channel_handle"]).handle)
+
+
+@lowers("send", effectful=True)
+def send(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
+    *payload, token = operands
+    for view in payload:
+        tensor = lowering.materialize(view)
+        lowering.append(Transfer("send", _channel(op), tensor, lowering.source))
+    return token
+
+
+@lowers("recv", effectful=True)
+def recv(lowering: Lowering, op: ir.Operation, token: View) -> list[View]:
+    tensors = [Tensor(*lowering.type_of(value)) for value in list(op.results)[:-1]]
+    for tensor in tensors:
+        lowering.append(Transfer("recv", _channel(op), tensor, lowering.source))
+    return [*map(View.of, tensors), token]

@@ -1,0 +1,90 @@
+"""Reductions, over whole dimensions or over sliding windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npu_compiler.backend.dialect.affine import Affine
+from npu_compiler.backend.dialect.bits import bits_of, extremes, wrap
+from npu_compiler.backend.dialect.kernel import Node
+from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF, instruction_for
+from npu_compiler.backend.structure.movement import read_windows, spread
+from npu_compiler.backend.structure.rules import Lowering, integers, lowers
+from npu_compiler.backend.structure.views import View
+from npu_compiler.mlir import ir
+from npu_visa.dtypes import F32, DType
+
+
+def _identity(step: str, dtype: DType) -> int:
+    least, greatest = extremes(dtype)
+    special = {"vmax": least, "vmin": greatest, "vand": wrap(-1, dtype), "vmul": bits_of(1, dtype)}
+    return special.get(step, 0)
+
+
+def _step_of(op: ir.Operation, dtype: DType) -> str:
+    name = op.regions[0].blocks[0].operations[0].operation.name
+    return instruction_for(INSTRUCTION_OF[name], dtype)
+
+
+def _fold(
+    builder: Builder,
+    step: str,
+    value: Node,
+    init: View,
+    dtype: DType,
+    extents: Sequence[int],
+    rank: int,
+) -> View:
+    """Fold all the axes after the first `rank`."""
+    rounds = dtype.is_float and dtype.bits < 32 and step in ("vadd", "vmul")
+    wide = F32 if rounds else dtype
+    value = builder.convert(value, wide)
+    folded = frozenset(axis for axis in range(rank, len(extents)) if extents[axis] > 1)
+    if folded:
+        value = Node("r" + step[1:], wide, (value,), builder.source, folded=folded)
+    if init.base != _identity(step, init.dtype) or init.dtype is not dtype:
+        value = builder.node(step, wide, value, builder.convert(builder.read(init), wide))
+    return builder.compute(builder.convert(value, dtype), extents, rank)
+
+
+@lowers("reduce")
+def reduce(lowering: Lowering, op: ir.Operation, x: View, init: View) -> View:
+    dtype, shape = lowering.type_of(op.result)
+    if not x.size:
+        scalar = init if init.dtype is dtype else lowering.map("vconvert", dtype, init)
+        return scalar.broadcast(shape)
+    folded = sorted(integers(op, "dimensions"))
+    x = x.transpose([dim for dim in range(len(x.shape)) if dim not in folded] + folded)
+    return _fold(lowering, _step_of(op, dtype), lowering.read(x), init, dtype, x.shape, len(shape))
+
+
+def low_padding(op: ir.Operation, rank: int) -> list[int]:
+    if "padding" not in op.attributes or not rank:
+        return [0] * rank
+    return [int(low) for low, _ in np.array(op.attributes["padding"]).reshape(rank, 2)]
+
+
+def dilate(builder: Builder, x: View, factors: Sequence[int], fill: int) -> View:
+    shape = tuple([max(0, (n - 1) * factor + 1) for n, factor in zip(x.shape, factors)])
+    if shape == x.shape:
+        return x
+    return spread(builder, x, View.splat(fill, x.dtype), [0] * len(shape), factors, shape)
+
+
+@lowers("reduce_window")
+def reduce_window(lowering: Lowering, op: ir.Operation, x: View, init: View) -> View:
+    dtype, shape = lowering.type_of(op.result)
+    rank, step = len(shape), _step_of(op, dtype)
+    ones, fill = [1] * rank, _identity(step, x.dtype)
+    strides, gaps = integers(op, "window_strides", ones), integers(op, "window_dilations", ones)
+    indices = [
+        Affine(-low, ((dim, strides[dim]), (rank + dim, gaps[dim])))
+        for dim, low in enumerate(low_padding(op, rank))
+    ]
+    extents = [*shape, *integers(op, "window_dimensions")]
+    x = dilate(lowering, x, integers(op, "base_dilations", ones), fill)
+    value = read_windows(lowering, x, indices, extents, fill)
+    return _fold(lowering, step, value, init, dtype, extents, rank)

@@ -1,0 +1,72 @@
+"""The table of lowering rules, and the walk that applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from npu_compiler.backend.dialect.graph import Graph
+from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.views import View
+from npu_compiler.errors import unsupported
+from npu_compiler.mlir import dtype_of, ir, source_of
+from npu_visa.dtypes import DType
+from npu_visa.target import Target
+
+# A rule takes the lowering, the op and a view of each operand. It gives a view of each result.
+Rule = Callable[..., View | list[View]]
+RuleT = TypeVar("RuleT", bound=Rule)
+RULES: dict[str, Rule] = {}
+# Ops that matter even when all their results are empty.
+_EFFECTFUL: set[str] = set()
+
+
+def lowers(*names: str, effectful: bool = False) -> Callable[[RuleT], RuleT]:
+    def register(rule: RuleT) -> RuleT:
+        for name in names:
+            qualified = name if "." in name else f"stablehlo.{name}"
+            RULES[qualified] = rule
+            if effectful:
+                _EFFECTFUL.add(qualified)
+        return rule
+
+    return register
+
+
+def integers(op: ir.Operation, name: str, default: Sequence[int] = ()) -> list[int]:
+    return list(op.attributes[name]) if name in op.attributes else list(default)
+
+
+class Lowering(Builder):
+    def __init__(self, graph: Graph, target: Target) -> None:
+        super().__init__(graph, target)
+        self.views: dict[ir.Value, View] = {}
+        self._types: dict[ir.Type, tuple[DType, tuple[int, ...]]] = {}
+
+    def type_of(self, value: ir.Value) -> tuple[DType, tuple[int, ...]]:
+        type_: Any = value.type
+        if type_ not in self._types:
+            self._types[type_] = dtype_of(type_), tuple(type_.shape)
+        return self._types[type_]
+
+    def zeros(self, value: ir.Value) -> View:
+        return View.splat(0, *self.type_of(value))
+
+    def lower_block(self, block: ir.Block, arguments: Sequence[View]) -> list[View]:
+        """Lower the block's ops into the current block, and give what it returns."""
+        self.views.update(zip(block.arguments, arguments))
+        *ops, terminator = [view.operation for view in block.operations]
+        for op in ops:
+            self._lower(op)
+        return [self.views[value] for value in terminator.operands]
+
+    def _lower(self, op: ir.Operation) -> None:
+        name, results = op.name, list(op.results)
+        if name not in RULES:
+            raise unsupported(op, "the NPU has no lowering for it")
+        if name not in _EFFECTFUL and all(0 in self.type_of(value)[1] for value in results):
+            self.views.update((value, self.zeros(value)) for value in results)
+            return
+        self.source = source_of(op)
+        views = RULES[name](self, op, *[self.views[value] for value in op.operands])
+        self.views.update(zip(results, [views] if isinstance(views, View) else views))
