@@ -5,7 +5,6 @@ The NPU borrows the TPU's rules, which emit portable StableHLO. svd, lstsq and p
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -28,17 +27,29 @@ def register(platform: str) -> None:
     callback.emit_python_callback = _through_send_and_recv(callback.emit_python_callback, platform)
 
 
+class _PosingAsTpu:
+    """A module's context, but for its platform's name. Callbacks still go to that platform."""
+
+    platforms = ("tpu",)
+
+    def __init__(self, context: Any, platform: str) -> None:
+        self._context = context
+        self._platform = platform
+
+    def get_backend(self, optional: bool = False) -> Any:
+        return xla_bridge.get_backend(self._platform)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 def _through_send_and_recv(emit: Callable[..., Any], platform: str) -> Callable[..., Any]:
     """Wrap JAX's emitter of callbacks, which refuses platforms that it does not list."""
 
     @functools.wraps(emit)
     def emit_for_any_platform(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         if tuple(ctx.module_context.platforms) == (platform,):
-            # A shallow copy, so that channels and callbacks are still recorded in the original.
-            as_tpu = copy.copy(ctx.module_context)
-            as_tpu.platforms = ("tpu",)
-            as_tpu.get_backend = lambda *_, **__: xla_bridge.get_backend(platform)
-            ctx = ctx.replace(module_context=as_tpu)
+            ctx = ctx.replace(module_context=_PosingAsTpu(ctx.module_context, platform))
         return emit(ctx, *args, **kwargs)
 
     return emit_for_any_platform

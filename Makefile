@@ -1,0 +1,74 @@
+# Every target first makes a virtual environment, and builds libnpu into it.
+#
+#   make demo    train a small transformer on the NPU, print its report and write a trace
+#   make test    run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
+#   make lint    run ruff, mypy and clang-format, and check the generated files
+#   make format  apply ruff's and clang-format's fixes
+
+# The first Python that is new enough.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
+VENV ?= .venv
+BUILD ?= build/$(notdir $(VENV))
+# More requirements, such as jax==0.10.2.
+PINS ?=
+WERROR ?= OFF
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+NATIVE := $(shell find plugin simulator -name '*.cc' -o -name '*.h')
+NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
+FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
+
+# Prints the list at a path of keys in pyproject.toml, as a requirements file.
+requirements = $(BIN)/python -c 'import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
+
+.PHONY: demo test lint format install clean
+.DELETE_ON_ERROR:
+
+demo: install
+	$(BIN)/python examples/train_transformer.py --trace build/demo-trace.json
+
+test: install $(VENV)/test.txt
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: install $(VENV)/lint.txt
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/python -m npu_visa.generate --check
+
+format: $(VENV)/lint.txt
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(FORMATTED)
+
+install: $(VENV)/installed
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/build.txt: pyproject.toml
+	$(if $(PYTHON),,$(error libnpu needs Python 3.11 or newer; name it with PYTHON=))
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(call requirements,["build-system"]["requires"]) > $@
+	$(BIN)/pip install --quiet --requirement $@ cmake ninja
+
+$(VENV)/test.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)/build.txt
+	$(call requirements,["project"]["optional-dependencies"]["$*"]) > $@
+	$(BIN)/pip install --quiet --requirement $@
+
+# Editable, so Python's sources are read in place. The build folder is kept, so only the C++ that
+# has changed is compiled again.
+$(VENV)/installed: $(VENV)/build.txt CMakeLists.txt $(NATIVE)
+	@echo "Building libnpu. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --no-build-isolation --editable . $(PINS) \
+		--config-settings build-dir=$(BUILD) \
+		--config-settings cmake.define.NPU_TESTS=ON \
+		--config-settings cmake.define.NPU_WERROR=$(WERROR)
+	touch $@
