@@ -30,5 +30,5 @@ native_rules(
 native_rules(
     name = "bazel_skylib",
     path = "bzl_library.bzl",
-    rules = ["bzl_library=filegroup"],
+    ignored = ["bzl_library"],
 )

@@ -43,11 +43,9 @@ python_headers = repository_rule(
 )
 
 def _native_rules(ctx):
-    definitions = [
-        "def %s(**kwargs):\n    native.%s(**kwargs)\n" % (rule.split("=")[0], rule.split("=")[-1])
-        for rule in ctx.attr.rules
-    ]
-    ctx.file(ctx.attr.path, "\n".join(definitions))
+    forwarded = ["def %s(**kwargs):\n    native.%s(**kwargs)\n" % (r, r) for r in ctx.attr.rules]
+    ignored = ["def %s(**kwargs):\n    pass\n" % rule for rule in ctx.attr.ignored]
+    ctx.file(ctx.attr.path, "\n".join(forwarded + ignored))
     ctx.file(ctx.path(ctx.attr.path).dirname.get_child("BUILD.bazel"))
 
 native_rules = repository_rule(
@@ -55,6 +53,7 @@ native_rules = repository_rule(
     implementation = _native_rules,
     attrs = {
         "path": attr.string(doc = "The file that defines the rules."),
-        "rules": attr.string_list(doc = "Each is NAME, or NAME=BUILT_IN where the two differ."),
+        "rules": attr.string_list(doc = "Those that Bazel has built in."),
+        "ignored": attr.string_list(doc = "Those whose targets this build never needs."),
     },
 )
