@@ -1,0 +1,75 @@
+"""libnpu.estimate."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import libnpu
+
+
+def f32(*shape):
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def repeat(trips, x):
+    return jax.lax.fori_loop(0, trips, lambda _, x: x @ x, x)
+
+
+def test_the_estimate_is_what_a_real_run_costs(npu):
+    fn = jax.jit(lambda a, b: jnp.tanh(a @ b).sum(0))
+    operands = jax.device_put((np.ones((50, 30), np.float32), np.ones((30, 70), np.float32)), npu)
+    with libnpu.profile() as profile:
+        fn(*operands)
+    for report in (libnpu.estimate(fn, f32(50, 30), f32(30, 70)), libnpu.estimate(fn, *operands)):
+        assert report.timing_only and not profile.report.timing_only
+        assert report.kernels == profile.report.kernels
+
+
+def test_halving_the_bandwidth_doubles_a_copy():
+    def cycles(bandwidth):
+        target = libnpu.load_target("server", {"hbm.bytes_per_cycle": bandwidth})
+        return libnpu.estimate(jnp.negative, f32(2**26), target=target).cycles
+
+    assert cycles(200) / cycles(400) == pytest.approx(2, rel=0.02)
+
+
+def test_concrete_scalars_are_known_wherever_they_stand():
+    table = jnp.ones((8, 8))
+
+    @partial(jax.jit, static_argnums=1, static_argnames="label")
+    def fn(unused, static, key, options, *, label):
+        return repeat(options["trips"], options["x"] + table) + jax.random.key_data(key)[0]
+
+    def macs(trips):
+        options = {"trips": trips, "x": f32(8, 8)}
+        return libnpu.estimate(fn, 99, 98, jax.random.key(0), options, label="a").macs
+
+    assert (macs(2), macs(np.int32(5))) == (2 * 8**3, 5 * 8**3)
+
+
+def test_an_unknown_trip_count_must_be_stated():
+    arguments = jax.ShapeDtypeStruct((), np.int32), f32(8, 8)
+    with pytest.raises(RuntimeError, match="trip_counts"):
+        libnpu.estimate(repeat, *arguments)
+    report = libnpu.estimate(repeat, *arguments, trip_counts={"*": 3})
+    assert report.macs == 3 * 8**3
+    assert "Assumed: " in str(report)
+
+
+def test_donation_is_kept():
+    donating = jax.jit(lambda x: x + 1, donate_argnums=0)
+    assert libnpu.estimate(donating, f32(1024)).hbm_peak_bytes == 4096
+    assert libnpu.estimate(lambda x: x + 1, f32(1024)).hbm_peak_bytes == 8192
+
+
+def test_a_model_that_does_not_fit_is_told_so():
+    target = libnpu.load_target("edge", {"hbm.bytes": "1 MiB"})
+    assert "needs 8.0 MiB of HBM" in str(libnpu.estimate(jnp.negative, f32(2**20), target=target))
+
+
+def test_a_wrong_target_is_refused_with_a_suggestion():
+    with pytest.raises(ValueError, match="did you mean 'edge'"):
+        libnpu.estimate(jnp.negative, f32(4), target="egde")
