@@ -1,0 +1,38 @@
+"""What the compiler raises. Every message is one line, fit to show to a user."""
+
+from __future__ import annotations
+
+from npu_compiler.mlir import ir, source_of
+
+
+class CompileError(ValueError):
+    """A program or an option is malformed, or the program cannot run on the chip."""
+
+
+class UnsupportedError(CompileError):
+    """A valid op is beyond the compiler."""
+
+
+def unsupported(op: ir.OpView | ir.Operation, reason: str) -> UnsupportedError:
+    """An error, for the caller to raise, that names the op, its types and the user's line."""
+    name = op.operation.name
+    if name == "stablehlo.custom_call":
+        name += f" @{op.attributes['call_target_name'].value}"
+    operands = ", ".join(str(value.type) for value in op.operands)
+    results = ", ".join(str(value.type) for value in op.results)
+    source = source_of(op)
+    origin = f" from {source.op}" if source.op not in name else ""
+    line = f" at {source.file}:{source.line}" if source.file else ""
+    return UnsupportedError(
+        f"cannot compile {name} ({operands}) -> ({results}){origin}{line}: {reason}"
+    )
+
+
+def from_diagnostic(error: ir.MLIRError, what: str) -> CompileError:
+    """MLIR's complaint, which runs to many lines, cut down to its first diagnostic."""
+    if not error.error_diagnostics:
+        return CompileError(f"{what}: {error.message}")
+    first = error.error_diagnostics[0]
+    location = first.location
+    line = f"line {location.start_line}: " if isinstance(location, ir.FileLineColLoc) else ""
+    return CompileError(f"{what}: {line}{' '.join(first.message.split())[:400]}")

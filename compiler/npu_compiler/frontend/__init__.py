@@ -1,0 +1,10 @@
+"""From any StableHLO to one function of its core, which `core.py` defines."""
+
+from npu_compiler.frontend.inline_calls import inline_calls
+from npu_compiler.frontend.load import load, name_of
+from npu_compiler.frontend.read_signature import read_signature
+from npu_compiler.job import Pass
+
+PASSES: tuple[Pass, ...] = (read_signature, inline_calls)
+
+__all__ = ["PASSES", "load", "name_of"]

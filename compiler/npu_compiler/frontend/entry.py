@@ -1,0 +1,35 @@
+"""The arguments and results of a function."""
+
+from __future__ import annotations
+
+from npu_compiler.mlir import ir
+
+
+def block_of(function: ir.OpView) -> ir.Block:
+    return function.regions[0].blocks[0]
+
+
+def terminator_of(block: ir.Block) -> ir.OpView:
+    return block.operations[len(block.operations) - 1]
+
+
+def arguments_of(function: ir.OpView) -> list[ir.BlockArgument]:
+    return list(block_of(function).arguments)
+
+
+def results_of(function: ir.OpView) -> list[ir.Value]:
+    return list(terminator_of(block_of(function)).operands)
+
+
+def update_type(function: ir.OpView) -> None:
+    """Make the function's type agree with its body."""
+    inputs = [value.type for value in arguments_of(function)]
+    outputs = [value.type for value in results_of(function)]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, outputs))
+
+
+def drop_annotations(function: ir.OpView) -> None:
+    """Forget what is said about each argument and result, so that their number may change."""
+    for name in ("arg_attrs", "res_attrs"):
+        if name in function.attributes:
+            del function.attributes[name]

@@ -1,0 +1,108 @@
+"""Replace calls, composites and one-device manual computations with their bodies.
+
+    func @main(%x) { %y = call @f(%x) loc(A) }        func @main(%x) {
+    func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B at A)) }
+
+Only `main` is left.
+"""
+
+from __future__ import annotations
+
+from npu_compiler.errors import unsupported
+from npu_compiler.frontend.entry import block_of
+from npu_compiler.job import Job
+from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, source_of
+
+# The attribute that names the function, for ops that call one.
+_CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+_HOLDS_ITS_BODY = ("sdy.manual_computation", "sdy.named_computation")
+# JAX wraps these in composites so that they survive serialisation. The ops themselves compile to
+# better code than their bodies do.
+_KNOWN_COMPOSITES = ("chlo.erf", "chlo.top_k")
+
+# An op to visit, the location of the call that brought it, and the functions that it is inside.
+_Visit = tuple[ir.OpView, ir.Location | None, tuple[str, ...]]
+
+
+def inline_calls(module: ir.Module, job: Job) -> None:
+    main = main_of(module)
+    symbols = ir.SymbolTable(module.operation)
+    pending: list[_Visit] = [(op, None, ("main",)) for op in _calls_in(main)]
+    while pending:
+        op, call_location, callers = pending.pop()
+        if call_location is not None:
+            op.location = ir.Location.callsite(op.location, [call_location])
+        name = op.name
+        if name == "stablehlo.composite" and op.attributes["name"].value in _KNOWN_COMPOSITES:
+            _unwrap(op)
+        elif name in _CALLEE:
+            callee = op.attributes[_CALLEE[name]].value
+            if callee in callers:
+                raise unsupported(op, f"@{callee} calls itself")
+            if not len(symbols[callee].regions[0].blocks):
+                raise unsupported(op, f"@{callee} has no body")
+            location, inside = _location_of_call(op), (*callers, callee)
+            copy = symbols[callee].clone(ip=False)
+            pending += [(inner, location, inside) for inner in _splice(block_of(copy), op)]
+            copy.erase()
+        elif name in _HOLDS_ITS_BODY:
+            pending += [(inner, call_location, callers) for inner in _splice(block_of(op), op)]
+        else:
+            for region in op.regions:
+                pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
+    for op in list(module.body.operations):
+        if op != main and op.operation.name == "func.func":
+            op.erase()
+
+
+def _calls_in(function: ir.OpView) -> list[ir.Operation]:
+    calls = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name in _CALLEE or op.name in _HOLDS_ITS_BODY:
+            calls.append(op)
+            return ir.WalkResult.SKIP
+        return ir.WalkResult.ADVANCE
+
+    function.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return calls
+
+
+def _location_of_call(op: ir.Operation) -> ir.Location:
+    if op.name != "stablehlo.composite":
+        return op.location
+    source = source_of(op)
+    label = COMPOSITE_PREFIX + op.attributes["name"].value.removeprefix("chlo.").replace("/", ".")
+    position = ir.Location.file(source.file, source.line, 0) if source.file else None
+    return ir.Location.name(f"{source.scope}/{label}".lstrip("/"), position)
+
+
+def _splice(body: ir.Block, call: ir.Operation) -> list[ir.Operation]:
+    """Move the body's ops to the place of the call, and return them."""
+    for parameter, argument in zip(body.arguments, call.operands, strict=True):
+        if parameter.type != argument.type:
+            raise unsupported(call, "it spans several devices")
+        parameter.replace_all_uses_with(argument)
+    *ops, terminator = (op.operation for op in body)
+    for op in ops:
+        op.move_before(call)
+    for result, value in zip(call.results, terminator.operands, strict=True):
+        result.replace_all_uses_with(value)
+    call.erase()
+    return ops
+
+
+def _unwrap(composite: ir.Operation) -> None:
+    attributes = composite.attributes
+    named = attributes["composite_attributes"] if "composite_attributes" in attributes else ()  # noqa: SIM401
+    op = ir.Operation.create(
+        attributes["name"].value,
+        [result.type for result in composite.results],
+        list(composite.operands),
+        {entry.name: entry.attr for entry in named},
+        loc=composite.location,
+        ip=ir.InsertionPoint(composite),
+    )
+    for old, new in zip(composite.results, op.results, strict=True):
+        old.replace_all_uses_with(new)
+    composite.erase()

@@ -1,0 +1,124 @@
+"""Read a program, in whichever form it comes, into a verified module of static shapes."""
+
+from __future__ import annotations
+
+import re
+
+from npu_compiler.errors import CompileError, from_diagnostic
+from npu_compiler.frontend.entry import arguments_of, update_type
+from npu_compiler.frontend.exported import is_exported, load_exported
+from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, stablehlo
+from npu_compiler.options import Options
+
+_BYTECODE_MAGIC = b"ML\xefR"
+
+
+def load(program: bytes, options: Options) -> ir.Module:
+    """Parse into the current context."""
+    if is_exported(program):
+        module = load_exported(program, _parse_bytecode)
+    elif program.startswith(_BYTECODE_MAGIC):
+        module = _parse_bytecode(program)
+    else:
+        module = _parse_text(program, options.file_name)
+    _name_entry(module)
+    return _refine_shapes(module, options.input_shapes)
+
+
+def name_of(module: ir.Module) -> str:
+    attributes = module.operation.attributes
+    return attributes["sym_name"].value if "sym_name" in attributes else "main"
+
+
+def _parse_bytecode(program: bytes) -> ir.Module:
+    messages = []
+
+    def record(diagnostic: ir.Diagnostic) -> bool:
+        messages.append(" ".join(diagnostic.message.split()))
+        return True
+
+    with ir.Context.current.attach_diagnostic_handler(record):
+        try:
+            return stablehlo.deserialize_portable_artifact(ir.Context.current, program)
+        except ValueError:
+            reason = messages[0][:400] if messages else "it is damaged"
+            raise CompileError(f"cannot read the StableHLO bytecode: {reason}") from None
+
+
+def _parse_text(program: bytes, file_name: str) -> ir.Module:
+    try:
+        text = program.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise CompileError(
+            "the program is not StableHLO text, bytecode, a portable artifact or a jax.export blob"
+        ) from None
+    try:
+        # This form of parsing names the file in locations, but wants a single top-level op.
+        if not re.match(r'(\s|//.*|[#!].*)*+("builtin\.)?module\b', text):
+            return ir.Module.parse(text)
+        parsed = ir.Operation.parse(text, source_name=file_name)
+    except ir.MLIRError as error:
+        raise from_diagnostic(error, "cannot parse the program") from None
+    module = ir.Module.create()
+    for name in parsed.attributes:
+        module.operation.attributes[name] = parsed.attributes[name]
+    for op in list(parsed.regions[0].blocks[0].operations):
+        module.body.append(op)
+    return module
+
+
+def _name_entry(module: ir.Module) -> None:
+    """Make sure of a `main`. A lone public function will do, whatever it is called."""
+    functions = [op for op in module.body.operations if op.operation.name == "func.func"]
+    defined = [function for function in functions if len(function.regions[0].blocks)]
+    if any(function.name.value == "main" for function in defined):
+        return
+    public = [f for f in defined if f.sym_visibility is None or f.sym_visibility.value == "public"]
+    if len(public) != 1 or "main" in ir.SymbolTable(module.operation):
+        raise CompileError("the program has no function @main")
+    ir.SymbolTable.set_symbol_name(public[0], "main")
+
+
+def _is_dynamic(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.ShapedType) and not value.type.has_static_shape
+
+
+def _refine_shapes(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None) -> ir.Module:
+    main = main_of(module)
+    arguments = arguments_of(main)
+    symbolic = [argument for argument in arguments if _is_dynamic(argument)]
+    if symbolic and shapes is None:
+        raise CompileError(
+            f"argument {symbolic[0].arg_number} has the symbolic shape {symbolic[0].type}; "
+            "give inputs to settle it"
+        )
+    attributes = module.operation.attributes
+    polymorphic = "jax.uses_shape_polymorphism"
+    if not symbolic and not (polymorphic in attributes and attributes[polymorphic].value):
+        return module
+    if symbolic and shapes is not None:
+        if len(shapes) != len(arguments):
+            raise CompileError(f"the program takes {len(arguments)} inputs, not {len(shapes)}")
+        for argument in symbolic:
+            argument.set_type(_settled_type(argument, shapes[argument.arg_number]))
+        update_type(main)
+    try:
+        return ir.Module.parse(refine_polymorphic_shapes(bytecode_of(module), enable_shardy=True))
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:600]
+        raise CompileError(f"the inputs' shapes do not fit the program: {reason}") from None
+
+
+def _settled_type(argument: ir.BlockArgument, shape: tuple[int, ...]) -> ir.Type:
+    declared = argument.type
+    fits = not declared.has_rank or (
+        declared.rank == len(shape)
+        and all(
+            size < 0 or size == given for size, given in zip(declared.shape, shape, strict=True)
+        )
+    )
+    if not fits:
+        raise CompileError(
+            f"input {argument.arg_number} has shape {shape}, but the program takes {declared}"
+        )
+    return ir.RankedTensorType.get(shape, declared.element_type)

@@ -1,0 +1,90 @@
+"""Record `main`'s arguments and results as the user sees them, and which of them share memory."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from npu_compiler.errors import CompileError
+from npu_compiler.frontend.entry import arguments_of, drop_annotations, results_of
+from npu_compiler.job import Job, Signature
+from npu_compiler.mlir import dtype_of, ir, main_of
+from npu_visa.program import Buffer, Role
+
+
+def read_signature(module: ir.Module, job: Job) -> None:
+    main = main_of(module)
+    _refuse_several_devices(module)
+    arguments = _buffers(arguments_of(main), "arg", Role.INPUT)
+    results = _buffers(results_of(main), "out", Role.OUTPUT)
+    # Annotations count arguments before tuples are flattened.
+    if len(arguments) == len(arguments_of(main)):
+        donations = dict(_donations(module, main))
+        for donor in donations:
+            arguments[donor] = dataclasses.replace(arguments[donor], donated=True)
+        for result, donor in _pair(donations, arguments, results).items():
+            results[result] = dataclasses.replace(results[result], alias=arguments[donor].name)
+    drop_annotations(main)
+    job.signature = Signature(tuple(arguments), tuple(results))
+
+
+def _refuse_several_devices(module: ir.Module) -> None:
+    attributes = module.operation.attributes
+    for what in ("partitions", "replicas"):
+        if f"mhlo.num_{what}" in attributes and (count := attributes[f"mhlo.num_{what}"].value) > 1:
+            raise CompileError(f"the program has {count} {what}; only one chip is supported")
+
+
+def _leaves(mlir_type: ir.Type) -> Iterator[ir.Type]:
+    if isinstance(mlir_type, ir.TupleType):
+        for index in range(mlir_type.num_types):
+            yield from _leaves(mlir_type.get_type(index))
+    else:
+        yield mlir_type
+
+
+def _buffers(values: list[ir.Value], prefix: str, role: Role) -> list[Buffer]:
+    buffers: list[Buffer] = []
+    for leaf in (leaf for value in values for leaf in _leaves(value.type)):
+        is_tensor = isinstance(leaf, ir.ShapedType)
+        if is_tensor and not leaf.has_static_shape:
+            raise CompileError(
+                f"{role.value} {len(buffers)} has the dynamic shape {leaf}, which is not supported"
+            )
+        shape = tuple(leaf.shape) if is_tensor else (0,)
+        buffers.append(Buffer(f"{prefix}{len(buffers)}", role, dtype_of(leaf), shape))
+    return buffers
+
+
+def _donations(module: ir.Module, main: ir.OpView) -> Iterator[tuple[int, int | None]]:
+    """Each donated argument, with the result that the program asks it to become, if any."""
+    annotations = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
+    for argument, annotation in enumerate(annotations):
+        if "tf.aliasing_output" in annotation:
+            yield argument, annotation["tf.aliasing_output"].value
+        elif "jax.buffer_donor" in annotation and annotation["jax.buffer_donor"].value:
+            yield argument, None
+    # A program that came from HLO says it this way.
+    if "mhlo.input_output_alias" in module.operation.attributes:
+        for entry in module.operation.attributes["mhlo.input_output_alias"]:
+            yield entry["alias"]["parameter_number"].value, next(iter(entry["output_index"]), 0)
+
+
+def _pair(
+    donations: dict[int, int | None], arguments: list[Buffer], results: list[Buffer]
+) -> dict[int, int]:
+    """The donor of each result that gets one: those asked for, then any of equal type in order."""
+    donors: dict[int, int] = {}
+    for donor, result in donations.items():
+        if result is None:
+            continue
+        if result not in range(len(results)) or results[result].bytes != arguments[donor].bytes:
+            raise CompileError(f"argument {donor} cannot give its memory to result {result}")
+        donors[result] = donor
+    spare: dict[object, list[int]] = {}
+    for donor in reversed([donor for donor, result in donations.items() if result is None]):
+        spare.setdefault((arguments[donor].dtype, arguments[donor].shape), []).append(donor)
+    for index, buffer in enumerate(results):
+        if index not in donors and (candidates := spare.get((buffer.dtype, buffer.shape))):
+            donors[index] = candidates.pop()
+    return donors

@@ -1,0 +1,39 @@
+"""What one compilation knows, and hands from pass to pass beside the module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from npu_compiler.mlir import ir
+from npu_compiler.options import Options
+from npu_visa.program import Buffer, Program
+from npu_visa.target import Target
+
+
+class Signature(NamedTuple):
+    """Arguments and results as the user sees them: complex types intact, tokens as pred[0].
+
+    A result's `alias` names a donated argument of the same size whose memory it may take.
+    """
+
+    arguments: tuple[Buffer, ...] = ()
+    results: tuple[Buffer, ...] = ()
+
+
+@dataclass
+class Job:
+    target: Target
+    options: Options = field(default_factory=Options)
+    name: str = "main"
+    signature: Signature = field(default_factory=Signature)
+    # Cleared once the module is known to hold no complex number, tuple or token.
+    has_compound_types: bool = True
+    # The program in the backend's own form.
+    graph: Any = None
+    # Virtual VISA, which the last pass sets.
+    program: Program | None = None
+
+
+Pass = Callable[[ir.Module, Job], None]

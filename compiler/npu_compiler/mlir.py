@@ -1,0 +1,206 @@
+"""MLIR, as jaxlib ships it. Every private import from jaxlib is in this file."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxlib import _jax
+from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
+from jaxlib.mlir.passmanager import PassManager
+
+from npu_visa.dtypes import DTYPES, PRED, DType, Kind
+from npu_visa.program import Source
+
+__all__ = [
+    "PassManager",
+    "bytecode_of",
+    "constant_array",
+    "context",
+    "dtype_of",
+    "element_type",
+    "hlo_to_stablehlo",
+    "ir",
+    "main_of",
+    "mhlo",
+    "refine_polymorphic_shapes",
+    "source_of",
+    "stablehlo",
+]
+
+hlo_to_stablehlo = _jax.mlir.hlo_to_stablehlo
+refine_polymorphic_shapes = _jax.mlir.refine_polymorphic_shapes
+
+# A context costs milliseconds to make, but never frees an attribute. So one is kept for the next
+# compilation until it has read this many bytes of programs.
+_CONTEXT_LIFETIME_BYTES = 4 * 2**20
+_idle_contexts: list[tuple[ir.Context, int]] = []
+
+
+@functools.cache
+def _registry() -> ir.DialectRegistry:
+    stablehlo.register_stablehlo_passes()
+    mhlo.register_mhlo_passes()
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    return registry
+
+
+def _new_context() -> ir.Context:
+    fresh = ir.Context()
+    fresh.enable_multithreading(False)
+    fresh.append_dialect_registry(_registry())
+    for dialect in (stablehlo, chlo, sdy):
+        dialect.register_dialect(fresh)
+    mhlo.register_mhlo_dialect(fresh)
+    fresh.get_dialect_descriptor("func")  # Loads it.
+    fresh.allow_unregistered_dialects = True
+    return fresh
+
+
+@contextlib.contextmanager
+def context(program_bytes: int = 0) -> Iterator[ir.Context]:
+    """Enter a context that no other thread is using, for a program of about this size."""
+    try:
+        borrowed, used = _idle_contexts.pop()
+    except IndexError:
+        borrowed, used = _new_context(), 0
+    with borrowed, ir.Location.unknown():
+        yield borrowed
+    if used + program_bytes < _CONTEXT_LIFETIME_BYTES:
+        _idle_contexts.append((borrowed, used + program_bytes))
+
+
+def bytecode_of(module: ir.Module) -> bytes:
+    stream = io.BytesIO()
+    module.operation.write_bytecode(stream)
+    return stream.getvalue()
+
+
+def main_of(module: ir.Module) -> ir.OpView:
+    return ir.SymbolTable(module.operation)["main"]
+
+
+def _spelling(dtype: DType) -> str:
+    if dtype.kind is Kind.COMPLEX:
+        return f"complex<f{dtype.bits // 2}>"
+    if dtype.is_float:
+        return re.sub("e.*", lambda layout: layout[0].upper(), dtype.name)
+    return f"ui{dtype.bits}" if dtype.kind is Kind.UNSIGNED else f"i{dtype.bits}"
+
+
+_SPELLINGS = {dtype: _spelling(dtype) for dtype in DTYPES.values()}
+_DTYPES = {spelling: dtype for dtype, spelling in _SPELLINGS.items()}
+
+
+def dtype_of(mlir_type: ir.Type) -> DType:
+    """The element type of a tensor type or of an element type. A token counts as pred."""
+    spelling = str(getattr(mlir_type, "element_type", mlir_type))
+    if isinstance(mlir_type, ir.ComplexType):
+        spelling = str(mlir_type)
+    if dtype := _DTYPES.get(spelling):
+        return dtype
+    if spelling == "!stablehlo.token":
+        return PRED
+    raise UnknownTypeError(f"the chip has no type {spelling}")
+
+
+class UnknownTypeError(ValueError):
+    """A type has no counterpart in VISA. Passes report it against the op that has it."""
+
+
+def element_type(dtype: DType) -> ir.Type:
+    return ir.Type.parse(_SPELLINGS[dtype])
+
+
+_PYTHON_BUFFER_TYPES = re.compile(r"pred|[iu](8|16|32|64)|f(16|32|64)")
+
+
+def constant_array(op: ir.OpView | ir.Operation) -> np.ndarray:
+    """The value of a `stablehlo.constant`, read-only. A splat has strides of zero."""
+    result_type = op.results[0].type
+    dtype, shape = dtype_of(result_type), tuple(result_type.shape)
+    if dtype.kind is Kind.COMPLEX:
+        # The bindings refuse to hand over a complex attribute. A detached op prints quickly.
+        detached = op.clone(ip=False)
+        return _parse_elements(detached.get_asm(assume_verified=True), dtype, shape)
+    attribute = op.attributes["value"]
+    if _PYTHON_BUFFER_TYPES.fullmatch(dtype.name):
+        return np.asarray(memoryview(attribute)).view(dtype.numpy)
+    return _parse_elements(str(attribute), dtype, shape)
+
+
+def _parse_elements(text: str, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
+    """Decode `dense<...>`, which holds the raw bytes, nested lists or one repeated element."""
+    start = text.index("dense<") + len("dense<")
+    literal = text[start : text.index(">", start)]
+    if literal.startswith('"0x'):
+        flat = np.frombuffer(bytes.fromhex(literal[3:-1]), dtype.numpy)
+    else:
+        part = np.finfo(dtype.numpy).dtype if dtype.kind is Kind.COMPLEX else dtype.numpy
+        words = re.findall(r"[^\s,()\[\]]+", literal)
+        flat = np.array([_parse_number(word, part) for word in words], part).view(dtype.numpy)
+    return np.broadcast_to(flat[0], shape) if flat.size == 1 else flat.reshape(shape)
+
+
+def _parse_number(word: str, numpy_type: np.dtype) -> Any:
+    if word.startswith("0x"):  # The bits of a float that decimals would not pin down.
+        return np.array(int(word, 16), f"u{numpy_type.itemsize}").view(numpy_type)[()]
+    return numpy_type.type(float(word) if "." in word else int(word))
+
+
+# Marks the name in a call's location as that of a composite, which then names the ops inside.
+COMPOSITE_PREFIX = "composite:"
+
+
+def source_of(op: ir.OpView | ir.Operation) -> Source:
+    """The user's op, named scope and line that `op` came from.
+
+    JAX locates an op as `"scope/primitive"(traceback)`, and inlining wraps that in the location of
+    the call, as `callsite(op at call)`.
+    """
+    name, scopes, file, line = _read_location(op.location)
+    name = name.removeprefix(COMPOSITE_PREFIX) or op.operation.name.partition(".")[2]
+    return Source(name, "/".join(scopes), file, line)
+
+
+def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
+    if isinstance(location, ir.CallSiteLoc):
+        name, scopes, file, line = _read_location(location.callee)
+        call, outer_scopes, *call_position = _read_location(location.caller)
+        if call.startswith(COMPOSITE_PREFIX):
+            name, scopes = call, []
+        elif call:
+            outer_scopes.append(call)
+        if not file:
+            file, line = str(call_position[0]), int(call_position[1])
+        return name or call, outer_scopes + scopes, file, line
+    if isinstance(location, ir.NameLoc):
+        child = location.child_loc
+        # Newer JAX puts a name such as "add:", the primitive alone, around the usual location.
+        if location.name_str.endswith(":") and isinstance(child, ir.NameLoc):
+            return _read_location(child)
+        *scopes, name = location.name_str.split("/")
+        return name.removesuffix(":"), scopes, *_position(child)
+    if isinstance(location, ir.FusedLoc) and location.locations:
+        name, scopes, _, _ = _read_location(location.locations[0])
+        return name, scopes, *_position(location)
+    return "", [], *_position(location)
+
+
+def _position(location: ir.Location) -> tuple[str, int]:
+    """The file and line of the innermost frame."""
+    while isinstance(location, ir.CallSiteLoc | ir.NameLoc):
+        location = location.child_loc if isinstance(location, ir.NameLoc) else location.callee
+    if isinstance(location, ir.FileLineColLoc):
+        return location.filename, location.start_line
+    if isinstance(location, ir.FusedLoc):
+        return next((found for found in map(_position, location.locations) if found[0]), ("", 0))
+    return "", 0

@@ -1,0 +1,40 @@
+"""Everything, besides the program and the target, that changes what the compiler produces."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from npu_compiler.errors import CompileError
+
+# Frameworks pass XLA's options too. Ours are told apart by this prefix.
+_PREFIX = "npu_"
+_FLAGS = ("fuse",)
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Options:
+    # Off, every op is a kernel of its own.
+    fuse: bool = True
+    # The shape of each argument, which settles a program's symbolic dimensions.
+    input_shapes: tuple[tuple[int, ...], ...] | None = None
+    # What errors and reports call a text program that carries no locations of its own.
+    file_name: str = "<input>"
+
+    @classmethod
+    def from_overrides(cls, overrides: Mapping[str, Any]) -> Options:
+        """From a framework's `compiler_options`, such as `{"npu_fuse": False}`."""
+        values: dict[str, Any] = {}
+        for key, value in overrides.items():
+            if not key.startswith(_PREFIX):
+                continue
+            name = key.removeprefix(_PREFIX)
+            if name not in _FLAGS:
+                known = ", ".join(_PREFIX + flag for flag in _FLAGS)
+                raise CompileError(f"unknown compiler option {key!r}; the options are {known}")
+            if (flag := _TRUTH.get(str(value).lower())) is None:
+                raise CompileError(f"compiler option {key} must be true or false, not {value!r}")
+            values[name] = flag
+        return cls(**values)

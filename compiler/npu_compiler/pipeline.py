@@ -1,0 +1,116 @@
+"""The order of the passes, and the driver that runs them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from npu_compiler import backend, frontend, mlir
+from npu_compiler.errors import CompileError, from_diagnostic
+from npu_compiler.job import Job, Pass
+from npu_compiler.mlir import PassManager, ir
+from npu_compiler.options import Options
+from npu_visa import binary, finalizer, listing
+from npu_visa.target import Target
+
+
+def compile(
+    module: str | bytes | ir.Module, target: Target, options: Options | None = None
+) -> bytes:
+    """Compile StableHLO (text, bytecode, a portable artifact or a `jax.export` blob) to a binary.
+
+    An HloModuleProto goes through `mlir.hlo_to_stablehlo` first.
+    """
+    if isinstance(module, ir.Module):
+        module = mlir.bytecode_of(module)
+    program = module.encode() if isinstance(module, str) else bytes(module)
+    return _compile(program, Job(target, options or Options()), os.environ.get("NPU_DUMP"))
+
+
+def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:
+    with mlir.context(len(program)):
+        module = frontend.load(program, job.options)
+        job.name = frontend.name_of(module)
+        dump = _Dump(Path(dump_folder), job.name) if dump_folder else None
+
+        def after(step: Pass) -> None:
+            if dump and step in frontend.PASSES:
+                dump.write_module(step.__name__, module)
+            elif dump:
+                dump.write(f"{step.__name__}.npu.txt", backend.render(job))
+
+        if dump:
+            dump.write_module("input", module)
+        run_passes([*frontend.PASSES, *backend.PASSES], module, job, after, verify=bool(dump))
+    assert job.program is not None
+    if dump:
+        dump.write("virtual.visa", listing.render(job.program))
+    final = finalizer.finalize(job.program, job.target)
+    if dump:
+        dump.write("final.visa", listing.render(final))
+    return binary.encode(final)
+
+
+def run_passes(
+    passes: Sequence[Pass],
+    module: ir.Module,
+    job: Job,
+    after: Callable[[Pass], None] = lambda step: None,
+    verify: bool = True,
+) -> None:
+    """Run passes under a PassManager, calling `after` on each one that has finished."""
+    # An exception must not unwind through MLIR's frames, so it waits here.
+    raised: list[BaseException] = []
+
+    def add(step: Pass) -> None:
+        def run(_: ir.Operation, running: ir.ExternalPass) -> None:
+            try:
+                step(module, job)
+                after(step)
+            except BaseException as error:
+                raised.append(error)
+                running.signal_pass_failure()
+
+        manager.add(run, step.__name__)
+
+    manager = PassManager()
+    manager.enable_verifier(verify)
+    for step in passes:
+        add(step)
+    try:
+        manager.run(module.operation)
+    except ir.MLIRError as error:
+        failure = raised.pop() if raised else from_diagnostic(error, "a pass made invalid IR")
+    else:
+        return
+    if isinstance(failure, mlir.UnknownTypeError):
+        raise CompileError(str(failure))
+    raise failure
+
+
+class _Dump:
+    """Numbered files, in a new numbered folder for each compilation."""
+
+    def __init__(self, root: Path, program_name: str) -> None:
+        self._files = itertools.count()
+        name = re.sub(r"[^\w.-]", "_", program_name)[:64]
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            for number in itertools.count(len(os.listdir(root))):
+                self._folder = root / f"{number:04}-{name}"
+                try:
+                    self._folder.mkdir()
+                    return
+                except FileExistsError:
+                    continue
+        except OSError as error:
+            raise CompileError(f"NPU_DUMP: cannot write to {root}: {error.strerror}") from None
+
+    def write(self, name: str, text: str) -> None:
+        (self._folder / f"{next(self._files):02}-{name}").write_text(text, encoding="utf-8")
+
+    def write_module(self, name: str, module: ir.Module) -> None:
+        self.write(f"{name}.mlir", module.operation.get_asm(enable_debug_info=True))
