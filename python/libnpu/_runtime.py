@@ -12,7 +12,7 @@ import numpy as np
 from libnpu import _native
 from libnpu._report import Launch, Report, make_report
 from libnpu._trace import MOST_EVENTS, write_trace
-from npu_visa import binary as binary_format
+from npu_visa.binary import decode_signature
 from npu_visa.program import Buffer, Role
 
 
@@ -38,7 +38,7 @@ def run(
     Raises ValueError for a damaged binary or wrong inputs, and `_native.SimulatorError`, a
     RuntimeError, if the program traps.
     """
-    program = binary_format.decode(binary)
+    program = decode_signature(binary)
     wanted = [buffer for buffer in program.buffers if buffer.role is Role.INPUT]
     if timing_only:
         inputs = [*inputs, *[None] * (len(wanted) - len(inputs))]
