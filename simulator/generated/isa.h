@@ -14,6 +14,10 @@ inline constexpr int kMaxOperands = 5;
 inline constexpr int kMaxBufferRank = 64;
 inline constexpr int64_t kMaxBufferBytes = 0x100000000000000;
 
+inline constexpr char kBinaryMagic[] = "\211\116\120\125\015\012\032\012";
+inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr int kConstantAlignment = 64;
+
 enum class DType : uint8_t {
   kPred = 0,
   kI2 = 1,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from npu_visa.dtypes import DTYPES, I32, I64, DType, Kind
-from npu_visa.isa import Instr, Types, Unit
+from npu_visa.isa import REGISTER_COUNT, Instr, Types, Unit
 
 # Limits on a buffer, far above any real one. They keep all arithmetic on sizes within 64 bits.
 MAX_BUFFER_RANK = 64
 MAX_BUFFER_BYTES = 2**56
+
+# The registers that a core has, and their numbers.
+PHYSICAL_REGISTERS = {f"r{number}": number for number in range(REGISTER_COUNT)}
 
 
 def _of_kinds(*kinds: Kind) -> frozenset[DType]:
@@ -27,3 +30,10 @@ ACCEPTED: dict[Types, frozenset[DType]] = {
 
 def is_reduction(instr: Instr) -> bool:
     return instr.unit is Unit.VECTOR and instr.operands[-1].name == "accumulate"
+
+
+def matmul_axes(dst: int, lhs: int, rhs: int, batch: int) -> tuple[int, int, int] | None:
+    """How many m, n and k axes operands of these ranks have, or None if no numbers fit."""
+    m, odd = divmod(dst + lhs - rhs - batch, 2)
+    n, k = dst - batch - m, lhs - batch - m
+    return None if odd or min(batch, m, n, k) < 0 else (m, n, k)

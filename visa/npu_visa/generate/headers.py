@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from string import Template
 
-from npu_visa import isa, rules
+from npu_visa import isa, rules, wire
 from npu_visa.dtypes import DTYPES, Kind, accumulator_of
 from npu_visa.isa import Form, Instr, Types, Unit
 from npu_visa.program import Role
@@ -32,6 +32,10 @@ inline constexpr int kRegisterCount = $register_count;
 inline constexpr int kMaxOperands = $max_operands;
 inline constexpr int kMaxBufferRank = $max_buffer_rank;
 inline constexpr int64_t kMaxBufferBytes = $max_buffer_bytes;
+
+inline constexpr char kBinaryMagic[] = "$magic";
+inline constexpr uint32_t kFormatVersion = $format_version;
+inline constexpr int kConstantAlignment = $constant_alignment;
 
 $enums
 inline constexpr int kDTypeCount = $dtype_count;
@@ -150,6 +154,9 @@ def isa_header() -> str:
         max_operands=max(len(instr.operands) for instr in _FINAL),
         max_buffer_rank=rules.MAX_BUFFER_RANK,
         max_buffer_bytes=hex(rules.MAX_BUFFER_BYTES),
+        magic="".join(f"\\{byte:03o}" for byte in wire.MAGIC),
+        format_version=wire.FORMAT_VERSION,
+        constant_alignment=wire.CONSTANT_ALIGNMENT,
         enums="\n".join(enums),
         dtype_count=len(dtypes),
         unit_count=len(Unit),
