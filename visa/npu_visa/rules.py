@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from npu_visa.dtypes import DTYPES, I32, I64, DType, Kind
 from npu_visa.isa import REGISTER_COUNT, Instr, Types, Unit
+from npu_visa.program import Scalar
 
 # Limits on a buffer, far above any real one. They keep all arithmetic on sizes within 64 bits.
 MAX_BUFFER_RANK = 64
@@ -37,3 +38,13 @@ def matmul_axes(dst: int, lhs: int, rhs: int, batch: int) -> tuple[int, int, int
     m, odd = divmod(dst + lhs - rhs - batch, 2)
     n, k = dst - batch - m, lhs - batch - m
     return None if odd or min(batch, m, n, k) < 0 else (m, n, k)
+
+
+def row_major_strides(extents: tuple[Scalar, ...]) -> tuple[int, ...] | None:
+    """The strides of a dense region, or None if they depend on a register."""
+    strides = [1] * len(extents)
+    for axis in range(len(extents) - 1, 0, -1):
+        if isinstance(extent := extents[axis], str):
+            return None
+        strides[axis - 1] = strides[axis] * extent
+    return tuple(strides)

@@ -151,15 +151,30 @@ def built_in_targets() -> list[str]:
     return sorted(names, key=lambda name: (name != DEFAULT_TARGET, name))
 
 
+def default_target() -> str:
+    """The name or path of the target to use where none is asked for."""
+    return os.environ.get("NPU_TARGET", "").strip() or DEFAULT_TARGET
+
+
 def load_target(
-    target: str | os.PathLike[str] | Target, overrides: Overrides | None = None
+    target: str | os.PathLike[str] | Target,
+    overrides: Overrides | None = None,
+    folder: Path = Path(),
 ) -> Target:
-    """A built-in target or a target file, with overrides as a mapping or as `KEY=VALUE` strings."""
+    """A built-in target or a target file, with overrides as a mapping or as `KEY=VALUE` strings.
+
+    A relative path starts from `folder`.
+    """
     if not isinstance(target, Target):
-        target = _load(os.fspath(target), Path(), ())
+        target = _load(os.fspath(target), folder, ())
     if not overrides:
         return target
-    return make_target(target.name, target.to_dict() | _validated(_as_mapping(overrides)))
+    return make_target(target.name, target.to_dict() | parse_overrides(overrides))
+
+
+def parse_overrides(overrides: Overrides | None) -> dict[str, int]:
+    """Checked values, by their dotted keys."""
+    return _validated(_as_mapping(overrides or {}))
 
 
 def make_target(name: str, values: Mapping[str, Any]) -> Target:

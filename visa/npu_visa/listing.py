@@ -1,0 +1,123 @@
+"""Programs as text, virtual or final. `assembler.parse` reads it back; docs/isa.md has the syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from npu_visa import isa, rules
+from npu_visa.dtypes import Kind
+from npu_visa.literals import format_element, format_name, quote
+from npu_visa.program import (
+    Argument,
+    Buffer,
+    Instruction,
+    Kernel,
+    Label,
+    Program,
+    Region,
+    Scalar,
+    Source,
+    Splat,
+)
+from npu_visa.target import KEYS, Target, built_in_targets, load_target
+
+_NAME_WIDTH = max(map(len, isa.INSTRUCTIONS))
+# Larger constants are printed as bytes, which is far quicker than finding each one's digits.
+_MOST_VALUES = 256
+_VALUES_PER_LINE = 8
+_BYTES_PER_LINE = 32
+
+
+def render(program: Program) -> str:
+    lines = [f".program {format_name(program.name)}", *_target_lines(program.target), ""]
+    for buffer in program.buffers:
+        lines += _buffer_lines(buffer)
+    # Until a listing names a source, its instructions would get their own lines for one.
+    source: object = ...
+    for kernel in program.kernels:
+        lines += [""] * bool(lines[-1])
+        lines += _kernel_heading(kernel)
+        for item in kernel.body:
+            if isinstance(item, Label):
+                lines.append(f"{format_name(item.name)}:")
+                continue
+            if item.source != source:
+                source = item.source
+                lines.append(_source_line(item.source))
+            lines.append(f"    {format_instruction(item)}")
+    return "\n".join(lines).rstrip("\n") + "\n"
+
+
+def format_instruction(instruction: Instruction) -> str:
+    arguments = ", ".join(map(format_argument, instruction.arguments))
+    return f"{instruction.name:{_NAME_WIDTH}} {arguments}".rstrip()
+
+
+def format_argument(value: Argument) -> str:
+    if isinstance(value, Region):
+        axes = _scalars(value.extents)
+        if value.strides != rules.row_major_strides(value.extents):
+            axes += f":{_scalars(value.strides)}"
+        register = "" if value.register is None else f"+{format_name(value.register)}"
+        offset = f"{value.offset:+}" if value.offset else ""
+        return f"{value.dtype}[{axes}]@{format_name(value.place)}{register}{offset}"
+    if isinstance(value, Splat):
+        dtype, bits = value
+        text = format_name(bits) if isinstance(bits, str) else format_element(dtype, int(bits))
+        return f"{dtype}({text})"
+    return f"[{_scalars(value)}]" if isinstance(value, tuple) else _scalar(value)
+
+
+def _scalar(value: Scalar) -> str:
+    return format_name(value) if isinstance(value, str) else str(int(value))
+
+
+def _scalars(values: tuple[Scalar, ...]) -> str:
+    return ",".join(map(_scalar, values))
+
+
+def _target_lines(target: Target) -> Iterator[str]:
+    """A built-in target is given by what differs from it, and any other by every key."""
+    yield f".target {format_name(target.name)}"
+    base = load_target(target.name).to_dict() if target.name in built_in_targets() else {}
+    for key, value in target.to_dict().items():
+        if value != base.get(key):
+            yield f".set {key} = {KEYS[key].format(value)}"
+
+
+def _buffer_lines(buffer: Buffer) -> Iterator[str]:
+    line = f".{buffer.role.value} {format_name(buffer.name)}"
+    line += f" {buffer.dtype}[{_scalars(buffer.shape)}]" + " donated" * buffer.donated
+    yield line if buffer.alias is None else f"{line} alias {format_name(buffer.alias)}"
+    data, dtype = memoryview(buffer.data), buffer.dtype
+    if dtype.kind is not Kind.COMPLEX and len(data) <= _MOST_VALUES * dtype.bytes:
+        elements = [int.from_bytes(piece, "little") for piece in _pieces(data, dtype.bytes)]
+        if max(elements, default=0) < 2**dtype.bits:
+            for row in _pieces(elements, _VALUES_PER_LINE):
+                yield "    .data " + ", ".join(format_element(dtype, bits) for bits in row)
+            return
+    yield from (f"    .bytes {piece.hex()}" for piece in _pieces(data, _BYTES_PER_LINE))
+
+
+def _pieces(items: Any, size: int) -> Iterator[Any]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _kernel_heading(kernel: Kernel) -> Iterator[str]:
+    yield f".kernel {format_name(kernel.name)}"
+    if kernel.note:
+        yield from (f".note {quote(line)}" for line in kernel.note.split("\n"))
+    for name, size, slots in kernel.tiles:
+        yield f".tile {format_name(name)} {size}" + (f" slots {slots}" if slots != 1 else "")
+
+
+def _source_line(source: Source | None) -> str:
+    if source is None or not any(source):
+        return "    .source"
+    line = f"    .source {format_name(source.op)}"
+    if source.scope:
+        line += f" in {quote(source.scope)}"
+    if source.file or source.line:
+        line += f" at {quote(source.file)}:{source.line}"
+    return line
