@@ -1,0 +1,216 @@
+"""The cost model: the cycles and the SRAM of one loop nest, for many tile sizes at once.
+
+Each resource's busy time is summed over the steps. Multi-buffering overlaps the resources, so the
+busiest one sets the pace, and only the first loads and the last stores stand in the open.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.canonical import hbm_steps
+from npu_compiler.backend.dialect.kernel import LOAD, Kernel
+from npu_compiler.backend.tiling.buffers import Buffer
+from npu_compiler.backend.tiling.nest import Layout, Loop, Step
+from npu_compiler.backend.tiling.rates import Sizes, burst_bytes, ceil_div, matrix_cycles
+from npu_visa.isa import MAX_RANK, Unit
+from npu_visa.program import TILE_ALIGNMENT
+from npu_visa.target import Target
+
+# The scalar instructions that go with a loop's iteration, and with a DMA's address.
+_LOOP_INSTRUCTIONS, _ADDRESS_INSTRUCTIONS = 8, 6
+# The share of hidden work that is counted, to prefer less of it when nothing else differs.
+_TIE_BREAK = 0.02
+
+
+def product_axes(step: Step) -> tuple[Axes, Axes, Axes, Axes]:
+    """A matmul's batch, m, n and k axes."""
+    left, right = (operand.free & step.free for operand in step.inputs)
+    return left & right, left - right, right - left, step.node.folded
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """Arrays with an entry for each candidate. One that cannot run takes infinitely long."""
+
+    cycles: np.ndarray
+    busy: dict[str, Sizes]
+    sram_bytes: np.ndarray
+    slots: list[Sizes]
+
+
+class CostModel:
+    """`tiles` gives each axis an array of sizes. Position i of all of them is one candidate."""
+
+    def __init__(
+        self, kernel: Kernel, target: Target, tiles: Sequence[np.ndarray], nest: Loop
+    ) -> None:
+        self._kernel, self._target, self._tiles, self._nest = kernel, target, tiles, nest
+        self._counts = [ceil_div(extent, tile) for extent, tile in zip(kernel.extents, tiles)]
+        self._elements = cache(lambda axes: _product(tiles[axis] for axis in axes))
+        self._span = cache(self._span_of)
+        self._layout_size = cache(lambda layout: _product(map(self._span, layout)))
+
+        tile_count = _product(self._counts[axis] for axis in nest.axes)
+        self._trips = ceil_div(tile_count, 1 if kernel.scatters else target.cores)
+        self._cores = tile_count / self._trips
+        # What one evaluation costs each resource, summed over the steps that go at one pace.
+        self._charges: dict[tuple[str, Loop, Axes], Sizes] = {}
+        self._runnable: Sizes = sum(tile > 1 for tile in tiles) <= MAX_RANK
+        self._charge_steps(list(nest.steps()))
+
+    def _span_of(self, dim: Affine) -> Sizes:
+        (axis, scale), *others = dim.terms
+        if scale == 1 and not others:
+            return self._tiles[axis]
+        return 1 + sum(scale * (self._tiles[axis] - 1) for axis, scale in dim.terms)
+
+    def _charge(self, resource: str, loop: Loop, varies: Axes, cycles: Sizes) -> None:
+        key = resource, loop, varies
+        self._charges[key] = self._charges[key] + cycles if key in self._charges else cycles
+
+    def _charge_steps(self, steps: list[Step]) -> None:
+        vector = self._target.vector
+        passes: Counter[tuple[Loop, Axes, Layout | Axes, int]] = Counter()
+        for step in steps:
+            node, issued = step.node, 1
+            if step.unit is Unit.MATRIX:
+                self._charge("matrix", step.loop, step.varies, self._product_cycles(step))
+            elif step.unit is Unit.VECTOR:
+                space = step.free | node.folded if node.folded else step.layout
+                passes[step.loop, step.varies, space, node.is_slow] += 1
+            else:
+                self._charge_transfer(step)
+                issued = _ADDRESS_INSTRUCTIONS
+            self._charge("scalar", step.loop, step.varies, issued)
+        for (loop, varies, space, is_slow), count in passes.items():
+            size = self._layout_size(space) if isinstance(space, tuple) else self._elements(space)
+            cycles = ceil_div(size, vector.lanes) * (vector.slow_factor if is_slow else 1)
+            self._charge("vector", loop, varies, count * (cycles + vector.latency_cycles))
+        for loop in {step.loop for step in steps}:
+            self._charge("scalar", loop, loop.axes, _LOOP_INSTRUCTIONS)
+
+    def _product_cycles(self, step: Step) -> Sizes:
+        for operand in step.inputs:
+            if any(scale > 1 for dim in operand.layout for _, scale in dim.terms):
+                self._runnable = self._runnable & self._has_unit_stride(operand.layout)
+        batch, m, n, k = map(self._elements, product_axes(step))
+        bits = max(arg.dtype.bits for arg in step.node.args)
+        either_way = (matrix_cycles(self._target, bits, *mn, k) for mn in ((m, n), (n, m)))
+        return batch * np.minimum(*either_way)
+
+    def _has_unit_stride(self, layout: Layout) -> Sizes:
+        result: Sizes = True
+        for dim in layout:
+            is_dense = sum(self._tiles[axis] > 1 for axis, scale in dim.terms if scale == 1) > 0
+            result = np.where(self._span(dim) > 1, is_dense, result)
+        return result
+
+    def _charge_transfer(self, step: Step) -> None:
+        node, target = step.node, self._target
+        access, width = node.access, node.dtype.bytes
+        dims = [(abs(stride), self._tiles[axis]) for axis, stride in access.index.terms]
+        dims += [
+            (abs(window.stride), np.minimum(self._span(window.index), window.size))
+            for window in access.windows
+            if window.index.terms
+        ]
+        rows = self._elements(step.free - access.axes)
+        # Tiles at a ragged edge are smaller, and the other cores get the bandwidth that they leave.
+        filled = _product(
+            self._kernel.extents[axis] / (self._counts[axis] * self._tiles[axis])
+            for axis in step.free
+        )
+        traffic = burst_bytes(target, width, dims) * rows * filled * self._cores
+        direction = "in" if node.op == LOAD else "out"
+        self._charge(f"hbm {direction}", step.loop, step.free, traffic / target.hbm.bytes_per_cycle)
+
+        layout = step.layout if node.op == LOAD else step.inputs[0].layout
+        steps = hbm_steps(access)
+        innermost = min(steps, key=steps.__getitem__, default=None)
+        transposes = any(innermost in dim.axes for dim in layout[:-1])
+        slowdown = target.dma.stride_penalty if transposes else 1
+        rate = target.dma.bytes_per_lane * target.vector.lanes / slowdown
+        cycles = self._layout_size(step.layout) * (width / rate)
+        self._charge(f"dma {direction}", step.loop, step.free, cycles)
+
+    def estimate(self, order: Sequence[int], buffers: Sequence[Buffer]) -> Estimate:
+        """`order` is that of the outer loop's axes, outermost first."""
+        target = self._target
+
+        @cache
+        def repeats(loop: Loop, varies: Axes) -> Sizes:
+            """How often a core evaluates what varies along these axes."""
+            if loop.parent is None:
+                return self._evaluations(order, varies, self._trips)
+            trips = _product(self._counts[axis] for axis in loop.axes)
+            own = self._evaluations(sorted(loop.axes), varies, trips)
+            return repeats(loop.parent, loop.varies) * own
+
+        resources = "matrix", "vector", "scalar", "hbm in", "hbm out", "dma in", "dma out"
+        total: dict[str, Sizes] = dict.fromkeys(resources, 0)
+        once = total.copy()
+        load_rounds: Sizes = 1
+        for (resource, loop, varies), cycles in self._charges.items():
+            total[resource] = total[resource] + repeats(loop, varies) * cycles
+            once[resource] = once[resource] + cycles
+            if resource in ("hbm in", "hbm out"):
+                load_rounds = np.maximum(load_rounds, repeats(loop, varies))
+
+        hbm = total["hbm in"] + total["hbm out"]
+        memory = np.maximum(hbm, np.maximum(total["dma in"], total["dma out"]))
+        fill, drain = (np.maximum(once[f"hbm {way}"], once[f"dma {way}"]) for way in ("in", "out"))
+        compute = np.maximum(total["matrix"], total["vector"])
+        compute = compute + np.minimum(total["matrix"], total["vector"]) / self._trips
+        # A slot is refilled only once it has been used, so two rounds wait out one latency.
+        latency = target.hbm.latency_cycles
+        waiting = (load_rounds - 1) * latency * (2 if self._kernel.serial else 0.5)
+        bounds = (
+            np.maximum(compute, total["scalar"]) + fill + drain,
+            memory + once["matrix"] + once["vector"],
+            waiting + (memory + compute) / 2,
+        )
+        cycles = np.maximum(np.maximum(bounds[0], bounds[1]), bounds[2])
+        cycles = cycles + _TIE_BREAK * (hbm + compute + total["scalar"])
+        cycles = cycles + 2 * latency + (self._cores > 1) * target.barrier_cycles
+
+        slots: list[Sizes] = []
+        sram: Sizes = np.zeros_like(self._tiles[0]) if self._tiles else np.zeros(1)
+        for buffer in buffers:
+            step = buffer.first_writer
+            is_refilled = buffer.slots > 1 and repeats(step.home, step.free) > 1
+            slots.append(1 + is_refilled * (buffer.slots - 1))
+            size = self._layout_size(step.layout) * step.node.dtype.bytes
+            sram = sram + ceil_div(size, TILE_ALIGNMENT) * TILE_ALIGNMENT * slots[-1]
+        fits = self._runnable & (sram <= target.sram.bytes)
+        busy = {name: total[name] for name in ("matrix", "vector", "scalar", "dma in", "dma out")}
+        busy |= {"hbm": hbm, "hbm latency": waiting + 2 * latency}
+        return Estimate(np.where(fits, cycles, np.inf), busy, sram, slots)
+
+    def _evaluations(self, order: Sequence[int], varies: Axes, trips: Sizes) -> Sizes:
+        """A value lasts until an axis that it varies along moves."""
+        if varies.issuperset(order):
+            return trips
+        period: Sizes = 1
+        lasts: Sizes = True
+        for axis in reversed(order):
+            if axis in varies:
+                lasts = lasts & (self._counts[axis] == 1)
+            else:
+                period = period * (1 + lasts * (self._counts[axis] - 1))
+        is_constant = lasts
+        straddles = (trips % period > 0) & (period % trips > 0)
+        return np.where(is_constant, 1, ceil_div(trips, period) + straddles)
+
+
+def _product(factors: Iterable[Sizes]) -> Sizes:
+    result: Sizes = None
+    for factor in factors:
+        result = factor if result is None else result * factor
+    return 1 if result is None else result

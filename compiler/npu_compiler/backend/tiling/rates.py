@@ -1,0 +1,42 @@
+"""What the target's engines charge for a tile. Sizes are numbers, or arrays of candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from npu_visa.target import Target
+
+Sizes = Any
+
+
+def ceil_div(a: Sizes, b: Sizes) -> Sizes:
+    return np.ceil(a / b)
+
+
+def matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Sizes:
+    """An m by k operand streams past a k by n operand that the array holds."""
+    matrix = target.matrix
+    depth = matrix.rows * (matrix.byte_rate if bits <= 8 else 1)
+    passes = ceil_div(ceil_div(k, depth) * ceil_div(n, matrix.columns), matrix.arrays)
+    if matrix.overlap_weight_load:
+        each = np.maximum(m, matrix.rows)
+    else:
+        each = m + 2 * matrix.rows + matrix.columns
+    return passes * each * (matrix.f32_passes if bits > 16 else 1)
+
+
+def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
+    """The bytes of all the bursts that a region touches. Its dims are (stride, extent)."""
+    burst = target.hbm.burst_bytes
+    runs: Sizes = 1
+    run: Sizes = element_bytes
+    for stride, extent in sorted(dims, key=lambda dim: dim[0]):
+        pitch = stride * element_bytes
+        continues = pitch < run + burst
+        runs = runs * (extent - continues * (extent - 1))
+        run = run + continues * (extent - 1) * pitch
+    # A run that is no whole number of bursts starts anywhere within one.
+    return runs * (run + (run % burst > 0) * (burst - element_bytes))
