@@ -18,15 +18,8 @@ Error Translate(const py::error_already_set& error) {
     PyErr_SetInterrupt();
     return Error(ErrorCode::kCancelled, "compiling was interrupted");
   }
-  const std::pair<PyObject*, ErrorCode> refusals[] = {
-      {PyExc_NotImplementedError, ErrorCode::kUnimplemented},
-      {PyExc_MemoryError, ErrorCode::kResourceExhausted},
-  };
-  for (const auto& [type, code] : refusals) {
-    if (error.matches(type)) return Error(code, py::str(error.value()));
-  }
-  if (error.matches(py::module_::import("libnpu._compile").attr("REFUSALS"))) {
-    return Error(ErrorCode::kInvalidArgument, py::str(error.value()));
+  if (const py::object& raised = error.value(); py::hasattr(raised, "pjrt_code")) {
+    return Error(static_cast<ErrorCode>(raised.attr("pjrt_code").cast<int>()), py::str(raised));
   }
   // Anything else is the compiler's own fault, and its traceback is worth having.
   return Error(ErrorCode::kInternal, error.what());

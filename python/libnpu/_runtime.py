@@ -44,7 +44,8 @@ def run(
         inputs = [*inputs, *[None] * (len(wanted) - len(inputs))]
     if len(inputs) != len(wanted):
         types = ", ".join(map(_type_of, wanted))
-        raise ValueError(f"{program.name} takes {len(wanted)} inputs ({types}), not {len(inputs)}")
+        count = "1 input" if len(wanted) == 1 else f"{len(wanted)} inputs"
+        raise ValueError(f"{program.name} takes {count} ({types}), not {len(inputs)}")
     contents = [
         None if given is None and timing_only else _bytes_of(given, buffer, index)
         for index, (given, buffer) in enumerate(zip(inputs, wanted, strict=True))

@@ -66,5 +66,5 @@ def test_a_damaged_executable_is_refused(matmul, npu):
 def test_compiler_options_reach_the_compiler(npu):
     x = jax.device_put(LHS, npu)
     lowered = jax.jit(lambda x: (x + 1) * x - 2).lower(x)
-    fused, apart = (lowered.compile({"fuse": fuse}).cost_analysis() for fuse in (True, False))
+    fused, apart = (lowered.compile({"npu_fuse": fuse}).cost_analysis() for fuse in (True, False))
     assert fused["bytes accessed"] < apart["bytes accessed"]

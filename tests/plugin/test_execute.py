@@ -1,6 +1,5 @@
 """Launches: donation, threads and errors."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -56,7 +55,7 @@ def test_an_unsupported_op_is_named_with_the_users_line(npu):
     with pytest.raises(jax.errors.JaxRuntimeError) as caught:
         jax.jit(unsupported)(jax.device_put(VALUES, npu))
     line = unsupported.__code__.co_firstlineno + 1
-    assert re.match(r"UNIMPLEMENTED|INVALID_ARGUMENT", str(caught.value))
+    assert str(caught.value).startswith("UNIMPLEMENTED")
     assert "no_such_kernel" in str(caught.value)
     assert f"test_execute.py:{line}" in str(caught.value)
 

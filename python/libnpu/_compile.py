@@ -1,0 +1,41 @@
+"""The plugin's way into the compiler. It is imported at the first compile, and not before."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import npu_compiler
+from libnpu._client import target_of_client
+from npu_compiler import mlir
+from npu_compiler.errors import CompileError, UnsupportedError
+from npu_visa.errors import VisaError
+
+# PJRT's status codes.
+_INVALID_ARGUMENT, _RESOURCE_EXHAUSTED, _UNIMPLEMENTED = 3, 8, 12
+
+
+class Refusal(Exception):
+    """An error that the plugin passes to the framework as it is, with no traceback."""
+
+    def __init__(self, pjrt_code: int, message: object) -> None:
+        super().__init__(message)
+        self.pjrt_code = pjrt_code
+
+
+def compile_for_plugin(
+    code: bytes, code_format: str, target: str, overrides: Mapping[str, Any]
+) -> tuple[bytes, bytes]:
+    """Return the binary, and the program as StableHLO. This may run on any thread."""
+    if code_format not in ("mlir", "hlo"):
+        raise Refusal(_UNIMPLEMENTED, f"the NPU cannot compile the format {code_format!r}")
+    try:
+        stablehlo = mlir.hlo_to_stablehlo(code) if code_format == "hlo" else code
+        options = npu_compiler.Options.from_overrides(overrides)
+        return npu_compiler.compile(stablehlo, target_of_client(target), options), stablehlo
+    except UnsupportedError as error:
+        raise Refusal(_UNIMPLEMENTED, error) from None
+    except (CompileError, VisaError) as error:
+        raise Refusal(_INVALID_ARGUMENT, error) from None
+    except MemoryError:
+        raise Refusal(_RESOURCE_EXHAUSTED, "the host ran out of memory while compiling") from None
