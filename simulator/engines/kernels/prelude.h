@@ -1,0 +1,45 @@
+// All that the kernels use from outside this folder.
+//
+// A level's file includes this, switches its instruction set on, defines `Simd`, and includes
+// table.h. So shared inline functions are compiled for the baseline, whichever copy the linker
+// keeps, and all code that needs more is private to that file.
+#ifndef SIMULATOR_ENGINES_KERNELS_PRELUDE_H_
+#define SIMULATOR_ENGINES_KERNELS_PRELUDE_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "simulator/engines/kernels.h"
+#include "simulator/error.h"
+#include "simulator/generated/isa.h"
+
+#define NPU_INLINE inline __attribute__((always_inline))
+#define NPU_PRAGMA(text) _Pragma(#text)
+
+// NPU_INDEPENDENT marks a loop in which no iteration reads what another writes.
+#if defined(__clang__)
+#define NPU_BEGIN_TARGET(features) \
+  NPU_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define NPU_END_TARGET NPU_PRAGMA(clang attribute pop)
+#define NPU_INDEPENDENT NPU_PRAGMA(clang loop vectorize(assume_safety))
+#else
+#define NPU_BEGIN_TARGET(features) NPU_PRAGMA(GCC push_options) NPU_PRAGMA(GCC target(features))
+#define NPU_END_TARGET NPU_PRAGMA(GCC pop_options)
+#define NPU_INDEPENDENT NPU_PRAGMA(GCC ivdep)
+#endif
+
+#define NPU_UNROLL NPU_PRAGMA(GCC unroll 16)
+// A short loop that is unrolled first is no longer vectorised.
+#define NPU_KEEP_LOOP NPU_PRAGMA(GCC unroll 1)
+
+#endif  // SIMULATOR_ENGINES_KERNELS_PRELUDE_H_

@@ -1,0 +1,159 @@
+// Reductions. Totals are kept in the core type, and rounded to dst's type once, at the end.
+//
+// There are two ways to fold. Going down, vectors run across the totals, and each total takes its
+// elements one after another. Going along, vectors run over a folded axis, into a fixed number of
+// lanes that are merged at the end. The choice depends on extents and strides alone.
+#include <algorithm>
+#include <cstdlib>
+
+#include "simulator/engines/converter.h"
+#include "simulator/engines/engines.h"
+#include "simulator/engines/kernels.h"
+#include "simulator/engines/nest.h"
+#include "simulator/engines/share.h"
+#include "simulator/engines/snapshot.h"
+
+namespace npu::engines {
+namespace {
+
+constexpr int kMaxSources = 2;
+
+// The most totals that are in progress at once.
+constexpr int64_t kTotalsDown = 512;
+constexpr int64_t kTotalsAlong = kBlockElements / kFoldLanes;
+
+bool FoldsAlong(const Axis& kept, const Axis& folded) {
+  if (folded.extent < kFoldLanes) return false;
+  return kept.extent < kShortRow / 2 || std::abs(folded.strides[1]) <= std::abs(kept.strides[1]) ||
+         kept.strides[1] == 0;
+}
+
+class Reduction {
+ public:
+  Reduction(Opcode opcode, const Tile& dst, const Tile* const* sources, int source_count,
+            bool accumulate, Nest& folded, const Axis& kept)
+      : kernels_(ActiveKernels().fold(opcode, CoreOf(dst.dtype))),
+        widen_(ActiveKernels(), dst.dtype, CoreOf(dst.dtype)),
+        narrow_(ActiveKernels(), CoreOf(dst.dtype), dst.dtype),
+        dst_(dst),
+        sources_(sources),
+        source_count_(source_count),
+        accumulate_(accumulate),
+        inner_(folded.PopInner()),
+        outer_(folded),
+        along_(FoldsAlong(kept, inner_)) {}
+
+  void Run(Nest& nest, const Offsets& start) const {
+    const Axis kept = nest.PopInner();
+    const int64_t group = GroupSize(kept);
+    nest.ForEach(start, [&](Offsets at) {
+      for (int64_t done = 0; done < kept.extent; done += group) {
+        Total({std::min(group, kept.extent - done), kept.strides}, at);
+        Nest::Advance(at, kept, group);
+      }
+    });
+  }
+
+ private:
+  int core_bytes() const { return widen_.to_bytes(); }
+
+  // How many totals to work on together.
+  int64_t GroupSize(const Axis& kept) const {
+    if (!along_) return IsTransposed(inner_, kept, 1) ? kTotalsAlong : kTotalsDown;
+    return std::clamp<int64_t>(kBlockElements / inner_.extent, 1, kTotalsAlong);
+  }
+
+  void Total(const Axis& kept, const Offsets& at) const {
+    BlockBuffer buffer;
+    const Plane totals = {buffer.bytes, 0, core_bytes()};
+    const Plane dst = {dst_.data + at[0], 0, kept.strides[0]};
+    if (accumulate_) {
+      widen_.Run(totals, dst, 1, kept.extent);
+    } else {
+      kernels_.start({1, kept.extent, dst_.dtype, {{totals.data, 0}}});
+    }
+    if (along_) {
+      FoldAlong(totals.data, kept, at);
+    } else {
+      FoldDown(totals.data, kept, at);
+    }
+    narrow_.Run(dst, totals, 1, kept.extent);
+  }
+
+  void FoldDown(std::byte* totals, const Axis& kept, const Offsets& start) const {
+    const int64_t step = BlockShapeFor(inner_.extent, kept.extent, false).rows;
+    outer_.ForEach(start, [&](Offsets at) {
+      for (int64_t done = 0; done < inner_.extent; done += step) {
+        const Axis part = {std::min(step, inner_.extent - done), inner_.strides};
+        Fold(kernels_.down, {totals, 0}, part, kept, at);
+        Nest::Advance(at, inner_, step);
+      }
+    });
+  }
+
+  void FoldAlong(std::byte* totals, const Axis& kept, const Offsets& start) const {
+    static_assert(kBlockElements % kFoldLanes == 0, "every block must start in the first lane");
+    BlockBuffer buffer;
+    const Rows lanes = {buffer.bytes, kFoldLanes * core_bytes()};
+    kernels_.start_lanes({1, kept.extent * kFoldLanes, dst_.dtype, {lanes}});
+    outer_.ForEach(start, [&](Offsets at) {
+      for (int64_t done = 0; done < inner_.extent; done += kBlockElements) {
+        const Axis part = {std::min(kBlockElements, inner_.extent - done), inner_.strides};
+        Fold(kernels_.along, lanes, kept, part, at);
+        Nest::Advance(at, inner_, kBlockElements);
+      }
+    });
+    kernels_.merge({kept.extent, kFoldLanes, dst_.dtype, {{totals, core_bytes()}, lanes}});
+  }
+
+  void Fold(Kernel kernel, Rows into, const Axis& rows, const Axis& columns,
+            const Offsets& at) const {
+    BlockBuffer buffers[kMaxSources];
+    Block block = {rows.extent, columns.extent, dst_.dtype, {into}};
+    for (int s = 1; s <= source_count_; ++s) {
+      const Plane source = PlaneOf(sources_[s - 1]->data + at[s], rows, columns, s);
+      block.operands[s] = widen_.Stage(source, rows.extent, columns.extent, buffers[s - 1].bytes);
+    }
+    kernel(block);
+  }
+
+  FoldKernels kernels_;
+  Converter widen_;
+  Converter narrow_;
+  const Tile& dst_;
+  const Tile* const* sources_;
+  int source_count_;
+  bool accumulate_;
+  Axis inner_;         // The innermost folded axis.
+  const Nest& outer_;  // The other folded axes.
+  bool along_;
+};
+
+}  // namespace
+
+void Reduce(Opcode opcode, const Tile& dst, const Tile* sources, bool accumulate,
+            Workers* workers) {
+  if (IsEmpty(dst)) return;
+  const int source_count = opcode == Opcode::kRdot ? 2 : 1;
+  Snapshot snapshots[kMaxSources];
+  const Tile* stable[kMaxSources] = {};
+  for (int s = 0; s < source_count; ++s) {
+    stable[s] = &snapshots[s].Protect(sources[s], dst, SpanOf(dst, dst));
+  }
+
+  Nest kept;
+  Nest folded;
+  for (int i = 0; i < dst.rank; ++i) {
+    (dst.strides[i] == 0 ? folded : kept).Append(AxisOf(i, dst, stable, source_count));
+  }
+  if (!kept.SortIfDisjoint()) workers = nullptr;
+  kept.SortBy(1);
+  folded.SortBy(1);
+
+  const int64_t elements_per_total = folded.Count();
+  const Reduction reduction(opcode, dst, stable, source_count, accumulate, folded, kept.Inner());
+  ShareNest(workers, kept, elements_per_total,
+            [&](Nest& part, const Offsets& start) { reduction.Run(part, start); });
+}
+
+}  // namespace npu::engines
