@@ -26,6 +26,7 @@ from npu_visa.target import (
     KEYS,
     Overrides,
     Target,
+    built_in_targets,
     default_target,
     load_target,
     make_target,
@@ -79,7 +80,8 @@ class _Parser:
 
     def parse(self, lines: Sequence[str]) -> Program:
         try:
-            for self._number, text in enumerate(lines, 1):  # noqa: B020
+            for number, text in enumerate(lines, 1):
+                self._number = number
                 self._statement(Line(text, self._value_of_key))
             program = Program(self._name, self._fixed_target(), self._filled(), self._kernels)
             if not (self._buffers or self._kernels or self._target_name is not None):
@@ -146,7 +148,8 @@ class _Parser:
     def _choose_target(self) -> Target:
         if self._target_name is None:
             return load_target(self._chosen or default_target(), self._settings | self._overrides)
-        if self._settings.keys() == KEYS.keys():
+        required = {name for name, key in KEYS.items() if key.default is None}
+        if self._settings.keys() >= required and self._target_name not in built_in_targets():
             own = make_target(self._target_name, self._settings)
         else:
             own = load_target(self._target_name, self._settings, Path(self._file).parent)

@@ -39,6 +39,7 @@ _Item = TypeVar("_Item")
 _ROLES = list(Role)
 _FORMS = list(Form)
 _FORM_BYTES = {form: bytes([code]) for code, form in enumerate(Form)}
+_SRAM_FORM, _HBM_FORM = _FORM_BYTES[Form.SRAM], _FORM_BYTES[Form.HBM]
 _DTYPES = sorted(DTYPES.values(), key=lambda dtype: dtype.code)
 _OPCODES = {instr.opcode: instr for instr in isa.TABLE if instr.opcode is not None}
 _REGISTERS = [None, *rules.PHYSICAL_REGISTERS]
@@ -124,15 +125,14 @@ class _CodeWriter:
         self._positions: dict[str, int] = {}
         self._integers = Memo(_integer_bytes)
         self._scalars = Memo(self._scalar)
-        self._lists = Memo(lambda values: b"".join(map(self._scalars.__getitem__, values)))
+        self._lists = Memo(self._list)
 
     def write(self) -> list[bytes]:
         lengths = self._place_labels()
         sources = Memo(self._source)
         sources[None]  # The first source is the empty one.
-        values = Memo(lambda value: self._operands.number(self._operand(value)))
-        labels = Memo(self._label)
-        rows = {
+        values, labels = Memo(self._value), Memo(self._label)
+        rows: dict[str, tuple[bytes, list[Any]]] = {
             instr.name: (
                 bytes([opcode]),
                 [labels if operand.form is Form.LABEL else values for operand in instr.operands],
@@ -177,6 +177,12 @@ class _CodeWriter:
     def _scalar(self, value: Scalar) -> bytes:
         return _REGISTER_BYTES[value] if isinstance(value, str) else b"\0" + self._integers[value]
 
+    def _list(self, values: tuple[Any, ...]) -> bytes:
+        return b"".join(map(self._scalars.__getitem__, values))
+
+    def _value(self, value: Argument) -> bytes:
+        return self._operands.number(self._operand(value))
+
     def _operand(self, value: Argument) -> bytes:
         if isinstance(value, Region):
             dtype, place, register, offset, extents, strides = value
@@ -197,9 +203,6 @@ class _CodeWriter:
         if isinstance(value, tuple):
             return _FORM_BYTES[Form.SCALARS] + unsigned(len(value)) + self._lists[value]
         return _FORM_BYTES[Form.SCALAR] + self._scalars[value]
-
-
-_SRAM_FORM, _HBM_FORM = _FORM_BYTES[Form.SRAM], _FORM_BYTES[Form.HBM]
 
 
 def _verified(program: Program) -> Program:

@@ -99,7 +99,7 @@ class _Rewriter:
 
     def __init__(self, assigned: dict[str, str]) -> None:
         self._registers: dict[Any, str] = assigned
-        self._lists = Memo(lambda values: tuple(map(assigned.get, values, values)))
+        self._lists = Memo(self._list)
         self._addresses: dict[str, int] = {}
 
     def kernel(self, kernel: Kernel, layout: Layout) -> Kernel:
@@ -124,6 +124,9 @@ class _Rewriter:
                 body.append(Instruction(name, tuple(map(final, arguments)), source))
         reserved = [Tile(SRAM, layout.bytes)] if layout.bytes else []
         return Kernel(kernel.name, reserved, body, kernel.note)
+
+    def _list(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(map(self._registers.get, values, values))
 
     def _argument(self, value: Argument) -> Argument:
         if isinstance(value, Region):

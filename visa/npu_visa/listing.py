@@ -1,8 +1,8 @@
-"""Programs as text, virtual or final. `assembler.parse` reads it back; docs/isa.md has the syntax."""
+"""Programs as text, virtual or final, that `assembler.parse` reads back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from npu_visa import isa, rules
@@ -73,7 +73,7 @@ def _scalar(value: Scalar) -> str:
     return format_name(value) if isinstance(value, str) else str(int(value))
 
 
-def _scalars(values: tuple[Scalar, ...]) -> str:
+def _scalars(values: Iterable[Any]) -> str:
     return ",".join(map(_scalar, values))
 
 

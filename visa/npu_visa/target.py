@@ -4,8 +4,6 @@ A key is a field of `Target` or of one of its sections. Validation, the binary f
 `Target` and the manual's table all derive from those fields.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import operator
@@ -59,10 +57,6 @@ def _flag(doc: str, default: bool) -> Any:
     return _count(doc, False, True, default)
 
 
-def _section(section: type) -> Any:
-    return dataclasses.field(metadata={"section": section})
-
-
 @dataclass(frozen=True)
 class Matrix:
     rows: int = _count("Rows of an array: how much of K a pass of 16-bit operands takes.", 1, 4096)
@@ -105,7 +99,7 @@ class Hbm:
     burst_bytes: int = _size("DMA pays for every aligned burst that it touches.", 1, 2**16)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
     """A chip. Make one with `load_target`, which validates it."""
 
@@ -114,12 +108,12 @@ class Target:
     cores: int = _count("Cores on the chip.", 1, 1024)
     launch_cycles: int = _count("Cost of starting a program.", 0, _MAX_CYCLES)
     barrier_cycles: int = _count("Cost of a barrier, once all cores reach it.", 0, _MAX_CYCLES)
-    matrix: Matrix = _section(Matrix)
-    vector: Vector = _section(Vector)
-    dma: Dma = _section(Dma)
-    scalar: ScalarUnit = _section(ScalarUnit)
-    sram: Sram = _section(Sram)
-    hbm: Hbm = _section(Hbm)
+    matrix: Matrix
+    vector: Vector
+    dma: Dma
+    scalar: ScalarUnit
+    sram: Sram
+    hbm: Hbm
 
     def to_dict(self) -> dict[str, int]:
         """Every key's value, by its dotted name."""
@@ -138,8 +132,8 @@ def _keys_of(section: type, prefix: str = "") -> Iterator[tuple[str, Key]]:
     for field in dataclasses.fields(section):
         if "key" in field.metadata:
             yield prefix + field.name, field.metadata["key"]
-        elif "section" in field.metadata:
-            yield from _keys_of(field.metadata["section"], f"{prefix}{field.name}.")
+        elif isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            yield from _keys_of(field.type, f"{prefix}{field.name}.")
 
 
 KEYS: dict[str, Key] = dict(_keys_of(Target))
@@ -186,7 +180,7 @@ def make_target(name: str, values: Mapping[str, Any]) -> Target:
             f"no value for {', '.join(missing)}; give every key that has no default, "
             f'or start with extends = "{DEFAULT_TARGET}"'
         )
-    return Target(name, **_fields_of(Target, complete))
+    return Target(name=name, **_fields_of(Target, complete))
 
 
 def _fields_of(section: type, values: Mapping[str, int], prefix: str = "") -> dict[str, Any]:
@@ -194,7 +188,7 @@ def _fields_of(section: type, values: Mapping[str, int], prefix: str = "") -> di
     for field in dataclasses.fields(section):
         if "key" in field.metadata:
             fields[field.name] = values[prefix + field.name]
-        elif inner := field.metadata.get("section"):
+        elif isinstance(inner := field.type, type) and dataclasses.is_dataclass(inner):
             fields[field.name] = inner(**_fields_of(inner, values, f"{prefix}{field.name}."))
     return fields
 

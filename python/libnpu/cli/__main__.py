@@ -1,0 +1,5 @@
+import sys
+
+from libnpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,143 @@
+"""The command line: subcommands and their options."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import libnpu
+from libnpu.cli import _commands, _script
+
+_Command = Callable[[argparse.Namespace], int | None]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"npu: {message} (see `{self.prog} --help`)\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser("npu", description="Compile programs for the NPU, run them and measure them.")
+    parser.add_argument("--version", action="version", version=f"libnpu {libnpu.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, command: _Command) -> argparse.ArgumentParser:
+        summary = (command.__doc__ or "").partition("\n")[0]
+        sub = commands.add_parser(name, help=summary, description=command.__doc__)
+        sub.add_argument("--traceback", action="store_true", help="show where an error arose")
+        sub.set_defaults(command=command)
+        return sub
+
+    sub = add("compile", _commands.compile_model)
+    sub.add_argument("program", help="StableHLO: text, bytecode or a jax.export blob")
+    _add_binary_output(sub)
+    _add_inputs(sub, "arrays whose shapes settle symbolic dimensions")
+    _add_compiler_options(sub)
+
+    sub = add("run", _commands.run)
+    sub.add_argument("program", help="a binary (.npu), StableHLO (.mlir) or assembly (.visa)")
+    _add_inputs(sub, "the arguments, in order")
+    sub.add_argument("--outputs", metavar="FILE", help="save the results as .npz, or one as .npy")
+    _add_measurements(sub)
+    _add_launch_options(sub)
+    _add_compiler_options(sub)
+
+    sub = add("disasm", _commands.disassemble)
+    sub.add_argument("program", help="a binary, or anything that `npu run` makes one from")
+    sub.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
+    _add_compiler_options(sub)
+
+    sub = add("asm", _commands.assemble)
+    sub.add_argument("program", help="virtual or final VISA")
+    _add_binary_output(sub)
+    _add_target(sub)
+
+    sub = add("targets", _commands.targets)
+    sub.add_argument("target", nargs="?", help="a name or a path")
+    _add_overrides(sub)
+
+    sub = add("profile", _script.profile)
+    _add_measurements(sub)
+    _add_target(sub)
+    sub.add_argument("script", help="a Python file")
+    rest = sub.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+    rest.required = False
+
+    sub = add("report", _commands.report)
+    sub.add_argument("report", help="JSON that --report or Report.to_json wrote")
+    return parser
+
+
+def _add_binary_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: PROGRAM, ending in .npu")
+
+
+def _add_repeated(parser: argparse.ArgumentParser, flag: str, **options: Any) -> None:
+    options["help"] += "; may be repeated"
+    parser.add_argument(flag, action="append", default=[], **options)
+
+
+def _add_inputs(parser: argparse.ArgumentParser, meaning: str) -> None:
+    _add_repeated(parser, "--inputs", metavar="FILE", help=f"an .npz or .npy file of {meaning}")
+
+
+def _add_overrides(parser: argparse.ArgumentParser) -> None:
+    _add_repeated(parser, "--set", metavar="KEY=VALUE", help="change a key of the target")
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", help="a name or a path (default: $NPU_TARGET, or server)")
+    _add_overrides(parser)
+
+
+def _add_compiler_options(parser: argparse.ArgumentParser) -> None:
+    _add_target(parser)
+    parser.add_argument("--no-fuse", action="store_true", help="make every op its own kernel")
+
+
+def _add_measurements(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="FILE", help="save the report as JSON")
+    parser.add_argument("--trace", metavar="FILE", help="save the timeline, for Perfetto")
+
+
+def _add_launch_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--timing-only", action="store_true", help="count cycles; needs no inputs")
+    parser.add_argument("--check", action="store_true", help="trap on reading unwritten memory")
+    parser.add_argument("--max-cycles", type=_count, metavar="N", help="stop a run that is longer")
+    _add_repeated(
+        parser,
+        "--trip-count",
+        type=_keyed(_count),
+        metavar="[WHERE=]N",
+        help="with --timing-only, how often a loop that depends on data goes round",
+    )
+    _add_repeated(
+        parser,
+        "--branch",
+        type=_keyed(_truth),
+        metavar="[WHERE=]true|false",
+        help="with --timing-only, whether a branch that depends on data is taken",
+    )
+
+
+def _count(text: str) -> int:
+    if not text.replace("_", "").isdecimal() or int(text) >= 2**63:
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() in ("true", "1")
+
+
+def _keyed(value_of: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    """WHERE is a kernel's name or an instruction's number. Left out, it is anywhere."""
+
+    def setting(text: str) -> tuple[str, Any]:
+        where, _, value = text.rpartition("=")
+        return where or "*", value_of(value)
+
+    return setting

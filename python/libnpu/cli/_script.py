@@ -1,0 +1,67 @@
+"""`npu profile`: a user's script, run as Python would run it, inside a profile."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import libnpu
+from libnpu.cli import _files, _programs
+from npu_visa.target import Target
+
+
+def profile(args: argparse.Namespace) -> int:
+    """Run a Python script with the NPU as its default device, and print what it cost.
+
+    Options go ahead of the script. All that follows it is the script's own.
+    """
+    Path(args.script).open("rb").close()  # A missing script is our error, and needs no traceback.
+    for option in ("--report", "--trace", "--target", "--set"):
+        if any(argument.partition("=")[0] == option for argument in args.arguments):
+            print(f"npu: note: {option} follows the script, and goes to it", file=sys.stderr)
+    with (
+        _files.staged(args.report, args.trace, inputs=[args.script]) as (saved, trace),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        _choose_device(_programs.chosen_target(args), Path(folder))
+        with libnpu.profile(trace=trace) as measured:
+            status = _run(args.script, args.arguments)
+        if saved:
+            saved.write_text(measured.report.to_json(), encoding="utf-8")
+    if status == 0 or measured.report.launches:
+        print(measured.report)
+    return status
+
+
+def _choose_device(target: Target, folder: Path) -> None:
+    # The plugin reads its target from the environment, which has no room for overrides.
+    path = folder / f"{target.name.replace(os.sep, '_')}.toml"
+    path.write_text(target.to_toml(), encoding="utf-8")
+    os.environ["NPU_TARGET"] = str(path)
+    os.environ["JAX_PLATFORMS"] = "npu,cpu"
+    os.environ["PJRT_DEVICE"] = "NPU"
+
+
+def _run(script: str, arguments: list[str]) -> int:
+    """The script's exit status. What it ran before failing is still worth a report."""
+    sys.argv = [script, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != script:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 1
+    return 0
