@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,7 +31,7 @@ from npu_visa.target import (
     make_target,
     parse_overrides,
 )
-from npu_visa.text import decode_text, parse_size, plain_lines
+from npu_visa.text import decode_text, plain_lines
 
 
 def parse(
@@ -208,16 +207,7 @@ class _Parser:
         self._current_kernel().note = "\n".join(self._notes)
 
     def _tile(self, line: Line) -> None:
-        name = line.name()
-        if line.at_name():
-            dtype, shape = line.dtype(), line.bracketed(line.integer)
-            size = -1 if min(shape, default=0) < 0 else dtype.bytes * math.prod(shape)
-        else:
-            size = line.integer()
-            if unit := parse_size(f"1{line.peek()}") if line.at_name() else None:
-                line.next()
-                size *= unit
-        tile = Tile(name, size, line.integer() if line.accept("slots") else 1)
+        tile = Tile(line.name(), line.size(), line.integer() if line.accept("slots") else 1)
         self._line_of[id(tile)] = self._number
         self._current_kernel().tiles.append(tile)
 

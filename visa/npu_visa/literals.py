@@ -32,9 +32,12 @@ def format_name(name: str) -> str:
 
 def parse_integer(text: str) -> int:
     try:
-        return int(text, 0 if text.lstrip("+-")[:2].lower() in ("0x", "0b") else 10)
+        value = int(text, 0 if text.lstrip("+-")[:2].lower() in ("0x", "0b") else 10)
     except ValueError:
         raise AssemblyError(f"expected an integer, and found {text!r}") from None
+    if not -(2**63) <= value < 2**64:
+        raise AssemblyError(f"{text} does not fit in 64 bits")
+    return value
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,7 +50,7 @@ def format_element(dtype: DType, bits: int) -> str:
         return str(bits)
     value = _float_of(dtype, bits)
     candidates = (float(f"{value:.{digits}g}") for digits in range(1, 18))
-    exact = (repr(candidate) for candidate in candidates if _bits_of(dtype, candidate) == bits)
+    exact = (repr(candidate) for candidate in candidates if _reads_as(dtype, candidate, bits))
     return next(exact, f"0x{bits:0{2 * dtype.bytes}x}")
 
 
@@ -74,10 +77,23 @@ def _parse_float(dtype: DType, text: str) -> int:
         raise AssemblyError(f"expected a number, and found {text!r}") from None
     bits = _bits_of(dtype, value)
     rounded, word = _float_of(dtype, bits), text.lstrip("+-")
-    is_kept = repr(abs(rounded)) == word if word in ELEMENT_WORDS else math.isfinite(rounded)
+    if word in ELEMENT_WORDS:
+        is_kept = repr(abs(rounded)) == word
+    else:
+        is_kept = math.isfinite(rounded) and not _saturates(dtype, value)
     if not is_kept:
         raise AssemblyError(f"{text} does not fit in {dtype}")
     return bits
+
+
+def _reads_as(dtype: DType, value: float, bits: int) -> bool:
+    return _bits_of(dtype, value) == bits and not _saturates(dtype, value)
+
+
+def _saturates(dtype: DType, value: float) -> bool:
+    """Whether a type with no infinity or NaN to overflow to would clamp the value."""
+    largest = _float_of(dtype, _bits_of(dtype, math.inf))
+    return abs(value) > largest
 
 
 def _float_of(dtype: DType, bits: int) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,6 +12,7 @@ from npu_visa import literals, rules
 from npu_visa.dtypes import DTYPES, DType, Kind
 from npu_visa.errors import AssemblyError, suggestion
 from npu_visa.program import Argument, Region, Scalar, Splat
+from npu_visa.text import parse_size
 
 _Item = TypeVar("_Item")
 
@@ -87,6 +89,19 @@ class Line:
             value = self._value_of_key(magnitude[1:])
             return value if text == magnitude else -value
         return literals.parse_integer(text)
+
+    def size(self) -> int:
+        """The bytes in `256`, `4 KiB` or `f32[8,8]`."""
+        if self.at_name():
+            dtype, shape = self.dtype(), self.bracketed(self.integer)
+            if min(shape, default=0) < 0:
+                raise AssemblyError("an extent cannot be negative")
+            return dtype.bytes * math.prod(shape)
+        if self.peek(1) and (size := parse_size(f"{self.peek()} {self.peek(1)}")) is not None:
+            self._position += 2
+        elif (size := parse_size(self.peek())) is not None:
+            self._position += 1
+        return self.integer() if size is None else size
 
     def element(self, dtype: DType) -> int:
         if dtype.kind is Kind.COMPLEX:

@@ -253,7 +253,7 @@ def _as_mapping(overrides: Overrides) -> Mapping[str, Any]:
         key, equals, value = str(override).partition("=")
         if not equals:
             raise TargetError(f"an override is written KEY=VALUE, not {override!r}")
-        mapping[key] = value.strip().strip("\"'")
+        mapping[key.strip().lower()] = value.strip().strip("\"'")
     return mapping
 
 
@@ -262,11 +262,14 @@ def _validated(table: Mapping[str, Any], prefix: str = "") -> dict[str, int]:
     for key, value in table.items():
         name = prefix + str(key).strip().lower()
         if name in KEYS:
-            values[name] = _value_of(name, value)
+            found = {name: _value_of(name, value)}
         elif isinstance(value, Mapping) and not prefix:
-            values |= _validated(value, f"{name}.")
+            found = _validated(value, f"{name}.")
         else:
             raise TargetError(f"unknown key {name!r}{_hint(name)}")
+        if repeated := found.keys() & values.keys():
+            raise TargetError(f"{min(repeated)} is given twice")
+        values |= found
     return values
 
 
@@ -300,6 +303,8 @@ def _value_of(name: str, value: Any) -> int:
 def _whole_number(value: Any) -> int | None:
     if isinstance(value, bool):
         return None
+    if isinstance(value, str) and re.fullmatch(r"0x[0-9a-f]+", value, re.IGNORECASE):
+        return int(value, 16)
     try:
         number = float(value)  # Exact for every value within a key's limits.
     except (TypeError, ValueError, OverflowError):

@@ -1,0 +1,66 @@
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from libnpu.cli import main
+
+SOFTMAX = Path(__file__).parents[2] / "examples/softmax.visa"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Command:
+    """The `npu` command, in a folder that holds softmax.visa and its input in.npz."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __call__(self, line):
+        """What a command prints, which must succeed."""
+        outcome = self._run(line)
+        assert (outcome.status, outcome.err) == (0, "")
+        return outcome.out
+
+    def error(self, line):
+        """The one line with which a command fails, having written nothing."""
+        before = set(Path().iterdir())
+        outcome = self._run(line)
+        assert outcome.status != 0
+        assert outcome.err.startswith("npu: ") and outcome.err.count("\n") == 1
+        assert "internal error" not in outcome.err
+        assert set(Path().iterdir()) == before
+        return outcome.err
+
+    def process(self, line, python=""):
+        command = [sys.executable, *python.split(), "-m", "libnpu.cli", *line.split()]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    def _run(self, line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *self._capture.readouterr())
+
+
+@pytest.fixture
+def x():
+    return np.random.default_rng(0).standard_normal((100, 64), np.float32)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys, x):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NPU_TARGET", "tiny")
+    Path("softmax.visa").write_bytes(SOFTMAX.read_bytes())
+    np.savez("in.npz", x)
+    return Command(capsys)

@@ -1,0 +1,133 @@
+"""Target files and overrides, as people write them."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npu_visa import binary
+from npu_visa.errors import TargetError
+from npu_visa.program import Program
+from npu_visa.target import KEYS, built_in_targets, load_target, make_target
+
+TINY = load_target("tiny")
+VALUES = st.fixed_dictionaries({name: st.integers(+k.least, +k.most) for name, k in KEYS.items()})
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    path = tmp_path_factory.mktemp("targets") / "chip.toml"
+
+    def load(text):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_target(path)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    {
+        "clock_mhz": [1000, 800, 100],
+        "cores": [4, 1, 2],
+        "matrix.rows": [128, 32, 8],
+        "matrix.columns": [128, 32, 8],
+        "vector.lanes": [1024, 64, 8],
+        "sram.bytes": [8 << 20, 1 << 20, 32 << 10],
+        "hbm.bytes": [32 << 30, 4 << 30, 4 << 30],
+        "hbm.bytes_per_cycle": [800, 32, 16],
+        "hbm.latency_cycles": [500, 100, 20],
+        "hbm.burst_bytes": [64, 64, 16],
+        "launch_cycles": [1000, 200, 20],
+        "barrier_cycles": [100, 20, 4],
+    }.items(),
+)
+def test_the_built_in_values(key, values):
+    assert [load_target(name).to_dict()[key] for name in ("server", "edge", "tiny")] == values
+
+
+def test_the_default_is_listed_first():
+    assert built_in_targets()[0] == "server"
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("8MiB", 2**23),
+        ("8 mib", 2**23),
+        ("8 MB", 8_000_000),
+        ("1.5 KiB", 1536),
+        ("8_388_608", 2**23),
+        ("8e6", 8_000_000),
+        ("0x800000", 2**23),
+    ],
+)
+def test_sizes_in_files_and_overrides(load, text, size):
+    for spelled in (text, f'"{text}"'):
+        assert load(f'extends = "tiny"\nsram.bytes = {spelled} # Why not.').sram.bytes == size
+        assert load_target("tiny", [f"sram.bytes={spelled}"]).sram.bytes == size
+
+
+def test_overrides_may_be_dotted_or_nested():
+    changed = load_target("tiny", {"hbm.bytes_per_cycle": 400})
+    assert changed == load_target(TINY, {"hbm": {"bytes_per_cycle": 400}})
+    assert changed.to_dict() == TINY.to_dict() | {"hbm.bytes_per_cycle": 400}
+
+
+def test_extends_is_relative_to_the_file(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "edge"\ncores = 3')
+    (tmp_path / "top.toml").write_text('name = "Mk 2"\nextends = "base.toml"\nclock_mhz = 5')
+    target = load_target(tmp_path / "top.toml")
+    assert (target.name, target.cores, target.clock_mhz, target.vector.lanes) == ("Mk 2", 3, 5, 64)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no value for clock_mhz, cores"),
+        ("cores = ", "not valid TOML"),
+        ('extends = "chip.toml"', "it extends itself"),
+        ('extends = "sever"', "did you mean 'server'?"),
+        ("extends = 3", "extends must be a string"),
+        ("core = 2", "unknown key 'core'; did you mean 'cores'?"),
+        ("lanes = 2", "did you mean 'vector.lanes'?"),
+        ("[sram]\ncores = 2", "'cores' belongs above the first [section]"),
+        ("cores = 0", "cores must be from 1 to 1024, not 0"),
+        ("cores = 2.5", "cores must be a whole number"),
+        ("cores = true", "cores must be a whole number"),
+        ("cores = nan", "cores must be a whole number"),
+        ("cores = 2\nCORES = 4", "cores is given twice"),
+        ('sram.bytes = "8M"', "must be a size such as 8 MiB"),
+        ("matrix.overlap_weight_load = 2", "must be true or false"),
+    ],
+)
+def test_errors_name_the_file_and_the_cause(load, text, cause):
+    with pytest.raises(TargetError, match=rf"chip\.toml: .*{re.escape(cause)}"):
+        load(text)
+
+
+def test_an_override_needs_a_value():
+    with pytest.raises(TargetError, match="KEY=VALUE"):
+        load_target("tiny", ["cores"])
+
+
+@settings(deadline=None, derandomize=True)
+@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n"]))
+def test_any_target_survives_a_file_and_a_binary(load, values, encoding, line_end):
+    target = make_target("chip", values)
+    assert target.to_dict() == values
+    assert load(target.to_toml().replace("\n", line_end).encode(encoding)) == target
+    assert binary.decode(binary.encode(Program("p", target))).target == target
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(st.integers(0, len(TINY.to_toml())), st.text('[]{}".=#\n-_ 09ex\\', max_size=3) | st.text())
+def test_a_mistyped_file_loads_or_gives_one_line(load, position, typo):
+    text = TINY.to_toml()
+    try:
+        values = load(text[:position] + typo + text[position + 1 :]).to_dict()
+    except TargetError as error:
+        assert re.fullmatch(r".*chip\.toml: .+", str(error))
+    else:
+        assert all(key.least <= values[name] <= key.most for name, key in KEYS.items())
