@@ -32,6 +32,7 @@ __all__ = [
     "mhlo",
     "refine_polymorphic_shapes",
     "source_of",
+    "spelling_of",
     "stablehlo",
 ]
 
@@ -114,6 +115,10 @@ def dtype_of(mlir_type: ir.Type) -> DType:
 
 class UnknownTypeError(ValueError):
     """A type has no counterpart in VISA. Passes report it against the op that has it."""
+
+
+def spelling_of(dtype: DType) -> str:
+    return _SPELLINGS[dtype]
 
 
 def element_type(dtype: DType) -> ir.Type:

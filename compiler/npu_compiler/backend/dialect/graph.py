@@ -68,6 +68,21 @@ class Transfer:
 
 
 @dataclass(slots=True, eq=False)
+class Move:
+    """Exists only while HBM is being planned."""
+
+    destination: Tensor
+    origin: Tensor
+    source: Source | None
+
+    def results(self) -> list[Value]:
+        return [self.destination]
+
+    def operands(self) -> list[Value]:
+        return [self.origin]
+
+
+@dataclass(slots=True, eq=False)
 class Block:
     ops: list[Op] = field(default_factory=list)
     yields: list[Operand] = field(default_factory=list)
@@ -119,7 +134,7 @@ class Case:
         return _values([self.index]) + [v for block in self.blocks for v in block.captures()]
 
 
-Op = Kernel | Arithmetic | Read | Transfer | While | Case
+Op = Kernel | Arithmetic | Read | Transfer | Move | While | Case
 
 
 class Placement(NamedTuple):

@@ -108,7 +108,8 @@ class StepEmitter:
         node = step.node
         regions: list[Region | Splat] = []
         # A map of one tile keeps that tile's layout, and walks it whole.
-        own = not node.folded and node.op not in (LOAD, STORE) and len(step.inputs) == 1
+        is_map = not node.folded and node.op not in (LOAD, STORE)
+        own = is_map and all(operand.layout == step.layout for operand in step.inputs)
         if node.op != STORE:
             regions.append(self._tile_region(step, node.dtype, dims, here, own))
         for arg, operand in zip(node.args, step.operands):

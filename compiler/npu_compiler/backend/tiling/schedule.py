@@ -68,7 +68,7 @@ def schedule_kernel(kernel: Kernel, target: Target) -> None:
         )
 
 
-def tile(graph: Graph, target: Target) -> None:
+def schedule_kernels(graph: Graph, target: Target) -> None:
     for kernel in all_kernels(graph.main):
         schedule_kernel(kernel, target)
 

@@ -1,0 +1,1 @@
+"""Write scheduled kernels and their control flow as virtual VISA."""

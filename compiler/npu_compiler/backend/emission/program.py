@@ -1,0 +1,153 @@
+"""Emit a planned graph as virtual VISA: its kernels, its control flow and the barriers between."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from npu_compiler.backend.dialect.graph import (
+    Arithmetic,
+    Block,
+    Case,
+    Graph,
+    Op,
+    Operand,
+    Read,
+    Transfer,
+    While,
+    all_blocks,
+)
+from npu_compiler.backend.dialect.kernel import Kernel
+from npu_compiler.backend.dialect.values import Register, Tensor
+from npu_compiler.backend.emission.assembly import Assembly
+from npu_compiler.backend.dialect.explain import explain, name_of
+from npu_compiler.backend.emission.hazards import Hazards, Touch
+from npu_compiler.backend.emission.loops import cores_used, emit_kernel
+from npu_visa.dtypes import U8
+from npu_visa.program import Program, Region, Scalar
+from npu_visa.target import Target
+
+
+def emit_program(graph: Graph, name: str, target: Target) -> Program:
+    emitter = _ProgramEmitter(graph, target)
+    emitter.block(graph.main)
+    return Program(name, target, graph.buffers, emitter.assembly.kernels)
+
+
+class _ProgramEmitter:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.assembly = Assembly(target)
+        self._placements, self._target = graph.placements, target
+        self._hazards = Hazards()
+
+    def block(self, block: Block) -> None:
+        assembly = self.assembly
+        for op in block.ops:
+            touches = list(self._touches(op))
+            self._order_before(touches)
+            self._hazards.add(touches)
+            if isinstance(op, Kernel):
+                assembly.source = op.stores[0].source
+                assembly.begin_kernel(name_of(op), explain(op))
+                emit_kernel(assembly, op, self._placements, self._target)
+                continue
+            assembly.source = op.source
+            match op:
+                case Arithmetic():
+                    self._arithmetic(op)
+                case Read():
+                    self._read(op)
+                case Transfer():
+                    self._transfer(op)
+                case While():
+                    self._while(op)
+                case Case():
+                    self._case(op)
+
+    def _touches(self, op: Op) -> Iterator[Touch]:
+        if isinstance(op, While | Case):
+            return
+        cores = cores_used(op, self._target) if isinstance(op, Kernel) else self._target.cores
+        is_shared = cores > 1 and not isinstance(op, Transfer)
+        for values, writes in ((op.operands(), False), (op.results(), True)):
+            for tensor in values:
+                if isinstance(tensor, Tensor):
+                    buffer, offset = self._placements[tensor]
+                    yield Touch(buffer, offset, offset + tensor.bytes, writes, is_shared)
+
+    def _order_before(self, touches: Sequence[Touch]) -> None:
+        if any(map(self._hazards.race_with, touches)):
+            self.assembly.emit("barrier")
+            self._hazards.clear()
+
+    def _scalar(self, operand: Operand) -> Scalar:
+        assert not isinstance(operand, Tensor)
+        return self.assembly.scalar(operand)
+
+    def _arithmetic(self, op: Arithmetic) -> None:
+        if not self.assembly.kernels:
+            self.assembly.begin_kernel("scalar")
+        self.assembly.emit(op.instruction, *map(self._scalar, (op.result, *op.args)))
+
+    def _read(self, op: Read) -> None:
+        assembly, width = self.assembly, op.dtype.bytes
+        assembly.begin_kernel("read", "Every core brings one element into a register.")
+        buffer, offset = self._placements[op.tensor]
+        shifts = [(assembly.name_of(register), step * width) for register, step in op.access.shifts]
+        address = assembly.linear(offset + op.access.index.offset * width, shifts)
+        element = Region(op.dtype, assembly.tile(width), None, 0, (), ())
+        assembly.emit("load", element, Region(op.dtype, buffer, *address, (), ()))
+        assembly.emit("ld", assembly.name_of(op.result), element)
+
+    def _transfer(self, op: Transfer) -> None:
+        assembly = self.assembly
+        assembly.begin_kernel(op.instruction)
+        buffer, offset = self._placements[op.tensor]
+        region = Region(U8, buffer, None, offset, (op.tensor.bytes,), (1,))
+        arguments = (op.channel, region) if op.instruction == "send" else (region, op.channel)
+        with assembly.unless("bne", assembly.compute("coreid"), 0):
+            assembly.emit(op.instruction, *arguments)
+
+    def _while(self, op: While) -> None:
+        assembly = self.assembly
+        counters = [assembly.name_of(value) for value in op.carried if isinstance(value, Register)]
+        top, end = assembly.fresh("while"), assembly.fresh("done")
+        assembly.begin_kernel("while")
+        for counter, value in zip(counters, op.initial):
+            assembly.emit("mov", counter, self._scalar(value))
+        assembly.label(top)
+        self.block(op.condition)
+        assembly.source = op.source
+        assembly.emit("beq", self._scalar(op.condition.yields[0]), 0, end)
+        on_exit = self._hazards.touches()
+
+        self.block(op.body)
+        assembly.source = op.source
+        blocks = [nested for block in op.blocks for nested in all_blocks(block)]
+        self._order_before([t for block in blocks for o in block.ops for t in self._touches(o)])
+        values = [self._scalar(value) for value in op.body.yields]
+        staged = [assembly.variable(value) if value in counters else value for value in values]
+        for counter, stepped in zip(counters, staged):
+            assembly.emit("mov", counter, stepped)
+        assembly.emit("jump", top)
+        assembly.label(end)
+        self._hazards.add(on_exit)
+
+    def _case(self, op: Case) -> None:
+        assembly = self.assembly
+        assembly.begin_kernel("case")
+        end = assembly.fresh("done")
+        before, after = self._hazards.touches(), []
+        for number, branch in enumerate(op.blocks):
+            following = assembly.fresh("else")
+            if branch is not op.blocks[-1]:
+                assembly.emit("bne", self._scalar(op.index), number, following)
+            self._hazards.clear()
+            self._hazards.add(before)
+            self.block(branch)
+            after += self._hazards.touches()
+            assembly.source = op.source
+            if branch is not op.blocks[-1]:
+                assembly.emit("jump", end)
+                assembly.label(following)
+        assembly.label(end)
+        self._hazards.add(after)

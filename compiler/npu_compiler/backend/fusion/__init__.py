@@ -1,0 +1,1 @@
+"""Merge kernels, so that what passes between them stays in SRAM."""

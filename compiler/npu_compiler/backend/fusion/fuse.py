@@ -1,0 +1,186 @@
+"""Decide which kernels to merge. Each sweep visits a block's producers from last to first.
+
+Two kinds of merge always pay, and need no pricing: a map into its users, and a reduction or a
+product into the map that follows it. The cost model judges the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+from npu_compiler.backend.dialect.canonical import canonicalize
+from npu_compiler.backend.dialect.graph import Block, Graph, Op, While, all_blocks
+from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, Access, Kernel, free_axes
+from npu_compiler.backend.dialect.values import Tensor, Value
+from npu_compiler.backend.fusion.inline import inline
+from npu_compiler.backend.tiling.schedule import schedule_of
+from npu_visa.target import Target
+
+# Bounds on a kernel, so that its tiles stay large and merging stays quick.
+_MOST_NODES, _MOST_LOADS, _SRAM_PER_NODE = 160, 24, 256
+# A producer may be computed again in each of this many users, to save storing it.
+_MOST_RECOMPUTES = 3
+
+
+def fuse_kernels(graph: Graph, target: Target) -> None:
+    for block in all_blocks(graph.main):
+        fuser = _Fuser(block, target)
+        fuser.sweep(fuser.merge_map)
+        fuser.sweep(fuser.merge_into_epilogue)
+        fuser.sweep(fuser.merge_if_faster)
+        block.ops = [op for op in fuser.ops if op is not None]
+
+
+def _reduces(kernel: Kernel) -> bool:
+    return any(node.folded for node in kernel.nodes())
+
+
+def _contracts(kernel: Kernel) -> bool:
+    return any(node.op in (MATMUL, "rdot") for node in kernel.nodes())
+
+
+def _is_cheaper_than_a_load(kernel: Kernel) -> bool:
+    """It counts, or it widens what it loads."""
+    value = kernel.stores[0].args[0]
+    if value.op == "vconvert" and value.args[0].op == LOAD:
+        return value.args[0].dtype.bytes < value.dtype.bytes
+    return not any(node.op == LOAD or node.is_slow for node in kernel.nodes())
+
+
+def _accesses(kernel: Kernel, tensor: Tensor) -> set[Access]:
+    return {load.access for load in kernel.loads() if load.tensor is tensor}
+
+
+class _Fuser:
+    def __init__(self, block: Block, target: Target) -> None:
+        self._target = target
+        self._most_nodes = min(_MOST_NODES, target.sram.bytes // _SRAM_PER_NODE)
+        # An op keeps its position. The last stands for the block's yields.
+        self.ops: list[Op | None] = [*block.ops, None]
+        self._users: dict[Value | int, set[int]] = defaultdict(set)
+        self._overwrites: dict[Value | int | None, list[int]] = defaultdict(list)
+        self._changed: set[int] = set()
+        for position, op in enumerate(block.ops):
+            for value in op.operands():
+                self._users[value].add(position)
+            if isinstance(op, While | Kernel):
+                for prior in op.initial if isinstance(op, While) else op.updates.values():
+                    self._overwrites[prior].append(position)
+        for yielded in block.yields:
+            self._users[yielded].add(len(block.ops))
+
+    def sweep(self, merge: Callable[[int, Kernel, list[int]], None]) -> None:
+        for position, op in reversed(list(enumerate(self.ops))):
+            if isinstance(op, Kernel) and not op.updates:
+                users = set().union(*(self._users[tensor] for tensor in op.results()))
+                merge(position, op, sorted(users))
+        for position in self._changed:
+            if isinstance(kernel := self.ops[position], Kernel):
+                canonicalize(kernel)
+        self._changed.clear()
+
+    def merge_map(self, position: int, producer: Kernel, users: list[int]) -> None:
+        if _reduces(producer):
+            return
+        tensor = producer.stores[0].tensor
+        is_cheap = _is_cheaper_than_a_load(producer)
+        for user in users if is_cheap else users[:1]:
+            consumer = self._consumer(position, producer, user)
+            if consumer is None or consumer.scatters or _contracts(consumer):
+                continue
+            keep = [] if is_cheap else self._needed_elsewhere(producer, user)
+            if keep and _reduces(consumer):
+                continue
+            read = sum(
+                math.prod(consumer.extents[axis] for axis in access.axes)
+                for access in _accesses(consumer, tensor)
+            )
+            if (is_cheap or read <= tensor.size) and (
+                merged := self._merged(producer, consumer, keep)
+            ):
+                self._commit(position, user, merged)
+
+    def merge_into_epilogue(self, position: int, producer: Kernel, users: list[int]) -> None:
+        consumer = self._consumer(position, producer, users[0])
+        if consumer is None or len(users) > 1 or not _reduces(producer):
+            return
+        tensor = producer.stores[0].tensor
+        access, *other_accesses = _accesses(consumer, tensor)
+        if other_accesses or consumer.scatters or _reduces(consumer):
+            return
+        free = free_axes(consumer.nodes())
+        is_one_to_one = access.index.enumerates(tensor.size, consumer.extents) and all(
+            free[store] <= access.axes for store in consumer.stores
+        )
+        if is_one_to_one and (merged := self._merged(producer, consumer, [])):
+            self._commit(position, users[0], merged)
+
+    def merge_if_faster(self, position: int, producer: Kernel, users: list[int]) -> None:
+        plans = [{users[0]: self._needed_elsewhere(producer, users[0])}]
+        if 1 < len(users) <= _MOST_RECOMPUTES:
+            plans.append({user: [] for user in users})
+        best: dict[int, Kernel] = {}
+        least = 0.0
+        for plan in plans:
+            merges = {}
+            for user, keep in plan.items():
+                consumer = self._consumer(position, producer, user)
+                if consumer is None or (keep and consumer.scatters):
+                    break
+                if (merged := self._merged(producer, consumer, keep)) is None:
+                    break
+                canonicalize(merged)
+                merges[user] = merged
+            else:
+                change = sum(self._cycles(merges[u]) - self._cycles(self.ops[u]) for u in merges)
+                if (change := change - self._cycles(producer)) < least:
+                    best, least = merges, change
+        for user, merged in best.items():
+            self._commit(position, user, merged)
+        self._changed.clear()
+
+    def _cycles(self, kernel: Op | None) -> float:
+        assert isinstance(kernel, Kernel)
+        schedule = schedule_of(kernel, self._target)
+        return schedule.cycles if schedule else math.inf
+
+    def _needed_elsewhere(self, producer: Kernel, user: int) -> list[Tensor]:
+        return [store.tensor for store in producer.stores if self._users[store.tensor] - {user}]
+
+    def _consumer(self, position: int, producer: Kernel, user: int) -> Kernel | None:
+        """The user, if the producer's work may move there."""
+        consumer = self.ops[user]
+        if not isinstance(consumer, Kernel) or consumer.serial:
+            return None
+        if any(store.tensor in consumer.updates.values() for store in producer.stores):
+            return None
+        # A read that moved past an update in place would force a copy of the whole tensor.
+        overwrites = (at for value in producer.operands() for at in self._overwrites.get(value, ()))
+        return None if any(position < at <= user for at in overwrites) else consumer
+
+    def _merged(self, producer: Kernel, consumer: Kernel, keep: list[Tensor]) -> Kernel | None:
+        merged = inline(producer, consumer, keep)
+        if merged is None:
+            return None
+        nodes = merged.nodes()
+        transfers = {(node.tensor, node.access) for node in nodes if node.tensor.size}
+        return merged if len(nodes) <= self._most_nodes and len(transfers) <= _MOST_LOADS else None
+
+    def _commit(self, position: int, user: int, merged: Kernel) -> None:
+        producer = self.ops[position]
+        assert isinstance(producer, Kernel)
+        self.ops[user] = merged
+        self._changed.add(user)
+        for tensor in producer.results():
+            self._users[tensor].discard(user)
+        kept = merged.results()
+        is_gone = all(t in kept or not self._users[t] for t in producer.results())
+        for value in producer.operands():
+            if is_gone:
+                self._users[value].discard(position)
+        for value in merged.operands():
+            self._users[value].add(user)
+        if is_gone:
+            self.ops[position] = None

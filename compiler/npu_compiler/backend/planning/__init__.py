@@ -1,0 +1,1 @@
+"""Give every tensor its place in HBM."""

@@ -1,0 +1,84 @@
+"""When each tensor holds something that will be read.
+
+Ops are numbered from the end. Op p writes at point 2p and reads at point 2p + 1, and a tensor's
+life is a set of points, held as the bits of an integer.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from npu_compiler.backend.dialect.graph import Block, Case, Move, While
+from npu_compiler.backend.dialect.kernel import LOAD, Kernel, free_axes
+from npu_compiler.backend.dialect.values import Tensor, Value
+
+
+class Liveness:
+    def __init__(self, main: Block, results: Iterable[Tensor]) -> None:
+        self.points: dict[Tensor, int] = defaultdict(int)
+        # Inputs and outputs of one kernel that cannot share memory, though their lives only touch.
+        self.clashes: dict[Tensor, set[Tensor]] = defaultdict(set)
+        # Each move, with the number of loops around it.
+        self.moves: list[tuple[Move, int]] = []
+        self._now = 0
+        # The last point of each life that is still being traced back.
+        self._open: dict[Tensor, int] = {}
+        self._read(results)
+        self._trace(main, 0)
+        self._close(list(self._open))
+
+    def _read(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if isinstance(value, Tensor):
+                self._open.setdefault(value, self._now)
+
+    def _close(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if isinstance(value, Tensor):
+                last = self._open.pop(value, self._now)
+                self.points[value] |= (2 << self._now) - (1 << last)
+
+    def _trace(self, block: Block, depth: int) -> None:
+        for op in reversed(block.ops):
+            self._now += 1
+            if isinstance(op, While):
+                self._read([*op.carried, *op.operands()])
+                self._trace(op.body, depth + 1)
+                self._read(op.carried)
+                self._trace(op.condition, depth + 1)
+            elif isinstance(op, Case):
+                self._trace_branches(op, depth)
+            else:
+                self._close(op.results())
+                self._now += 1
+                self._read(op.operands())
+                if isinstance(op, Move):
+                    self.moves.append((op, depth))
+                elif isinstance(op, Kernel):
+                    self._note_clashes(op)
+
+    def _trace_branches(self, op: Case, depth: int) -> None:
+        afterwards = list(self._open)
+        before: dict[Tensor, int] = {}
+        for branch in op.blocks:
+            self._read(afterwards)
+            self._trace(branch, depth)
+            before.update(self._open)
+            self._close(list(self._open))
+            self._now += 1
+        self._read(before)
+
+    def _note_clashes(self, kernel: Kernel) -> None:
+        """A store may overwrite only the very elements that its own tile has loaded."""
+        nodes = kernel.nodes()
+        free = free_axes(nodes)
+        walked = frozenset().union(*(free[store] for store in kernel.stores))
+        for store in kernel.stores:
+            for load in nodes:
+                if load.op != LOAD or load.tensor is store.tensor:
+                    continue
+                is_same = load.access == store.access and load.dtype.bytes == store.dtype.bytes
+                if not is_same or load.args or kernel.scatters or store.access.axes != walked:
+                    self.clashes[store.tensor].add(load.tensor)
+                    self.clashes[load.tensor].add(store.tensor)

@@ -1,0 +1,126 @@
+"""Plan HBM: update in place where lives allow, and pack all that is left into one scratch buffer."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npu_compiler.backend.dialect.graph import Graph, Move, Op, Placement, all_blocks
+from npu_compiler.backend.dialect.kernel import copy_kernel
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.planning.liveness import Liveness
+from npu_compiler.backend.planning.moves import insert_moves, parallel_moves
+from npu_compiler.backend.tiling.schedule import schedule_kernel
+from npu_visa.dtypes import U8
+from npu_visa.program import Buffer, Role, Source
+from npu_visa.target import Target
+
+_SCRATCH = "scratch"
+_LEAST_ALIGNMENT = 64
+
+
+@dataclass(slots=True, eq=False)
+class _Home:
+    """Memory that some tensors take turns in."""
+
+    tensors: list[Tensor]
+    points: int
+    buffer: Buffer | None = None
+
+    @property
+    def is_read_only(self) -> bool:
+        buffer = self.buffer
+        return buffer is not None and buffer.role is not Role.OUTPUT and not buffer.donated
+
+
+def place_tensors(
+    graph: Graph, arguments: Sequence[Buffer], results: Sequence[Buffer], target: Target
+) -> None:
+    main = graph.main
+    outputs = [Tensor(t.dtype, t.shape) for t in main.yields if isinstance(t, Tensor)]
+    insert_moves(main)
+    main.ops += parallel_moves(outputs, main.yields, Source("copy"))
+    main.yields = []
+
+    liveness = Liveness(main, outputs)
+    homes = {tensor: _Home([tensor], points) for tensor, points in liveness.points.items()}
+    graph.buffers = [*arguments, *results]
+    _pin_to_buffers(graph, homes, outputs)
+    for move, _ in sorted(liveness.moves, key=lambda move: (-move[1], -move[0].origin.bytes)):
+        first, second = homes[move.origin], homes[move.destination]
+        if first is not second and _may_share(first, second, homes, liveness):
+            _merge(first, second, homes)
+    for block in all_blocks(main):
+        block.ops = [copy for op in block.ops if (copy := _realize(op, homes, target))]
+
+    distinct = list(dict.fromkeys(homes.values()))
+    offsets, size = _pack([home for home in distinct if home.buffer is None], target)
+    if offsets:
+        graph.buffers.append(Buffer(_SCRATCH, Role.SCRATCH, U8, (size,)))
+    for home in distinct:
+        place = Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
+        graph.placements.update(dict.fromkeys(home.tensors, place))
+
+
+def _pin_to_buffers(graph: Graph, homes: dict[Tensor, _Home], outputs: list[Tensor]) -> None:
+    named: dict[str, _Home] = {}
+    for tensor, buffer in zip([*graph.arguments, *outputs], graph.buffers):
+        home = named[buffer.name] = homes.setdefault(tensor, _Home([tensor], 0))
+        if buffer.alias:
+            _merge(named[buffer.alias], home, homes)
+        else:
+            home.buffer = buffer
+    used = [tensor for tensor in graph.constants if tensor in homes]
+    for number, tensor in enumerate(used):
+        data = graph.constants[tensor]
+        buffer = Buffer(f"constant{number}", Role.CONSTANT, tensor.dtype, tensor.shape, data)
+        homes[tensor].buffer = buffer
+        graph.buffers.append(buffer)
+
+
+def _may_share(first: _Home, second: _Home, homes: dict[Tensor, _Home], liveness: Liveness) -> bool:
+    if first.points & second.points or first.is_read_only or (first.buffer and second.buffer):
+        return False
+    few, many = sorted((first, second), key=lambda home: len(home.tensors))
+    rivals = (rival for tensor in few.tensors for rival in liveness.clashes.get(tensor, ()))
+    return all(homes[rival] is not many for rival in rivals)
+
+
+def _merge(first: _Home, second: _Home, homes: dict[Tensor, _Home]) -> None:
+    few, many = sorted((second, first), key=lambda home: len(home.tensors))
+    many.tensors += few.tensors
+    many.points |= few.points
+    many.buffer = many.buffer or few.buffer
+    homes.update(dict.fromkeys(few.tensors, many))
+
+
+def _realize(op: Op, homes: dict[Tensor, _Home], target: Target) -> Op | None:
+    if not isinstance(op, Move):
+        return op
+    if homes[op.origin] is homes[op.destination]:
+        return None
+    copy = copy_kernel(op.destination, op.origin, op.source)
+    schedule_kernel(copy, target)
+    return copy
+
+
+def _pack(homes: list[_Home], target: Target) -> tuple[dict[_Home, int], int]:
+    """First fit, in program order. Lives that only touch are kept apart."""
+    alignment = -(-target.hbm.burst_bytes // _LEAST_ALIGNMENT) * _LEAST_ALIGNMENT
+    offsets: dict[_Home, int] = {}
+    taken: list[tuple[int, int, int]] = []  # (offset, end, the point at which it dies)
+    size = 0
+    for home in sorted(homes, key=lambda home: -home.points.bit_length()):
+        birth, death = home.points.bit_length(), (home.points & -home.points).bit_length()
+        taken = [span for span in taken if span[2] <= birth + 1]
+        length = -(-home.tensors[0].bytes // alignment) * alignment
+        offset = 0
+        for start, end, _ in taken:
+            if offset + length <= start:
+                break
+            offset = end
+        bisect.insort(taken, (offset, offset + length, death))
+        offsets[home] = offset
+        size = max(size, offset + length)
+    return offsets, size

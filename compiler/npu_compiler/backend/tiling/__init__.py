@@ -1,0 +1,1 @@
+"""Cut kernels into tiles that fit SRAM and keep the engines busy."""
