@@ -4,6 +4,8 @@
 
 #include <pybind11/pybind11.h>
 
+#include <string_view>
+
 #include "simulator/statistics.h"
 
 namespace npu {
@@ -34,6 +36,9 @@ void BindSimulator(pybind11::module_& module);
 //
 // An engine is occupied from `start` to `end`, and its events do not overlap. Needs the GIL.
 pybind11::dict ToPython(const Statistics& statistics);
+
+// Replaces what is not UTF-8, since the names in a binary may hold any bytes.
+pybind11::str ToText(std::string_view text);
 
 }  // namespace npu
 

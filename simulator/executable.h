@@ -2,10 +2,13 @@
 #ifndef SIMULATOR_EXECUTABLE_H_
 #define SIMULATOR_EXECUTABLE_H_
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "simulator/program.h"
+#include "simulator/statistics.h"
 
 namespace npu {
 
@@ -13,11 +16,24 @@ class Executable {
  public:
   // Throws kInvalidArgument if the binary is damaged. Keeps no reference to it.
   explicit Executable(std::string_view binary);
+  // The program must keep the rules that LoadProgram checks.
+  explicit Executable(Program program);
 
   const Program& program() const { return *program_; }
+  const std::shared_ptr<const Program>& shared_program() const { return program_; }
+
+  // Every pair of kernel and source that has instructions, with no work yet.
+  const std::vector<Site>& sites() const { return sites_; }
+  uint32_t SiteOf(uint32_t instruction) const { return site_of_[instruction]; }
+
+  // Whether what memory holds can reach a register or an address, and so the cycles.
+  bool has_data_dependent_timing() const { return has_data_dependent_timing_; }
 
  private:
   std::shared_ptr<const Program> program_;
+  std::vector<Site> sites_;
+  std::vector<uint32_t> site_of_;
+  bool has_data_dependent_timing_ = false;
 };
 
 }  // namespace npu

@@ -12,6 +12,8 @@
 
 namespace npu {
 
+class ThreadPool;
+
 struct LaunchOptions {
   // The host's ends of `send` and `recv`. They run on the launching thread with no lock held, and
   // may themselves launch. What they throw ends the launch, and reaches its caller unchanged.
@@ -20,6 +22,8 @@ struct LaunchOptions {
 
   // Once it is set, the launch soon throws kCancelled.
   const std::atomic<bool>* cancel = nullptr;
+  // Called often on the launching thread. What it throws ends the launch.
+  std::function<void()> poll;
   // A launch that takes longer throws kDeadlineExceeded.
   int64_t max_cycles = std::numeric_limits<int64_t>::max();
 
@@ -34,6 +38,9 @@ struct LaunchOptions {
   // number, its kernel's name, or "*" for any.
   std::map<std::string, int64_t> trip_counts;
   std::map<std::string, bool> branches;  // Whether it is taken.
+
+  // The host threads to use, if not those that the process shares.
+  ThreadPool* pool = nullptr;
 };
 
 }  // namespace npu

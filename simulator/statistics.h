@@ -64,7 +64,7 @@ struct Work {
 // The work of the instructions that one kernel has from one source.
 struct Site {
   int kernel = 0;
-  int source = 0;  // Negative for instructions that have none.
+  int source = 0;
   Work work;
 };
 

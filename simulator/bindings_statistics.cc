@@ -1,0 +1,142 @@
+#include <map>
+#include <set>
+#include <vector>
+
+#include "simulator/bindings.h"
+#include "simulator/describe.h"
+#include "simulator/program.h"
+
+namespace npu {
+namespace {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+
+py::dict With(py::dict entry, const Work& work) {
+  entry["cycles"] = work.cycles;
+  entry["instructions"] = work.instructions;
+  entry["macs"] = work.macs;
+  entry["padded_macs"] = work.padded_macs;
+  entry["vector_elements"] = work.vector_elements;
+  entry["hbm_read_bytes"] = work.hbm_read_bytes;
+  entry["hbm_written_bytes"] = work.hbm_written_bytes;
+  return entry;
+}
+
+py::dict With(py::dict entry, const Source& source) {
+  entry["op"] = ToText(source.op);
+  entry["scope"] = ToText(source.scope);
+  entry["file"] = ToText(source.file);
+  entry["line"] = source.line;
+  return entry;
+}
+
+// The sites' work, summed by their kernel or by their source.
+std::map<int, Work> SumBy(int Site::* key, const Statistics& statistics) {
+  std::map<int, Work> sums;
+  for (const Site& site : statistics.sites) sums[site.*key] += site.work;
+  return sums;
+}
+
+py::list Kernels(const Statistics& statistics) {
+  py::list rows;
+  rows.append(With(py::dict("name"_a = "launch", "note"_a = ""), Work{statistics.launch_cycles}));
+  for (const auto& [index, work] : SumBy(&Site::kernel, statistics)) {
+    const Kernel& kernel = statistics.program->kernels[index];
+    rows.append(
+        With(py::dict("name"_a = ToText(kernel.name), "note"_a = ToText(kernel.note)), work));
+  }
+  return rows;
+}
+
+py::list Sources(const Statistics& statistics) {
+  py::list rows;
+  rows.append(With(With(py::dict(), Source{"launch", "", "", 0}), Work{statistics.launch_cycles}));
+  for (const auto& [index, work] : SumBy(&Site::source, statistics)) {
+    rows.append(With(With(py::dict(), statistics.program->sources[index]), work));
+  }
+  return rows;
+}
+
+py::list Engines(const Statistics& statistics) {
+  py::list rows;
+  for (size_t core = 0; core < statistics.cores.size(); ++core) {
+    for (int engine = 0; engine < kEngineCount; ++engine) {
+      const EngineCycles& cycles = statistics.cores[core][engine];
+      py::dict stalled;
+      for (size_t cause = 0; cause < kStallNames.size(); ++cause) {
+        if (cycles.stalled[cause] != 0) stalled[kStallNames[cause]] = cycles.stalled[cause];
+      }
+      rows.append(py::dict("core"_a = core, "engine"_a = kUnitNames[engine], "busy"_a = cycles.busy,
+                           "stalled"_a = stalled, "idle"_a = cycles.idle));
+    }
+  }
+  return rows;
+}
+
+py::list HostCallbacks(const Statistics& statistics) {
+  py::list rows;
+  for (const HostTransfer& transfer : statistics.host_transfers) {
+    const Instruction& instruction = statistics.program->instructions[transfer.instruction];
+    const py::dict row("direction"_a = NameOf(instruction.opcode), "channel"_a = transfer.channel,
+                       "count"_a = transfer.count, "bytes"_a = transfer.bytes);
+    rows.append(With(row, statistics.program->sources[instruction.source]));
+  }
+  return rows;
+}
+
+py::list Assumptions(const Statistics& statistics) {
+  py::list sentences;
+  for (const Assumption& assumption : statistics.assumptions) {
+    sentences.append(ToText(Describe(*statistics.program, assumption)));
+  }
+  return sentences;
+}
+
+py::dict Trace(const Statistics& statistics) {
+  const Program& program = *statistics.program;
+  py::list events;
+  std::set<int> traced;
+  for (const TraceEvent& event : statistics.trace) {
+    events.append(py::make_tuple(event.core, event.instruction, event.issued, event.start,
+                                 event.end, event.done));
+    traced.insert(event.instruction);
+  }
+  py::dict instructions;
+  for (const int index : traced) {
+    const Instruction& instruction = program.instructions[index];
+    const py::dict row("name"_a = NameOf(instruction.opcode),
+                       "engine"_a = NameOf(UnitOf(instruction.opcode)),
+                       "kernel"_a = ToText(program.kernels[instruction.kernel].name));
+    instructions[py::int_(index)] = With(row, program.sources[instruction.source]);
+  }
+  return py::dict("events"_a = events, "dropped"_a = statistics.dropped_events,
+                  "instructions"_a = instructions);
+}
+
+}  // namespace
+
+py::str ToText(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
+  if (decoded == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(decoded);
+}
+
+py::dict ToPython(const Statistics& statistics) {
+  py::dict result;
+  result["program"] = ToText(statistics.program->name);
+  result["timing_only"] = statistics.timing_only;
+  result["clock_mhz"] = statistics.program->target.clock_mhz;
+  With(result, statistics.total);
+  result["sram_peak_bytes"] = statistics.sram_peak_bytes;
+  result["hbm_peak_bytes"] = statistics.hbm_peak_bytes;
+  result["kernels"] = Kernels(statistics);
+  result["sources"] = Sources(statistics);
+  result["engines"] = Engines(statistics);
+  result["host_callbacks"] = HostCallbacks(statistics);
+  result["assumptions"] = Assumptions(statistics);
+  result["trace"] = Trace(statistics);
+  return result;
+}
+
+}  // namespace npu

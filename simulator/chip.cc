@@ -1,0 +1,148 @@
+#include "simulator/chip.h"
+
+#include <algorithm>
+
+#include "simulator/describe.h"
+#include "simulator/error.h"
+
+namespace npu {
+namespace {
+
+// In the units of HostEffort. Less than the first is not worth waking a thread for, and the second
+// bounds how long a launch takes to notice that it is cancelled.
+constexpr int64_t kInlineEffort = 100'000;
+constexpr int64_t kRoundEffort = 1'000'000'000;
+
+}  // namespace
+
+Chip::Chip(const Executable& executable, std::vector<Memory> buffers, const LaunchOptions& options,
+           bool timing_only)
+    : launch_{executable.program(), options, std::move(buffers), timing_only},
+      timer_(executable, options, statistics_) {
+  const Program& program = launch_.program;
+  const int cores = static_cast<int>(program.target.cores);
+  statistics_.program = executable.shared_program();
+  statistics_.timing_only = timing_only;
+
+  if (timing_only) {
+    launch_.guesses.emplace(program, options);
+    if (executable.has_data_dependent_timing()) {
+      launch_.known = std::make_unique<estimate::KnownValues>(cores, launch_.buffers);
+    }
+  } else {
+    ThreadPool& pool = options.pool != nullptr ? *options.pool : ThreadPool::Shared();
+    if (pool.threads() > 1) launch_.workers = &pool;
+    if (pool.threads() > 1 && cores > 1 && !options.check) pool_ = &pool;
+    if (cores > 1) launch_.races.emplace(program);
+    if (options.check) launch_.checker.emplace(program);
+  }
+
+  cores_.reserve(cores);
+  for (int id = 0; id < cores; ++id) cores_.emplace_back(id, launch_, timer_.RecordsOf(id));
+}
+
+bool Chip::RunRound() {
+  RunCores();
+  for (const Core& core : cores_) {
+    if (core.state() == Core::State::kTrapped) core.ThrowTrap();
+  }
+  timer_.Advance();
+  CheckLimits();
+
+  bool any_runnable = false;
+  for (Core& core : cores_) {
+    if (core.state() == Core::State::kAtHostTransfer) {
+      ServeHost(core);
+      core.Resume();
+    }
+    any_runnable |= core.state() == Core::State::kRunnable;
+  }
+  return any_runnable || Meet();
+}
+
+void Chip::RunCores() {
+  const engines::FloatMode mode;
+  busy_.clear();
+  for (Core& core : cores_) {
+    core.StartRound();
+    if (pool_ == nullptr) {
+      core.Run(kRoundEffort, /*must_progress=*/true);
+    } else {
+      core.Run(kInlineEffort, /*must_progress=*/false);
+      if (core.CanRun()) busy_.push_back(&core);
+    }
+  }
+  if (busy_.empty()) return;
+  pool_->RunCores(static_cast<int>(busy_.size()), [this](int index) {
+    const engines::FloatMode worker_mode;
+    busy_[index]->Run(kRoundEffort, /*must_progress=*/true);
+  });
+}
+
+void Chip::ServeHost(const Core& core) {
+  const Operation& operation = core.host_transfer();
+  const int64_t channel = operation.scalars[0];
+  const int64_t bytes = operation.places[0].span.size();
+  HostTransfer& total = host_transfers_[{core.stopped_at(), channel}];
+  total = {static_cast<int>(core.stopped_at()), channel, total.count + 1, total.bytes + bytes};
+  if (launch_.timing_only) return;
+
+  const LaunchOptions& options = launch_.options;
+  if (operation.opcode == Opcode::kSend && options.send) {
+    options.send(channel, operation.tiles[0].data, bytes);
+  } else if (operation.opcode == Opcode::kRecv && options.recv) {
+    options.recv(channel, operation.tiles[0].data, bytes);
+  } else {
+    Fail(ErrorCode::kFailedPrecondition, "the launch has no host callback for channel ", channel,
+         " (", DescribeInstruction(launch_.program, core.stopped_at()), ")");
+  }
+}
+
+void Chip::CheckLimits() const {
+  const LaunchOptions& options = launch_.options;
+  if (options.poll) options.poll();
+  if (options.cancel != nullptr && options.cancel->load(std::memory_order_relaxed)) {
+    Fail(ErrorCode::kCancelled, "the launch of '", launch_.program.name, "' was interrupted");
+  }
+  if (timer_.time() > options.max_cycles) {
+    Fail(ErrorCode::kDeadlineExceeded, "'", launch_.program.name, "' takes more than the limit of ",
+         options.max_cycles, " cycles");
+  }
+}
+
+bool Chip::Meet() {
+  if (launch_.races) launch_.races->EndPhase();
+  const auto first_in = [this](Core::State state) {
+    return std::find_if(cores_.begin(), cores_.end(),
+                        [=](const Core& core) { return core.state() == state; });
+  };
+  const auto waiting = first_in(Core::State::kAtBarrier);
+  if (waiting == cores_.end()) return false;
+  if (const auto halted = first_in(Core::State::kHalted); halted != cores_.end()) {
+    Fail(ErrorCode::kFailedPrecondition, "deadlock: core ", halted - cores_.begin(),
+         " has halted, while core ", waiting - cores_.begin(), " waits at ",
+         DescribeInstruction(launch_.program, waiting->stopped_at()));
+  }
+  timer_.PassBarrier();
+  for (Core& core : cores_) core.Resume();
+  return true;
+}
+
+Statistics Chip::Finish() {
+  if (launch_.checker) launch_.checker->CheckOutputs();
+  timer_.Finish();
+  for (const Core& core : cores_) {
+    statistics_.sram_peak_bytes = std::max(statistics_.sram_peak_bytes, core.sram_peak_bytes());
+  }
+  for (const BufferSpec& buffer : launch_.program.buffers) {
+    int64_t& peak = statistics_.hbm_peak_bytes;
+    if (buffer.alias == BufferSpec::kNoAlias && __builtin_add_overflow(peak, buffer.bytes, &peak)) {
+      Fail(ErrorCode::kResourceExhausted, "the program's buffers are larger than any HBM");
+    }
+  }
+  for (const auto& [key, total] : host_transfers_) statistics_.host_transfers.push_back(total);
+  if (launch_.guesses) statistics_.assumptions = launch_.guesses->assumptions();
+  return std::move(statistics_);
+}
+
+}  // namespace npu

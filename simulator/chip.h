@@ -1,0 +1,53 @@
+// One launch on one chip: its cores, their timing, and the barriers at which they meet.
+#ifndef SIMULATOR_CHIP_H_
+#define SIMULATOR_CHIP_H_
+
+#include <cstdint>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "simulator/core.h"
+#include "simulator/executable.h"
+#include "simulator/launch_state.h"
+#include "simulator/statistics.h"
+#include "simulator/thread_pool.h"
+#include "simulator/timing/chip_timer.h"
+
+namespace npu {
+
+// A launch goes in rounds. In each, every core runs until it must wait or has done a fixed amount,
+// and then the timing model catches up. Where rounds end does not depend on the host's threads, so
+// neither does the trace, nor which of several traps is reported.
+class Chip {
+ public:
+  // `buffers` follows the program's list.
+  Chip(const Executable& executable, std::vector<Memory> buffers, const LaunchOptions& options,
+       bool timing_only);
+  Chip(const Chip&) = delete;
+  Chip& operator=(const Chip&) = delete;
+
+  // Returns false once every core has halted.
+  bool RunRound();
+  // For when they have.
+  Statistics Finish();
+
+ private:
+  void RunCores();
+  void ServeHost(const Core& core);
+  void CheckLimits() const;
+  // For when no core can go on alone. Returns false if all have halted.
+  bool Meet();
+
+  LaunchState launch_;
+  ThreadPool* pool_ = nullptr;  // Null if the cores must take turns.
+  Statistics statistics_;
+  timing::ChipTimer timer_;
+  std::vector<Core> cores_;
+  std::vector<Core*> busy_;  // Those that have much to do in this round.
+  std::map<std::pair<uint32_t, int64_t>, HostTransfer> host_transfers_;
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_CHIP_H_

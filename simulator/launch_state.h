@@ -1,0 +1,37 @@
+// What the cores of one launch share.
+#ifndef SIMULATOR_LAUNCH_STATE_H_
+#define SIMULATOR_LAUNCH_STATE_H_
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "simulator/engines/engines.h"
+#include "simulator/estimate/guesses.h"
+#include "simulator/estimate/known_values.h"
+#include "simulator/launch_options.h"
+#include "simulator/operation.h"
+#include "simulator/race_detector.h"
+#include "simulator/timing/rates.h"
+#include "simulator/write_checker.h"
+
+namespace npu {
+
+struct LaunchState {
+  const Program& program;
+  const LaunchOptions& options;
+  const std::vector<Memory> buffers;
+  const bool timing_only;
+  const timing::Rates rates{program.target};
+
+  // Each of these is present only where it is needed.
+  engines::Workers* workers = nullptr;
+  std::optional<RaceDetector> races = {};
+  std::optional<WriteChecker> checker = {};
+  std::optional<estimate::Guesses> guesses = {};
+  std::unique_ptr<estimate::KnownValues> known = {};
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_LAUNCH_STATE_H_

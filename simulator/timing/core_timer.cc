@@ -1,0 +1,244 @@
+#include "simulator/timing/core_timer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace npu::timing {
+namespace {
+
+constexpr Cycle kAtOnce = -1;
+
+bool IsDma(Unit unit) { return unit == Unit::kDmaIn || unit == Unit::kDmaOut; }
+
+static_assert(static_cast<int>(Stall::kOnDmaIn) == QueueOf(Unit::kDmaIn) &&
+              static_cast<int>(Stall::kOnVector) == QueueOf(Unit::kVector));
+
+}  // namespace
+
+CoreTimer::CoreTimer(int core, const Target& target, HbmChannel& channel, Ledger& ledger)
+    : core_(core),
+      target_(target),
+      hbm_rate_(target.hbm_bytes_per_cycle),
+      channel_(channel),
+      ledger_(ledger),
+      scoreboard_(target.scalar_scoreboard_entries),
+      wake_(kAtOnce),
+      charges_(ledger.site_count()),
+      charged_until_(target.launch_cycles) {
+  scalar().IdleUntil(target.launch_cycles);
+}
+
+void CoreTimer::Advance() {
+  wake_ = kNever;
+  while (!records_.empty()) {
+    Record& record = records_.front();
+    scalar().BusyUntil(now() + std::exchange(record.scalar_cycles, 0));
+    if (!Consume(record)) {
+      state_ = State::kNeedsChannel;
+      return;
+    }
+    records_.Pop();
+    if (state_ == State::kArrived) return;
+  }
+  state_ = State::kNeedsRecords;
+  wake_ = kAtOnce;
+}
+
+bool CoreTimer::Consume(const Record& record) {
+  switch (record.kind) {
+    case Record::Kind::kTile:
+      return Issue(record);
+    case Record::Kind::kBarrier:
+    case Record::Kind::kEnd:
+      return Arrive(record);
+    case Record::Kind::kScalarAccess:
+      if (!AwaitHazards(record)) return false;
+      break;
+    case Record::Kind::kScalar:
+      break;
+  }
+  const Cycle start = now();
+  scalar().BusyUntil(start + 1);
+  ledger_.TraceScalar({core_, static_cast<int>(record.instruction), start, start, now(), now()});
+  return true;
+}
+
+bool CoreTimer::Issue(const Record& record) {
+  if (scoreboard_.full()) {
+    if (!RetireEarliest()) return false;
+    scalar().StallUntil(charged_until_, Stall::kScoreboardFull);
+  }
+  scalar().BusyUntil(now() + 1);
+  scoreboard_.Add(record, now());
+  Schedule(QueueOf(record.unit));
+
+  const Cost& cost = record.cost;
+  Work& work = ledger_.WorkOf(ledger_.SiteOf(record.instruction));
+  ++work.instructions;
+  work.macs += cost.macs;
+  work.padded_macs += cost.padded_macs;
+  work.vector_elements += cost.vector_elements;
+  (record.touch.hbm == Touch::Hbm::kWrites ? work.hbm_written_bytes : work.hbm_read_bytes) +=
+      cost.hbm_bytes;
+  return true;
+}
+
+bool CoreTimer::AwaitHazards(const Record& record) {
+  Waits waits = {};
+  scoreboard_.FindHazards(record, now(), waits);
+  Cycle ready = now();
+  Stall cause = Stall::kPipeline;
+  if (!FindReadyTime(QueueOf(Unit::kScalar), waits, ready, cause)) return false;
+  scalar().StallUntil(ready, cause);
+  return true;
+}
+
+bool CoreTimer::Arrive(const Record& record) {
+  while (!scoreboard_.empty()) {
+    if (!RetireEarliest()) return false;
+  }
+  if (record.kind == Record::Kind::kBarrier) scalar().BusyUntil(now() + 1);
+  last_instruction_ = record.instruction;
+  state_ = State::kArrived;
+  return true;
+}
+
+// Instructions leave the scoreboard only when their place is needed, and in the order in which they
+// are done. Each is charged the cycles since the one before.
+bool CoreTimer::RetireEarliest() {
+  int earliest = 0;
+  Cycle done = kNever;
+  bool any_untimed = false;
+  for (int index = 0; index < kQueueCount; ++index) {
+    const Queue& queue = scoreboard_[index];
+    if (queue.retired == queue.timed) {
+      any_untimed |= queue.retired < queue.issued;
+    } else if (queue[queue.retired].done < done) {
+      done = queue[queue.retired].done;
+      earliest = index;
+    }
+  }
+  if (any_untimed && done >= channel_.next_event()) {
+    wake_ = done;
+    return false;
+  }
+  const Queue& queue = scoreboard_[earliest];
+  Charge(queue[queue.retired].instruction, done);
+  scoreboard_.Retire(earliest);
+  return true;
+}
+
+// Times as many of a queue's instructions as can be. Returns whether others may now follow.
+bool CoreTimer::Schedule(int index) {
+  const Unit unit = UnitOfQueue(index);
+  Queue& queue = scoreboard_[index];
+  const uint64_t timed = queue.timed;
+  while (queue.ready < queue.issued) {
+    Entry& entry = queue[queue.ready];
+    entry.ready = std::max(entry.issued, last_ready_[index]);
+    entry.cause = Stall::kPipeline;
+    if (!FindReadyTime(index, entry.waits, entry.ready, entry.cause)) break;
+    last_ready_[index] = entry.ready;
+    const bool is_first = queue.ready++ == queue.timed;
+    if (!IsDma(unit)) {
+      Compute(unit, entry);
+      ++queue.timed;
+    } else if (is_first) {
+      StartTransfer(unit);
+    }
+  }
+  return queue.timed != timed;
+}
+
+// Raises `ready` to when the waits are over. Returns false if that is not known yet.
+bool CoreTimer::FindReadyTime(int waiter, const Waits& waits, Cycle& ready, Stall& cause) {
+  for (int index = 0; index < kQueueCount; ++index) {
+    const Queue& queue = scoreboard_[index];
+    // What has retired was done before anything that is still untimed, and so is not the last.
+    if (waits[index] <= queue.retired) continue;
+    if (waits[index] > queue.timed) return false;
+    if (const Cycle done = queue[waits[index] - 1].done; done > ready) {
+      ready = done;
+      cause = index == waiter ? Stall::kPipeline : static_cast<Stall>(index);
+    }
+  }
+  return true;
+}
+
+void CoreTimer::Compute(Unit unit, Entry& entry) {
+  Engine& engine = EngineOf(unit);
+  engine.IdleUntil(entry.issued);
+  engine.StallUntil(entry.ready, entry.cause);
+  const Cycle start = engine.until;
+  engine.BusyUntil(start + entry.cycles);
+  entry.done = engine.until + entry.latency;
+  ledger_.Trace(
+      {core_, static_cast<int>(entry.instruction), entry.issued, start, engine.until, entry.done});
+}
+
+// A request goes out as soon as it is ready, so its latency passes behind the transfers before it.
+void CoreTimer::StartTransfer(Unit unit) {
+  const Queue& queue = scoreboard_[QueueOf(unit)];
+  const Entry& entry = queue[queue.timed];
+  Engine& engine = EngineOf(unit);
+  engine.IdleUntil(entry.issued);
+  engine.StallUntil(entry.ready, entry.cause);
+  engine.StallUntil(entry.ready + target_.hbm_latency_cycles, Stall::kHbmLatency);
+  channel_.Submit({core_, unit}, engine.until, entry.hbm_bytes, entry.cycles);
+}
+
+void CoreTimer::FinishTransfer(Unit unit, Cycle time) {
+  Queue& queue = scoreboard_[QueueOf(unit)];
+  Entry& entry = queue[queue.timed++];
+  Engine& engine = EngineOf(unit);
+  const Cycle start = engine.until;
+  engine.BusyUntil(start + std::max(entry.cycles, hbm_rate_.Ceil(entry.hbm_bytes)));
+  engine.StallUntil(time, Stall::kHbmBandwidth);
+  entry.done = engine.until;
+  ledger_.Trace(
+      {core_, static_cast<int>(entry.instruction), entry.issued, start, entry.done, entry.done});
+
+  if (queue.timed < queue.ready) StartTransfer(unit);
+  for (bool again = true; again;) {
+    again = false;
+    for (int index = 0; index < kQueueCount; ++index) again |= Schedule(index);
+  }
+  wake_ = kAtOnce;
+}
+
+void CoreTimer::PassBarrier(Cycle time, bool critical) {
+  const Cycle start = now() - 1;
+  scalar().StallUntil(time, Stall::kBarrier);
+  ledger_.Trace({core_, static_cast<int>(last_instruction_), start, start, time, time});
+  SettleCharges(time, critical);
+  state_ = State::kNeedsRecords;
+  wake_ = kAtOnce;
+}
+
+std::array<EngineCycles, kEngineCount> CoreTimer::Finish(Cycle time, bool critical) {
+  SettleCharges(time, critical);
+  std::array<EngineCycles, kEngineCount> cycles;
+  for (int unit = 0; unit < kEngineCount; ++unit) {
+    engines_[unit].IdleUntil(time);
+    cycles[unit] = engines_[unit].cycles;
+  }
+  return cycles;
+}
+
+void CoreTimer::Charge(uint32_t instruction, Cycle until) {
+  if (until <= charged_until_) return;
+  const uint32_t site = ledger_.SiteOf(instruction);
+  if (charges_[site] == 0) charged_sites_.push_back(site);
+  charges_[site] += until - std::exchange(charged_until_, until);
+}
+
+void CoreTimer::SettleCharges(Cycle time, bool critical) {
+  Charge(last_instruction_, time);
+  for (const uint32_t site : charged_sites_) {
+    const Cycle cycles = std::exchange(charges_[site], 0);
+    if (critical) ledger_.WorkOf(site).cycles += cycles;
+  }
+  charged_sites_.clear();
+}
+
+}  // namespace npu::timing

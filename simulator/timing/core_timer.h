@@ -1,0 +1,101 @@
+// The clock of one core: when its scalar unit issues, and when its engines start and finish.
+#ifndef SIMULATOR_TIMING_CORE_TIMER_H_
+#define SIMULATOR_TIMING_CORE_TIMER_H_
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "simulator/timing/hbm_channel.h"
+#include "simulator/timing/ledger.h"
+#include "simulator/timing/record.h"
+#include "simulator/timing/scoreboard.h"
+
+namespace npu::timing {
+
+// Every time follows from earlier ones, except the end of a transfer, which depends on the other
+// cores. So a core runs ahead of the HBM channel until it needs one of those.
+class CoreTimer {
+ public:
+  enum class State {
+    kNeedsRecords,
+    kNeedsChannel,
+    kArrived,  // At a barrier or its end, with all that it issued done.
+  };
+
+  CoreTimer(int core, const Target& target, HbmChannel& channel, Ledger& ledger);
+
+  RecordQueue& records() { return records_; }
+  State state() const { return state_; }
+  // A cycle that the core is sure to reach. Once it has arrived, the cycle at which it did.
+  Cycle time() const { return std::max(now(), charged_until_); }
+
+  bool CanAdvance() const { return wake_ < channel_.next_event(); }
+  void Advance();
+  void FinishTransfer(Unit unit, Cycle time);
+
+  // Leaves a barrier at `time`. The cycles since the last one are charged to sites as the
+  // `critical` core spent them.
+  void PassBarrier(Cycle time, bool critical);
+  // Likewise at the end of the launch. Returns how each engine spent it.
+  std::array<EngineCycles, kEngineCount> Finish(Cycle time, bool critical);
+
+ private:
+  // Every cycle of an engine before `until` has been counted, once.
+  struct Engine {
+    void IdleUntil(Cycle time) { Spend(cycles.idle, time); }
+    void BusyUntil(Cycle time) { Spend(cycles.busy, time); }
+    void StallUntil(Cycle time, Stall cause) {
+      Spend(cycles.stalled[static_cast<int>(cause)], time);
+    }
+    void Spend(Cycle& account, Cycle time) {
+      const Cycle elapsed = std::max<Cycle>(time - until, 0);
+      account += elapsed;
+      until += elapsed;
+    }
+
+    EngineCycles cycles;
+    Cycle until = 0;
+  };
+
+  Engine& EngineOf(Unit unit) { return engines_[static_cast<int>(unit)]; }
+  Engine& scalar() { return EngineOf(Unit::kScalar); }
+  Cycle now() const { return engines_[static_cast<int>(Unit::kScalar)].until; }
+
+  // These return false if they must wait for the channel, and may then be called again.
+  bool Consume(const Record& record);
+  bool Issue(const Record& record);
+  bool AwaitHazards(const Record& record);
+  bool Arrive(const Record& record);
+  bool RetireEarliest();
+
+  bool Schedule(int queue);
+  bool FindReadyTime(int queue, const Waits& waits, Cycle& ready, Stall& cause);
+  void Compute(Unit unit, Entry& entry);
+  void StartTransfer(Unit unit);
+  void Charge(uint32_t instruction, Cycle until);
+  void SettleCharges(Cycle time, bool critical);
+
+  const int core_;
+  const Target& target_;
+  const Divisor hbm_rate_;
+  HbmChannel& channel_;
+  Ledger& ledger_;
+
+  RecordQueue records_;
+  Scoreboard scoreboard_;
+  std::array<Engine, kEngineCount> engines_;
+  std::array<Cycle, kQueueCount> last_ready_ = {};
+  State state_ = State::kNeedsRecords;
+  Cycle wake_;  // The core can go on once no transfer can end by this cycle.
+  uint32_t last_instruction_ = 0;
+
+  // Since the last barrier: the cycles of each site, and the sites that have any.
+  std::vector<Cycle> charges_;
+  std::vector<uint32_t> charged_sites_;
+  Cycle charged_until_;
+};
+
+}  // namespace npu::timing
+
+#endif  // SIMULATOR_TIMING_CORE_TIMER_H_

@@ -1,0 +1,66 @@
+#include "simulator/timing/hbm_channel.h"
+
+#include <algorithm>
+
+namespace npu::timing {
+namespace {
+
+// Every count up to eight divides this, so the shares of four cores' queues are exact.
+constexpr int64_t kPartsPerByte = 6720;
+
+int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace
+
+HbmChannel::HbmChannel(int64_t bytes_per_cycle) : bandwidth_(bytes_per_cycle * kPartsPerByte) {}
+
+void HbmChannel::Submit(Port port, Cycle start, int64_t bytes, Cycle least_cycles) {
+  const int64_t parts = bytes * kPartsPerByte;
+  const int64_t most_rate = std::clamp<int64_t>(CeilDiv(parts, least_cycles), 1, bandwidth_);
+  auto place = flows_.end();
+  while (place != flows_.begin() && place[-1].most_rate > most_rate) --place;
+  flows_.insert(place, {port, start, parts, most_rate, 0});
+  next_event_ = std::min(next_event_, start);
+}
+
+void HbmChannel::MoveData() {
+  const Cycle elapsed = next_event_ - now_;
+  now_ = next_event_;
+  finished_.clear();
+  auto kept = flows_.begin();
+  for (Flow& flow : flows_) {
+    flow.remaining -= flow.rate * elapsed;
+    if (flow.start <= now_ && flow.remaining <= 0) {
+      finished_.push_back(flow.port);
+    } else {
+      *kept++ = flow;
+    }
+  }
+  flows_.erase(kept, flows_.end());
+}
+
+void HbmChannel::Share() {
+  int64_t sharers = 0;
+  for (const Flow& flow : flows_) sharers += flow.start <= now_;
+
+  int64_t unclaimed = bandwidth_;
+  int64_t share = 0;  // Set at the first flow that could use more, as all later ones could.
+  next_event_ = kNever;
+  for (Flow& flow : flows_) {
+    if (flow.start > now_) {
+      next_event_ = std::min(next_event_, flow.start);
+      continue;
+    }
+    if (share == 0 && flow.most_rate * sharers <= unclaimed) {
+      flow.rate = flow.most_rate;
+      unclaimed -= flow.rate;
+      --sharers;
+    } else {
+      if (share == 0) share = std::max<int64_t>(unclaimed / sharers, 1);
+      flow.rate = share;
+    }
+    next_event_ = std::min(next_event_, now_ + CeilDiv(flow.remaining, flow.rate));
+  }
+}
+
+}  // namespace npu::timing

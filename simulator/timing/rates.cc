@@ -1,0 +1,124 @@
+#include "simulator/timing/rates.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace npu::timing {
+namespace {
+
+// Whether the innermost axis that has several elements steps by other than 0 or 1.
+bool ConflictsInBanks(const Tile& tile) {
+  for (int i = tile.rank - 1; i >= 0; --i) {
+    if (tile.extents[i] > 1) return tile.strides[i] != 0 && tile.strides[i] != 1;
+  }
+  return false;
+}
+
+}  // namespace
+
+Rates::Rates(const Target& target)
+    : target_(target),
+      rows_(target.matrix_rows),
+      byte_rows_(target.matrix_rows * target.matrix_byte_rate),
+      columns_(target.matrix_columns),
+      arrays_(target.matrix_arrays),
+      lanes_(target.vector_lanes),
+      queue_bytes_(target.vector_lanes * target.dma_bytes_per_lane),
+      burst_(target.hbm_burst_bytes) {}
+
+Cost Rates::OfMatrix(const Operation& operation) const {
+  const auto [batch, m, n, k] = operation.product;
+  const int width = std::max(SizeOf(operation.tiles[1].dtype), SizeOf(operation.tiles[2].dtype));
+  const Divisor& depth = width == 1 ? byte_rows_ : rows_;
+  // Even an empty sum takes a pass, to write its zeros.
+  const int64_t passes = batch * depth.Ceil(std::max<int64_t>(k, 1)) * columns_.Ceil(n);
+  const int64_t turns = arrays_.Ceil(passes);
+
+  const Cycle weight_load = target_.matrix_rows;
+  const Cycle fill_and_drain = target_.matrix_rows + target_.matrix_columns;
+  const bool overlaps = target_.matrix_overlap_weight_load;
+  const Cycle pass = overlaps ? std::max(m, weight_load) : weight_load + m + fill_and_drain;
+
+  Cost cost{};
+  cost.cycles = turns * pass * (width > 2 ? target_.matrix_f32_passes : 1);
+  cost.latency = overlaps ? fill_and_drain : 0;
+  cost.macs = batch * m * n * k;
+  cost.padded_macs = turns * pass * arrays_.value() * depth.value() * columns_.value();
+  return cost;
+}
+
+Cost Rates::OfVector(const Operation& operation) const {
+  int64_t elements = 0;
+  bool is_slow = InfoOf(operation.opcode).slow;
+  bool conflicts = false;
+  for (int i = 0; i < operation.tile_count; ++i) {
+    elements = std::max(elements, operation.places[i].elements);
+    is_slow |= SizeOf(operation.tiles[i].dtype) == 8;
+    conflicts |= ConflictsInBanks(operation.tiles[i]);
+  }
+  const int64_t steps = lanes_.Ceil(elements);
+
+  Cost cost{};
+  cost.cycles = steps * (is_slow ? target_.vector_slow_factor : 1) *
+                (conflicts ? target_.vector_stride_penalty : 1);
+  cost.latency = target_.vector_latency_cycles;
+  cost.vector_elements = elements;
+  if (operation.opcode == Opcode::kRdot) {
+    cost.macs = operation.places[1].elements;
+    cost.padded_macs = steps * lanes_.value();
+  }
+  return cost;
+}
+
+Cost Rates::OfTransfer(const Operation& operation, int64_t hbm_bytes) const {
+  // The side that is not in HBM. A host transfer has none, and its one region is contiguous.
+  const int side = operation.IsHostTransfer() ? 0 : 1 - operation.hbm_tile;
+  const Tile& tile = operation.tiles[side];
+  const int64_t bytes = operation.places[side].elements * SizeOf(tile.dtype);
+
+  Cost cost{};
+  cost.cycles =
+      queue_bytes_.Ceil(bytes * (ConflictsInBanks(tile) ? target_.dma_stride_penalty : 1));
+  cost.hbm_bytes = hbm_bytes;
+  return cost;
+}
+
+int64_t Rates::BurstBytes(const Footprint& footprint) const {
+  if (footprint.span.empty()) return 0;
+  // A gap shorter than a burst saves nothing, so such axes are as good as contiguous.
+  int64_t run = footprint.run;
+  int merged = 0;
+  for (; merged < footprint.rank; ++merged) {
+    const Footprint::Axis axis = footprint.axes[merged];
+    if (axis.stride - run >= burst_.value()) break;
+    run += (axis.count - 1) * axis.stride;
+  }
+  const Span span = footprint.span;
+  int64_t bursts = burst_.Ceil(span.end) - burst_.Floor(span.begin);
+  if (merged < footprint.rank) {
+    bursts = std::min(
+        bursts, CountBursts(footprint.axes + merged, footprint.rank - merged, span.begin, run));
+  }
+  return bursts * burst_.value();
+}
+
+int64_t Rates::CountBursts(const Footprint::Axis* axes, int rank, int64_t begin,
+                           int64_t run) const {
+  if (rank == 0) return burst_.Ceil(burst_.Remainder(begin) + run);
+  const auto [count, stride] = axes[rank - 1];
+  const int64_t drift = burst_.Remainder(stride);
+  if (drift == 0) return count * CountBursts(axes, rank - 1, begin, run);
+
+  // Along an axis, alignments repeat, so one period stands for all.
+  const int64_t period = burst_.value() / std::gcd(drift, burst_.value());
+  const int64_t whole_periods = count / period;
+  const int64_t left_over = count % period;
+  int64_t bursts = 0;
+  for (int64_t i = 0; i < std::min(count, period); ++i) {
+    bursts +=
+        (whole_periods + (i < left_over)) * CountBursts(axes, rank - 1, begin + i * drift, run);
+  }
+  return bursts;
+}
+
+}  // namespace npu::timing

@@ -1,0 +1,59 @@
+// What one tile instruction costs its engine, from the target's rates alone.
+#ifndef SIMULATOR_TIMING_RATES_H_
+#define SIMULATOR_TIMING_RATES_H_
+
+#include <cstdint>
+
+#include "simulator/footprint.h"
+#include "simulator/generated/target.h"
+#include "simulator/operation.h"
+#include "simulator/statistics.h"
+
+namespace npu::timing {
+
+struct Cost {
+  Cycle cycles;   // The engine is occupied this long. A transfer may wait longer for HBM.
+  Cycle latency;  // From then until the result is ready.
+  int64_t hbm_bytes;
+  int64_t macs;
+  int64_t padded_macs;
+  int64_t vector_elements;
+};
+
+// Divides counts, which are not negative. Most rates are powers of two, and need only a shift.
+class Divisor {
+ public:
+  explicit Divisor(int64_t value)
+      : value_(value), shift_((value & (value - 1)) == 0 ? __builtin_ctzll(value) : -1) {}
+
+  int64_t value() const { return value_; }
+  int64_t Floor(int64_t count) const { return shift_ >= 0 ? count >> shift_ : count / value_; }
+  int64_t Ceil(int64_t count) const { return Floor(count + value_ - 1); }
+  int64_t Remainder(int64_t count) const { return count - Floor(count) * value_; }
+
+ private:
+  int64_t value_;
+  int shift_;
+};
+
+class Rates {
+ public:
+  explicit Rates(const Target& target);
+
+  Cost OfMatrix(const Operation& operation) const;
+  Cost OfVector(const Operation& operation) const;
+  Cost OfTransfer(const Operation& operation, int64_t hbm_bytes) const;
+
+  // The size of the aligned bursts that the footprint touches. Buffers start on a burst.
+  int64_t BurstBytes(const Footprint& footprint) const;
+
+ private:
+  int64_t CountBursts(const Footprint::Axis* axes, int rank, int64_t begin, int64_t run) const;
+
+  const Target& target_;
+  Divisor rows_, byte_rows_, columns_, arrays_, lanes_, queue_bytes_, burst_;
+};
+
+}  // namespace npu::timing
+
+#endif  // SIMULATOR_TIMING_RATES_H_

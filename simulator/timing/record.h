@@ -1,0 +1,70 @@
+// What a core tells the timing model about each instruction that takes more than a scalar cycle.
+#ifndef SIMULATOR_TIMING_RECORD_H_
+#define SIMULATOR_TIMING_RECORD_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "simulator/footprint.h"
+#include "simulator/timing/rates.h"
+
+namespace npu::timing {
+
+// What an instruction touches, as far as the scoreboard can tell.
+struct Touch {
+  // kNone also stands for reading a buffer that nothing may write.
+  enum class Hbm : uint8_t { kNone, kReads, kWrites };
+
+  Span written;  // Bounding intervals in SRAM.
+  Span read[3];
+  Hbm hbm;
+  bool is_host_transfer;
+  bool accumulates_product;
+  uint32_t buffer;
+};
+
+struct Record {
+  enum class Kind : uint8_t {
+    kTile,
+    kScalar,  // One that is traced, or that marks time in a long stretch of scalar code.
+    kScalarAccess,
+    kBarrier,
+    kEnd,  // Not an instruction: it follows the core's last.
+  };
+
+  Kind kind;
+  Unit unit;
+  uint32_t instruction;
+  Cycle scalar_cycles;  // Of the instructions since the last record, which have none.
+  Cost cost;
+  Touch touch;
+  Footprint footprint;  // In HBM, unless `touch.hbm` is kNone.
+};
+
+// Records on their way from a core to the timing model. The two take turns, and need no lock.
+class RecordQueue {
+ public:
+  bool empty() const { return head_ == tail_; }
+  bool full() const { return tail_ - head_ == kCapacity; }
+
+  // The record to fill in before calling Push.
+  Record& next() { return records_[tail_ % kCapacity]; }
+  void Push() { ++tail_; }
+
+  Record& front() { return records_[head_ % kCapacity]; }
+  void Pop() {
+    // Starting over keeps short phases within a few cache lines.
+    if (++head_ == tail_) head_ = tail_ = 0;
+  }
+
+ private:
+  static constexpr uint64_t kCapacity = 256;
+
+  std::unique_ptr<Record[]> records_{new Record[kCapacity]};  // Not cleared.
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+};
+
+}  // namespace npu::timing
+
+#endif  // SIMULATOR_TIMING_RECORD_H_

@@ -1,0 +1,70 @@
+#include "simulator/timing/scoreboard.h"
+
+#include <algorithm>
+
+namespace npu::timing {
+namespace {
+
+bool Reads(const Touch& touch, Span span) {
+  return touch.read[0].Overlaps(span) | touch.read[1].Overlaps(span) | touch.read[2].Overlaps(span);
+}
+
+bool ConflictInHbm(const Record& later, const Entry& earlier) {
+  const Touch& a = later.touch;
+  const Touch& b = earlier.touch;
+  if (a.is_host_transfer && b.is_host_transfer) return true;
+  if (a.hbm == Touch::Hbm::kNone || b.hbm == Touch::Hbm::kNone) return false;
+  return (a.hbm == Touch::Hbm::kWrites || b.hbm == Touch::Hbm::kWrites) && a.buffer == b.buffer &&
+         MayOverlap(later.footprint, earlier.footprint);
+}
+
+}  // namespace
+
+Scoreboard::Scoreboard(int64_t capacity) : capacity_(capacity) {
+  int64_t slots = 1;
+  while (slots < capacity) slots *= 2;
+  storage_.reset(new Entry[slots * kQueueCount]);  // Not cleared.
+  for (int queue = 0; queue < kQueueCount; ++queue) {
+    queues_[queue].entries = &storage_[slots * queue];
+    queues_[queue].mask = slots - 1;
+  }
+}
+
+void Scoreboard::Add(const Record& record, Cycle issued) {
+  Queue& queue = queues_[QueueOf(record.unit)];
+  FindHazards(record, issued, queue.waits);
+  Entry& entry = queue[queue.issued++];
+  entry.touch = record.touch;
+  entry.issued = issued;
+  entry.cycles = record.cost.cycles;
+  entry.latency = record.cost.latency;
+  entry.hbm_bytes = record.cost.hbm_bytes;
+  entry.waits = queue.waits;
+  entry.instruction = record.instruction;
+  if (record.touch.hbm != Touch::Hbm::kNone) entry.footprint = record.footprint;
+  ++size_;
+}
+
+void Scoreboard::FindHazards(const Record& record, Cycle time, Waits& waits) const {
+  const Touch& touch = record.touch;
+  const bool leaves_core = touch.hbm != Touch::Hbm::kNone || touch.is_host_transfer;
+  for (int index = 0; index < kQueueCount; ++index) {
+    const Queue& queue = queues_[index];
+    // Products that accumulate into one tile follow each other through the array.
+    const bool chains = touch.accumulates_product && index == QueueOf(Unit::kMatrix);
+    // Only the youngest hazard in a queue matters, since the rest are done before it is.
+    const uint64_t oldest = std::max(queue.retired, waits[index]);
+    for (uint64_t count = queue.issued; count > oldest; --count) {
+      const Entry& earlier = queue[count - 1];
+      if (count <= queue.timed && earlier.done <= time) break;
+      if (Reads(touch, earlier.touch.written) || Reads(earlier.touch, touch.written) ||
+          (!chains && touch.written.Overlaps(earlier.touch.written)) ||
+          (leaves_core && ConflictInHbm(record, earlier))) {
+        waits[index] = count;
+        break;
+      }
+    }
+  }
+}
+
+}  // namespace npu::timing

@@ -1,0 +1,34 @@
+// The checking mode: it traps on reading memory that was never written.
+#ifndef SIMULATOR_WRITE_CHECKER_H_
+#define SIMULATOR_WRITE_CHECKER_H_
+
+#include <vector>
+
+#include "simulator/byte_set.h"
+#include "simulator/operation.h"
+#include "simulator/program.h"
+
+namespace npu {
+
+// Cores must take turns to use it.
+class WriteChecker {
+ public:
+  explicit WriteChecker(const Program& program);
+
+  // Call it before the operation runs. Throws kFailedPrecondition if it reads an unwritten byte.
+  void Check(int core, const Operation& operation, const AddressSpace& space);
+  // Throws kFailedPrecondition if part of an output was never written.
+  void CheckOutputs() const;
+
+ private:
+  // Null for a buffer that the launch was given already filled.
+  ByteSet* WrittenOf(int core, const Place& place);
+
+  const Program& program_;
+  std::vector<ByteSet> srams_;
+  std::vector<ByteSet> buffers_;
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_WRITE_CHECKER_H_
