@@ -73,10 +73,17 @@ def context(program_bytes: int = 0) -> Iterator[ir.Context]:
         borrowed, used = _idle_contexts.pop()
     except IndexError:
         borrowed, used = _new_context(), 0
-    with borrowed, ir.Location.unknown():
-        yield borrowed
-    if used + program_bytes < _CONTEXT_LIFETIME_BYTES:
-        _idle_contexts.append((borrowed, used + program_bytes))
+    try:
+        with borrowed, ir.Location.unknown():
+            yield borrowed
+    finally:
+        used += program_bytes
+        if used < _CONTEXT_LIFETIME_BYTES:
+            _idle_contexts.append((borrowed, used))
+        else:
+            # A remembered type would keep its context alive.
+            dtype_of.cache_clear()
+            _element_type.cache_clear()
 
 
 def bytecode_of(module: ir.Module) -> bytes:
@@ -101,6 +108,7 @@ _SPELLINGS = {dtype: _spelling(dtype) for dtype in DTYPES.values()}
 _DTYPES = {spelling: dtype for dtype, spelling in _SPELLINGS.items()}
 
 
+@functools.cache
 def dtype_of(mlir_type: ir.Type) -> DType:
     """The element type of a tensor type or of an element type. A token counts as pred."""
     spelling = str(getattr(mlir_type, "element_type", mlir_type))
@@ -122,7 +130,12 @@ def spelling_of(dtype: DType) -> str:
 
 
 def element_type(dtype: DType) -> ir.Type:
-    return ir.Type.parse(_SPELLINGS[dtype])
+    return _element_type(dtype, ir.Context.current)
+
+
+@functools.cache
+def _element_type(dtype: DType, owner: ir.Context) -> ir.Type:
+    return ir.Type.parse(_SPELLINGS[dtype], owner)
 
 
 _PYTHON_BUFFER_TYPES = re.compile(r"pred|[iu](8|16|32|64)|f(16|32|64)")

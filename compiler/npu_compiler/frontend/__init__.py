@@ -1,10 +1,12 @@
 """From any StableHLO to one function of its core, which `core.py` defines."""
 
+from npu_compiler.frontend.decompose import decompose
+from npu_compiler.frontend.flatten_types import flatten_types
 from npu_compiler.frontend.inline_calls import inline_calls
 from npu_compiler.frontend.load import load, name_of
 from npu_compiler.frontend.read_signature import read_signature
 from npu_compiler.job import Pass
 
-PASSES: tuple[Pass, ...] = (read_signature, inline_calls)
+PASSES: tuple[Pass, ...] = (read_signature, inline_calls, decompose, flatten_types)
 
 __all__ = ["PASSES", "load", "name_of"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from npu_compiler.mlir import ir
 
 
@@ -33,3 +35,12 @@ def drop_annotations(function: ir.OpView) -> None:
     for name in ("arg_attrs", "res_attrs"):
         if name in function.attributes:
             del function.attributes[name]
+
+
+def leaf_types(mlir_type: ir.Type) -> Iterator[ir.Type]:
+    """The type itself, or the types within a tuple at any depth."""
+    if isinstance(mlir_type, ir.TupleType):
+        for index in range(mlir_type.num_types):
+            yield from leaf_types(mlir_type.get_type(index))
+    else:
+        yield mlir_type

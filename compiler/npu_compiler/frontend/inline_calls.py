@@ -1,14 +1,13 @@
 """Replace calls, composites and one-device manual computations with their bodies.
 
-    func @main(%x) { %y = call @f(%x) loc(A) }        func @main(%x) {
-    func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B at A)) }
-
-Only `main` is left.
+func @main(%x) { %y = call @f(%x) loc(A) }        func @main(%x) {
+func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B at A)) }
 """
 
 from __future__ import annotations
 
 from npu_compiler.errors import unsupported
+from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.entry import block_of
 from npu_compiler.job import Job
 from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, source_of
@@ -28,6 +27,7 @@ def inline_calls(module: ir.Module, job: Job) -> None:
     main = main_of(module)
     symbols = ir.SymbolTable(module.operation)
     pending: list[_Visit] = [(op, None, ("main",)) for op in _calls_in(main)]
+    inlined = set()
     while pending:
         op, call_location, callers = pending.pop()
         if call_location is not None:
@@ -45,14 +45,14 @@ def inline_calls(module: ir.Module, job: Job) -> None:
             copy = symbols[callee].clone(ip=False)
             pending += [(inner, location, inside) for inner in _splice(block_of(copy), op)]
             copy.erase()
+            inlined.add(callee)
         elif name in _HOLDS_ITS_BODY:
             pending += [(inner, call_location, callers) for inner in _splice(block_of(op), op)]
         else:
             for region in op.regions:
                 pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
-    for op in list(module.body.operations):
-        if op != main and op.operation.name == "func.func":
-            op.erase()
+    for callee in inlined:
+        symbols[callee].erase()
 
 
 def _calls_in(function: ir.OpView) -> list[ir.Operation]:
@@ -94,7 +94,7 @@ def _splice(body: ir.Block, call: ir.Operation) -> list[ir.Operation]:
 
 def _unwrap(composite: ir.Operation) -> None:
     attributes = composite.attributes
-    named = attributes["composite_attributes"] if "composite_attributes" in attributes else ()  # noqa: SIM401
+    named = attribute(composite, "composite_attributes", ())
     op = ir.Operation.create(
         attributes["name"].value,
         [result.type for result in composite.results],

@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from npu_compiler.errors import CompileError
-from npu_compiler.frontend.entry import arguments_of, drop_annotations, results_of
+from npu_compiler.frontend.attributes import attribute
+from npu_compiler.frontend.entry import arguments_of, drop_annotations, leaf_types, results_of
 from npu_compiler.job import Job, Signature
 from npu_compiler.mlir import dtype_of, ir, main_of
 from npu_visa.program import Buffer, Role
@@ -35,17 +36,9 @@ def _refuse_several_devices(module: ir.Module) -> None:
             raise CompileError(f"the program has {count} {what}; only one chip is supported")
 
 
-def _leaves(mlir_type: ir.Type) -> Iterator[ir.Type]:
-    if isinstance(mlir_type, ir.TupleType):
-        for index in range(mlir_type.num_types):
-            yield from _leaves(mlir_type.get_type(index))
-    else:
-        yield mlir_type
-
-
 def _buffers(values: list[ir.Value], prefix: str, role: Role) -> list[Buffer]:
     buffers: list[Buffer] = []
-    for leaf in (leaf for value in values for leaf in _leaves(value.type)):
+    for leaf in (leaf for value in values for leaf in leaf_types(value.type)):
         is_tensor = isinstance(leaf, ir.ShapedType)
         if is_tensor and not leaf.has_static_shape:
             raise CompileError(
@@ -58,8 +51,7 @@ def _buffers(values: list[ir.Value], prefix: str, role: Role) -> list[Buffer]:
 
 def _donations(module: ir.Module, main: ir.OpView) -> Iterator[tuple[int, int | None]]:
     """Each donated argument, with the result that the program asks it to become, if any."""
-    annotations = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
-    for argument, annotation in enumerate(annotations):
+    for argument, annotation in enumerate(attribute(main, "arg_attrs", ())):
         if "tf.aliasing_output" in annotation:
             yield argument, annotation["tf.aliasing_output"].value
         elif "jax.buffer_donor" in annotation and annotation["jax.buffer_donor"].value:

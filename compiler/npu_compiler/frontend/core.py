@@ -1,0 +1,37 @@
+"""The core of StableHLO: all that the frontend leaves, and all that the backend lowers.
+
+Besides being listed here, an op of the core has static shapes and no complex numbers or tuples, and
+
+- `compare` is not TOTALORDER, and `power` is on floats;
+- `reduce` and `reduce_window` have one operand, and a region that is one op of `FOLDS`;
+- the region of a `scatter` is elementwise;
+- a token goes from `create_token` straight to a `send` or `recv`. These happen in program order.
+"""
+
+
+def qualified(names: str) -> frozenset[str]:
+    """Op names, separated by spaces. One that names no dialect is StableHLO's."""
+    return frozenset(name if "." in name else f"stablehlo.{name}" for name in names.split())
+
+
+FOLDS = qualified("add multiply maximum minimum and or xor")
+ELEMENTWISE = FOLDS | qualified(
+    """subtract divide remainder negate abs floor round_nearest_even fma power not shift_left
+    shift_right_logical shift_right_arithmetic popcnt count_leading_zeros compare select clamp
+    convert sqrt rsqrt cbrt exponential exp2 exponential_minus_one log log2 log_plus_one logistic
+    tanh sine cosine tan atan2 chlo.erf"""
+)
+MOVEMENT = qualified(
+    """broadcast_in_dim reshape transpose slice reverse pad concatenate dynamic_slice
+    dynamic_update_slice gather"""
+)
+CONTROL = qualified("while case if optimization_barrier return func.return")
+CORE = (
+    ELEMENTWISE
+    | MOVEMENT
+    | CONTROL
+    | qualified(
+        """constant iota bitcast_convert scatter dot_general convolution reduce reduce_window
+        create_token send recv"""
+    )
+)

@@ -1,0 +1,109 @@
+"""Rewrite every op outside the core with the rule that `rules/` has for it.
+
+    %y = ceil %x    →    %0 = negate %x;  %1 = floor %0;  %y = negate %1
+
+What a rule emits is decomposed in its turn. Arithmetic on complex numbers becomes arithmetic on
+their parts; moving them about is left for `flatten_types`.
+"""
+
+from __future__ import annotations
+
+from npu_compiler.errors import unsupported
+from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.core import CORE, qualified
+from npu_compiler.frontend.entry import block_of
+from npu_compiler.frontend.rules import Rule, rule_for
+from npu_compiler.job import Job
+from npu_compiler.mlir import UnknownTypeError, dtype_of, ir, main_of
+from npu_visa.dtypes import Kind
+
+_LEFT_FOR_LATER = qualified("complex real imag tuple get_tuple_element after_all")
+_MAY_REMAIN = CORE | _LEFT_FOR_LATER
+
+
+def decompose(module: ir.Module, job: Job) -> None:
+    main = main_of(module)
+    decomposer = _Decomposer()
+    for argument in block_of(main).arguments:
+        decomposer.note_type(argument.type, main)
+    decomposer.visit(block_of(main))
+    job.has_compound_types = decomposer.has_compound_types
+    # Meshes, and the comparators of custom calls, have been read by now.
+    for op in list(module.body.operations):
+        if op != main:
+            op.erase()
+
+
+class _Decomposer:
+    def __init__(self) -> None:
+        self.has_compound_types = False
+        self._types: set[ir.Type] = set()
+        self._complex_types: set[ir.Type] = set()
+
+    def note_type(self, mlir_type: ir.Type, op: ir.Operation) -> None:
+        self._types.add(mlir_type)
+        if not isinstance(mlir_type, ir.ShapedType):
+            self.has_compound_types = True
+            return
+        if not mlir_type.has_static_shape:
+            raise unsupported(op, "dynamic shapes are not supported")
+        try:
+            if dtype_of(mlir_type).kind is Kind.COMPLEX:
+                self.has_compound_types = True
+                self._complex_types.add(mlir_type)
+        except UnknownTypeError as error:
+            raise unsupported(op, str(error)) from None
+
+    def visit(self, block: ir.Block) -> None:
+        for op in [view.operation for view in block]:
+            for result in op.results:
+                if result.type not in self._types:
+                    self.note_type(result.type, op)
+            for region in op.regions:
+                for inner in region:
+                    self.visit(inner)
+            on_complex = bool(self._complex_types) and any(
+                value.type in self._complex_types for value in (*op.operands, *op.results)
+            )
+            rule = rule_for(op, on_complex)
+            if not (rule and self._rewrite(op, rule)) and op.name not in _MAY_REMAIN:
+                raise unsupported(op, "the NPU has no lowering for it")
+
+    def _rewrite(self, op: ir.Operation, rule: Rule) -> bool:
+        """The rule writes into a block of its own, which is how its ops are found again."""
+        scratch = ir.Operation.create("npu.scratch", regions=1, ip=False)
+        block = scratch.regions[0].blocks.append()
+        try:
+            with ir.InsertionPoint(block), op.location:
+                results = _apply(rule, op)
+                if results is None:
+                    return False
+                # As operands, the results follow their own replacement.
+                holder = b.create("return", results, [])
+            self.visit(block)
+            for old, new in zip(op.results, holder.operands, strict=True):
+                if old.type != new.type:
+                    raise unsupported(op, f"its operands give a result of type {new.type}")
+            for new_op in list(block)[:-1]:
+                new_op.move_before(op)
+            for old, new in zip(op.results, holder.operands, strict=True):
+                old.replace_all_uses_with(new)
+            op.erase()
+            return True
+        finally:
+            scratch.erase()
+
+
+def _apply(rule: Rule, op: ir.Operation) -> list[Tensor] | None:
+    types = [result.type for result in op.results]
+    are_empty = all(isinstance(t, ir.ShapedType) and 0 in t.shape for t in types)
+    if types and are_empty and op.name not in ("stablehlo.custom_call", "stablehlo.constant"):
+        return [b.full(t.shape, 0, dtype_of(t)) for t in types]
+    results = rule(op, *map(Tensor.of, op.operands))
+    if results is None:
+        return None
+    results = [results] if isinstance(results, Tensor) else list(results)
+    if len(types) == 1 and isinstance(types[0], ir.TupleType) and results[0].value.type != types[0]:
+        return [Tensor.of(b.create("tuple", results, types).result)]
+    return results

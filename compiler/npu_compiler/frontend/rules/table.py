@@ -1,0 +1,65 @@
+"""The tables of decomposition rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from npu_compiler.frontend.attributes import enum_of
+from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.core import qualified
+from npu_compiler.mlir import ir
+
+# A rule takes the op and its operands, and gives its results, or None to keep the op as it is.
+Rule = Callable[..., Tensor | Sequence[Tensor] | None]
+_RuleT = TypeVar("_RuleT", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+# These come first for an op with a complex operand or result.
+COMPLEX_RULES: dict[str, Rule] = {}
+CUSTOM_CALL_RULES: dict[str, Rule] = {}
+
+
+def _register(table: dict[str, Rule], names: Sequence[str]) -> Callable[[_RuleT], _RuleT]:
+    def register(rule: _RuleT) -> _RuleT:
+        table.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def decomposes(names: str) -> Callable[[_RuleT], _RuleT]:
+    return _register(RULES, sorted(qualified(names)))
+
+
+def decomposes_complex(names: str) -> Callable[[_RuleT], _RuleT]:
+    return _register(COMPLEX_RULES, sorted(qualified(names)))
+
+
+def implements(targets: str) -> Callable[[_RuleT], _RuleT]:
+    """Register a rule for custom calls with any of these targets."""
+    return _register(CUSTOM_CALL_RULES, targets.split())
+
+
+def rule_for(op: ir.Operation, on_complex: bool) -> Rule | None:
+    name = op.name
+    if on_complex and name in COMPLEX_RULES:
+        return COMPLEX_RULES[name]
+    if name == "stablehlo.custom_call":
+        return CUSTOM_CALL_RULES.get(op.attributes["call_target_name"].value)
+    # Comparisons are too common to send each through a rule.
+    if name == "stablehlo.compare" and enum_of(op, "compare_type") != "TOTALORDER":
+        return None
+    return RULES.get(name)
+
+
+def results_like(op: ir.Operation) -> list[ir.Type]:
+    """The types of the op's results. A custom call that came from HLO has them in a tuple."""
+    types = [result.type for result in op.results]
+    if len(types) == 1 and isinstance(types[0], ir.TupleType):
+        return [types[0].get_type(index) for index in range(types[0].num_types)]
+    return types
+
+
+def shape_of(op: ir.Operation, result: int = 0) -> tuple[int, ...]:
+    return tuple(results_like(op)[result].shape)
