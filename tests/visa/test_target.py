@@ -69,6 +69,10 @@ def test_sizes_in_files_and_overrides(load, text, size):
         assert load_target("tiny", [f"sram.bytes={spelled}"]).sram.bytes == size
 
 
+def test_text_pasted_from_a_web_page(load):
+    assert load(TINY.to_toml().replace(" ", "\u00a0")).to_dict() == TINY.to_dict()
+
+
 def test_overrides_may_be_dotted_or_nested():
     changed = load_target("tiny", {"hbm.bytes_per_cycle": 400})
     assert changed == load_target(TINY, {"hbm": {"bytes_per_cycle": 400}})
@@ -87,6 +91,7 @@ def test_extends_is_relative_to_the_file(tmp_path):
     [
         ("", "no value for clock_mhz, cores"),
         ("cores = ", "not valid TOML"),
+        ("```toml\ncores = 2", "(at line 1, column 1) in '```toml'"),
         ('extends = "chip.toml"', "it extends itself"),
         ('extends = "sever"', "did you mean 'server'?"),
         ("extends = 3", "extends must be a string"),

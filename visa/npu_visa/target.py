@@ -232,10 +232,14 @@ def _read(path: Path, extended_by: tuple[str, ...]) -> Target:
 def _parse_toml(text: str) -> dict[str, Any]:
     # TOML wants quotes around a size with a unit, and people leave them out.
     bare_size = r"(?im)^([\w. \t]+=[ \t]*)([0-9][0-9_.]*[ \t]*(?:[kmgt]i?)?b)(?=[ \t]*(?:#|$))"
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # It comes with text pasted from a web page.
     try:
         return tomllib.loads(re.sub(bare_size, r'\1"\2"', text))
     except (ValueError, RecursionError) as error:
-        raise TargetError(f"not valid TOML: {error}") from None
+        place = re.search(r"\(at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        quoted = f" in {line[:60]!r}" if line else ""
+        raise TargetError(f"not valid TOML: {error}{quoted}") from None
 
 
 def _pop_string(table: dict[str, Any], key: str) -> str:
