@@ -41,7 +41,9 @@ def insert_moves(block: Block) -> None:
     block.ops = ops
 
 
-def _moves(targets: Sequence[Value], values: Sequence[Operand], source: Source | None) -> list[Move]:
+def _moves(
+    targets: Sequence[Value], values: Sequence[Operand], source: Source | None
+) -> list[Move]:
     return [
         Move(target, value, source)
         for target, value in zip(targets, values)

@@ -59,7 +59,9 @@ def place_tensors(
     if offsets:
         graph.buffers.append(Buffer(_SCRATCH, Role.SCRATCH, U8, (size,)))
     for home in distinct:
-        place = Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
+        place = (
+            Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
+        )
         graph.placements.update(dict.fromkeys(home.tensors, place))
 
 

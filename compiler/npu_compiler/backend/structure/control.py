@@ -33,7 +33,9 @@ def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> li
         for op in ops:
             name, operands, results = op.name, list(op.operands), list(op.results)
             instruction = INSTRUCTION_OF.get(name) or _SPELLED_WITH.get(name, "")
-            is_steady = from_tiles.isdisjoint(operands) and is_scalar(instruction, operands + results)
+            is_steady = from_tiles.isdisjoint(operands) and is_scalar(
+                instruction, operands + results
+            )
             if not is_steady and name != "stablehlo.constant":
                 from_tiles.update(results)
         kept = [i for i in counters if yields[i] not in from_tiles]

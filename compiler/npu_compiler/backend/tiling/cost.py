@@ -184,7 +184,9 @@ class CostModel:
         sram: Sizes = np.zeros_like(self._tiles[0]) if self._tiles else np.zeros(1)
         for buffer in buffers:
             step = buffer.first_writer
-            is_refilled = buffer.is_delayed or buffer.slots > 1 and repeats(step.home, step.free) > 1
+            is_refilled = (
+                buffer.is_delayed or buffer.slots > 1 and repeats(step.home, step.free) > 1
+            )
             slots.append(1 + is_refilled * (buffer.slots - 1))
             size = self._layout_size(step.layout) * step.node.dtype.bytes
             sram = sram + ceil_div(size, TILE_ALIGNMENT) * TILE_ALIGNMENT * slots[-1]
