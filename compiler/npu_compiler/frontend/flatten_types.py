@@ -1,4 +1,4 @@
-"""Replace each complex tensor with its two parts, each tuple with its elements, each token with none.
+"""Replace complex tensors with their parts, tuples with their elements, and tokens with nothing.
 
     %z = complex %a, %b
     %t = reverse %z          →    %re = reverse %a

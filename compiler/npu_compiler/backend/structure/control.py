@@ -95,6 +95,11 @@ def case(lowering: Lowering, op: ir.Operation, selector: View) -> list[View]:
     return [View.of(tensor) for tensor in outputs]
 
 
+@lowers("create_token")
+def create_token(lowering: Lowering, op: ir.Operation) -> View:
+    return lowering.zeros(op.result)
+
+
 def _channel(op: ir.Operation) -> int:
     return int(stablehlo.ChannelHandle(op.attributes["channel_handle"]).handle)
 

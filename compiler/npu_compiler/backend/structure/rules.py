@@ -46,7 +46,7 @@ class Lowering(Builder):
     def type_of(self, value: ir.Value) -> tuple[DType, tuple[int, ...]]:
         type_: Any = value.type
         if type_ not in self._types:
-            self._types[type_] = dtype_of(type_), tuple(type_.shape)
+            self._types[type_] = dtype_of(type_), tuple(getattr(type_, "shape", (0,)))
         return self._types[type_]
 
     def zeros(self, value: ir.Value) -> View:
