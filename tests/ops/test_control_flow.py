@@ -17,7 +17,7 @@ def test_scan_with_its_gradient(agrees):
 def test_carried_values_trade_places(agrees, trips):
     def fn(a, b, trips):
         def step(_, state):
-            a, b, c, i, j = state
+            a, b, _, i, j = state
             return b, a.T + j, a, j, i + 2
 
         return lax.fori_loop(0, trips, step, (a, b, a, 1, 10))

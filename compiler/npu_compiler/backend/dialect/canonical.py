@@ -82,9 +82,9 @@ def _coalesce_axes(kernel: Kernel, nodes: list[Node]) -> None:
 
 def hbm_steps(access: Access) -> dict[int, int]:
     """How many elements apart each axis's steps lie."""
-    steps = {axis: abs(step) for axis, step in access.index.terms}
+    steps = {axis: abs(step) for axis, step in access.flat.terms}
     for window in access.windows:
-        for axis, step in window.index.terms:
+        for axis, step in window.position.terms:
             steps[axis] = steps.get(axis, 0) + abs(step * window.stride)
     return steps
 

@@ -36,29 +36,29 @@ NO_TENSOR = Tensor(PRED, (0,))
 class Window(NamedTuple):
     """A dimension of a tensor that is padded, or that several axes slide over. Steps are > 0."""
 
-    index: Affine
+    position: Affine
     stride: int
     size: int
 
 
 class Access(NamedTuple):
-    """The element at index + each window's index * stride + each register * step."""
+    """The element at flat + each window's position * stride + each register * step."""
 
-    index: Affine = Affine()
+    flat: Affine = Affine()
     windows: tuple[Window, ...] = ()
     shifts: tuple[tuple[Register, int], ...] = ()
 
     @property
     def maps(self) -> list[Affine]:
-        return [self.index, *(window.index for window in self.windows)]
+        return [self.flat, *(window.position for window in self.windows)]
 
     @property
     def axes(self) -> Axes:
         return frozenset([axis for index in self.maps for axis, _ in index.terms])
 
     def substitute(self, images: Mapping[int, Affine]) -> Access:
-        windows = tuple(w._replace(index=w.index.substitute(images)) for w in self.windows)
-        return Access(self.index.substitute(images), windows, self.shifts)
+        windows = tuple(w._replace(position=w.position.substitute(images)) for w in self.windows)
+        return Access(self.flat.substitute(images), windows, self.shifts)
 
 
 NO_ACCESS = Access()

@@ -149,7 +149,7 @@ class _Printer:
             case Case():
                 self._op("case", results, [op.index], {}, [*map(self._region, op.blocks)])
 
-    def _kernel(self, kernel: Kernel, results: list[Value], written: list[Value]) -> None:
+    def _kernel(self, kernel: Kernel, results: list[Value], written: Sequence[Value]) -> None:
         start = len(self._lines)
         self._depth += 1
         for node in kernel.nodes():

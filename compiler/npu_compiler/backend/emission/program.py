@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
     Block,
@@ -19,7 +20,6 @@ from npu_compiler.backend.dialect.graph import (
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.emission.assembly import Assembly
-from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.emission.hazards import Hazards, Touch
 from npu_compiler.backend.emission.loops import cores_used, emit_kernel
 from npu_visa.dtypes import U8
@@ -93,7 +93,7 @@ class _ProgramEmitter:
         assembly.begin_kernel("read", "Every core brings one element into a register.")
         buffer, offset = self._placements[op.tensor]
         shifts = [(assembly.name_of(register), step * width) for register, step in op.access.shifts]
-        address = assembly.linear(offset + op.access.index.offset * width, shifts)
+        address = assembly.linear(offset + op.access.flat.offset * width, shifts)
         element = Region(op.dtype, assembly.tile(width), None, 0, (), ())
         assembly.emit("load", element, Region(op.dtype, buffer, *address, (), ()))
         assembly.emit("ld", assembly.name_of(op.result), element)

@@ -131,8 +131,8 @@ class StepEmitter:
     ) -> Region:
         access, width = node.access, node.dtype.bytes
         buffer, offset = self._placements[node.tensor]
-        terms = self._shifts(access, width) + self._terms(access.index, here, width)
-        register, offset = self._assembly.linear(offset + access.index.offset * width, terms)
+        terms = self._shifts(access, width) + self._terms(access.flat, here, width)
+        register, offset = self._assembly.linear(offset + access.flat.offset * width, terms)
         return Region(node.dtype, buffer, register, offset, extents, strides)
 
     def _load(self, step: Step, here: Position) -> None:
@@ -140,10 +140,10 @@ class StepEmitter:
         # DMA runs in HBM's order, so that it makes whole bursts.
         walks = [
             (stride, Affine.axis(axis), None)
-            for axis, stride in node.access.index.terms
+            for axis, stride in node.access.flat.terms
             if self._tiles[axis] > 1
         ]
-        windows = [(w.stride, Affine(0, w.index.terms), w) for w in node.access.windows]
+        windows = [(w.stride, Affine(0, w.position.terms), w) for w in node.access.windows]
         ordered = sorted([*walks, *windows], key=lambda walk: -abs(walk[0]))
         tile = self._tile_region(step, node.dtype, [dim for _, dim, _ in ordered], here, own=True)
         extents = tuple([w.size if w else span for (_, _, w), span in zip(ordered, tile.extents)])
@@ -152,7 +152,7 @@ class StepEmitter:
             self._assembly.emit("load", tile, source)
             return
         origin = tuple(
-            self._assembly.sum(w.index.offset, self._terms(w.index, here)) if w else 0
+            self._assembly.sum(w.position.offset, self._terms(w.position, here)) if w else 0
             for _, _, w in ordered
         )
         fill = Splat(node.dtype, self._assembly.scalar(node.bits))
@@ -161,7 +161,7 @@ class StepEmitter:
     def _transfer(self, step: Step, here: Position) -> None:
         """A store, a gather or a scatter. Axes that only the indices walk go outermost."""
         node = step.node
-        steps = dict(node.access.index.terms)
+        steps = dict(node.access.flat.terms)
         dims = self._dims(sorted(step.free, key=lambda a: (a in steps, -abs(steps.get(a, 0)), a)))
         strides = tuple([steps.get(dim.terms[0][0], 0) for dim in dims])
         hbm = self._hbm_region(node, self._spans(dims, here), strides, here)
@@ -173,9 +173,9 @@ class StepEmitter:
 
     def _iota(self, step: Step, here: Position) -> None:
         access = step.node.access
-        dims, steps = self._dims(sorted(step.free)), dict(access.index.terms)
-        terms = self._shifts(access) + self._terms(access.index, here)
-        start = self._assembly.sum(access.index.offset, terms)
+        dims, steps = self._dims(sorted(step.free)), dict(access.flat.terms)
+        terms = self._shifts(access) + self._terms(access.flat, here)
+        start = self._assembly.sum(access.flat.offset, terms)
         tile = self._tile_region(step, step.node.dtype, dims, here)
         self._assembly.emit(IOTA, tile, start, tuple([steps[dim.terms[0][0]] for dim in dims]))
 

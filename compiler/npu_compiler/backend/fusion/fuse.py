@@ -111,7 +111,7 @@ class _Fuser:
         if other_accesses or consumer.scatters or _reduces(consumer):
             return
         free = free_axes(consumer.nodes())
-        is_one_to_one = access.index.enumerates(tensor.size, consumer.extents) and all(
+        is_one_to_one = access.flat.enumerates(tensor.size, consumer.extents) and all(
             free[store] <= access.axes for store in consumer.stores
         )
         if is_one_to_one and (merged := self._merged(producer, consumer, [])):

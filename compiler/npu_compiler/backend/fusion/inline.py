@@ -42,14 +42,14 @@ def inline(producer: Kernel, consumer: Kernel, keep: Collection[Tensor] = ()) ->
     for load in loads:
         store = stores[load.tensor]
         if (load.tensor, load.access) not in grafted:
-            images = _images(producer, nodes, store, merged, load.access.index)
+            images = _images(producer, nodes, store, merged, load.access.flat)
             copies = None if images is None else _graft(nodes, images)
             if copies is None:
                 return None
             grafted[load.tensor, load.access] = copies[store].args[0]
             for tensor in [tensor for tensor in stores if tensor in owed]:
                 copy = copies[stores[tensor]]
-                if copy.access.index.enumerates(tensor.size, merged.extents):
+                if copy.access.flat.enumerates(tensor.size, merged.extents):
                     merged.stores.append(copy)
                     owed.remove(tensor)
         load.become(grafted[load.tensor, load.access])
@@ -64,10 +64,10 @@ def _align(producer: Kernel, store: Node, consumer: Kernel, load: Node) -> bool:
     """Split the consumer's axes until each that the load walks stays within one digit."""
     if load.args or load.access.windows or load.access.shifts or load.dtype is not store.dtype:
         return False
-    digits = _digits(store.access.index, producer.extents)
+    digits = _digits(store.access.flat, producer.extents)
     if any(digit.step < 0 for digit in digits):
         return False
-    pending = list(load.access.index.terms)
+    pending = list(load.access.flat.terms)
     while pending:
         axis, step = pending.pop()
         digit = next((digit for digit in digits if digit.step <= abs(step)), None)
@@ -103,7 +103,7 @@ def _delinearize(index: Affine, digits: list[_Digit], extents: Sequence[int]) ->
 def _images(
     producer: Kernel, nodes: list[Node], store: Node, consumer: Kernel, index: Affine
 ) -> Images | None:
-    digits = _digits(store.access.index, producer.extents)
+    digits = _digits(store.access.flat, producer.extents)
     images = _delinearize(index, digits, consumer.extents)
     if images is None:
         return None
@@ -130,21 +130,21 @@ def _share_axes(producer: Kernel, nodes: list[Node], consumer: Kernel, images: I
     theirs = [load for load in consumer.loads() if not load.access.windows]
     for load in (node for node in nodes if node.op == LOAD and not node.access.windows):
         for other in theirs:
-            terms = load.access.index.terms
+            terms = load.access.flat.terms
             unknown = Affine(0, tuple([term for term in terms if term[0] not in images]))
             if other.tensor is not load.tensor or not unknown.terms:
                 continue
-            known = Affine(load.access.index.offset, tuple([t for t in terms if t[0] in images]))
+            known = Affine(load.access.flat.offset, tuple([t for t in terms if t[0] in images]))
             known = known.substitute(images)
             rest = Affine.of(
-                other.access.index.offset - known.offset,
-                [*other.access.index.terms, *((axis, -step) for axis, step in known.terms)],
+                other.access.flat.offset - known.offset,
+                [*other.access.flat.terms, *((axis, -step) for axis, step in known.terms)],
             )
-            found = _delinearize(rest, _digits(unknown, producer.extents), consumer.extents)
+            found = _delinearize(rest, _digits(unknown, producer.extents), consumer.extents) or {}
             is_exclusive = not any(image.axes & rest.axes for image in images.values())
-            if found and is_exclusive:
-                if all(found[a].enumerates(producer.extents[a], consumer.extents) for a in found):
-                    images.update(found)
+            covers = (found[a].enumerates(producer.extents[a], consumer.extents) for a in found)
+            if is_exclusive and all(covers):
+                images.update(found)
 
 
 def _graft(nodes: list[Node], images: Images) -> dict[Node, Node] | None:
@@ -160,5 +160,5 @@ def _graft(nodes: list[Node], images: Images) -> dict[Node, Node] | None:
 def _is_loadable(access: Access) -> bool:
     """A window is loaded as a span of its own, forwards."""
     axes = [axis for index in access.maps for axis, _ in index.terms]
-    steps = (step for window in access.windows for _, step in window.index.terms)
+    steps = (step for window in access.windows for _, step in window.position.terms)
     return len(axes) == len(set(axes)) and all(step > 0 for step in steps)

@@ -1,4 +1,4 @@
-"""Plan HBM: update in place where lives allow, and pack all that is left into one scratch buffer."""
+"""Plan HBM: update in place where lives allow, and pack what is left into one scratch buffer."""
 
 from __future__ import annotations
 

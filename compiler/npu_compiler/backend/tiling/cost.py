@@ -115,11 +115,11 @@ class CostModel:
     def _charge_transfer(self, step: Step) -> None:
         node, target = step.node, self._target
         access, width = node.access, node.dtype.bytes
-        dims = [(abs(stride), self._tiles[axis]) for axis, stride in access.index.terms]
+        dims = [(abs(stride), self._tiles[axis]) for axis, stride in access.flat.terms]
         dims += [
-            (abs(window.stride), np.minimum(self._span(window.index), window.size))
+            (abs(window.stride), np.minimum(self._span(window.position), window.size))
             for window in access.windows
-            if window.index.terms
+            if window.position.terms
         ]
         rows = self._elements(step.free - access.axes)
         # Tiles at a ragged edge are smaller, and the other cores get the bandwidth that they leave.
@@ -184,8 +184,8 @@ class CostModel:
         sram: Sizes = np.zeros_like(self._tiles[0]) if self._tiles else np.zeros(1)
         for buffer in buffers:
             step = buffer.first_writer
-            is_refilled = (
-                buffer.is_delayed or buffer.slots > 1 and repeats(step.home, step.free) > 1
+            is_refilled = buffer.is_delayed or (
+                buffer.slots > 1 and repeats(step.home, step.free) > 1
             )
             slots.append(1 + is_refilled * (buffer.slots - 1))
             size = self._layout_size(step.layout) * step.node.dtype.bytes

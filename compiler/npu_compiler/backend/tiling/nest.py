@@ -173,8 +173,10 @@ class _NestBuilder:
 
     def _load_layout(self, load: Node) -> Layout:
         access = load.access
-        dims = [Affine.axis(axis) for axis, _ in access.index.terms]
-        dims += [Affine(0, window.index.terms) for window in access.windows if window.index.terms]
+        dims = [Affine.axis(axis) for axis, _ in access.flat.terms]
+        dims += [
+            Affine(0, window.position.terms) for window in access.windows if window.position.terms
+        ]
         if load in self._vector_inputs:
             return tuple(sorted(dims, key=lambda dim: dim.terms[-1][0]))
         steps = hbm_steps(access)
