@@ -197,6 +197,11 @@ def _add_up_engines(rows: Weighted) -> tuple[EngineCycles, ...]:
     )
 
 
+def named_scope(name_stack: str) -> str:
+    """The scopes that the user named, without the `jit(f)` that JAX adds for every call."""
+    return "/".join(part for part in name_stack.split("/") if not part.startswith("jit("))
+
+
 def make_report(target: Target, launches: Sequence[Launch]) -> Report:
     """The cost of launches that ran one after another."""
 
@@ -209,6 +214,7 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
         return max((launch.statistics[name] for launch in launches), default=0)
 
     programs = [({**s, "name": s["program"], "launches": 1}, count) for s, count, _ in launches]
+    scopes = (({**row, "scope": named_scope(row["scope"])}, n) for row, n in rows("sources"))
     return Report(
         **{name: sum(row[name] * count for row, count in programs) for name in _WORK},
         target=target,
@@ -218,7 +224,7 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
         assumptions=tuple(text for launch in launches for text in launch.statistics["assumptions"]),
         programs=_add_up(ProgramWork, programs, (*_WORK, "launches")),
         kernels=_add_up(KernelWork, rows("kernels"), _WORK),
-        scopes=_add_up(ScopeWork, rows("sources"), _WORK),
+        scopes=_add_up(ScopeWork, scopes, _WORK),
         lines=_add_up(LineWork, rows("sources"), _WORK),
         engines=_add_up_engines(rows("engines")),
         host_callbacks=_add_up(HostTransfer, rows("host_callbacks"), ("count", "bytes")),

@@ -7,10 +7,10 @@ engine, named for the user's op. One more process shows the launches.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
-from libnpu._report import Launch
+from libnpu._report import Launch, named_scope
 from npu_visa.target import Target
 
 # A trace keeps this many instructions, the earliest: about 100 MB, which a browser can open.
@@ -50,7 +50,7 @@ def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterato
 
     chip = {"pid": target.cores + 1, "tid": (target.cores + 1) * 100}
     title = f"NPU {target.name}" + f" ({dropped:,} later instructions dropped)" * bool(dropped)
-    yield _name("process", title, chip)
+    yield _name("process", title, {"pid": chip["pid"]})
     yield _name("thread", "launches", chip)
     for core in range(target.cores):
         yield _name("process", f"core {core}", {"pid": core + 1})
@@ -62,10 +62,11 @@ def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterato
             continue
         whole = span(launch.start, launch.start + statistics["cycles"])
         yield {"name": statistics["program"], **chip, **whole}
+        names = {number: _slice_name(about) for number, about in trace["instructions"].items()}
         for core, number, _issued, start, end, _done in trace["events"]:
             about = trace["instructions"][number]
             yield {
-                "name": "/".join(filter(None, (about["scope"], about["op"]))) or about["name"],
+                "name": names[number],
                 **place(core, about["engine"]),
                 **span(launch.start + start, launch.start + end),
                 "args": {
@@ -76,6 +77,11 @@ def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterato
                     "cycles": end - start,
                 },
             }
+
+
+def _slice_name(instruction: Mapping[str, Any]) -> str:
+    parts = named_scope(instruction["scope"]), instruction["op"] or instruction["name"]
+    return "/".join(filter(None, parts))
 
 
 def _name(kind: str, name: str, place: Event) -> Event:

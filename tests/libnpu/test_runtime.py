@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import libnpu
 from libnpu._runtime import run
 from npu_visa import assembler, binary, finalizer
 
@@ -26,7 +25,7 @@ X = np.arange(8).reshape(2, 4).astype(ml_dtypes.bfloat16)
 
 @pytest.fixture(scope="module")
 def double():
-    return binary.encode(finalizer.finalize(assembler.parse(DOUBLE, libnpu.load_target("edge"))))
+    return binary.encode(finalizer.finalize(assembler.parse(DOUBLE, target="edge")))
 
 
 def test_a_run_gives_values_and_a_report_on_the_binarys_target(double):
