@@ -39,14 +39,19 @@ inline BlockShape BlockShapeFor(int64_t rows, int64_t columns, bool transposed) 
 
 class Converter {
  public:
-  Converter() {}
-  Converter(const Kernels& kernels, DType from, DType to)
-      : kernels_(&kernels), from_bytes_(SizeOf(from)), to_bytes_(SizeOf(to)) {
+  Converter() {}  // Unusable until Reset.
+
+  Converter(const Kernels& kernels, DType from, DType to) { Reset(kernels, from, to); }
+
+  void Reset(const Kernels& kernels, DType from, DType to) {
+    kernels_ = &kernels;
+    from_bytes_ = SizeOf(from);
+    to_bytes_ = SizeOf(to);
+    step_count_ = 0;
     if (from != to) Plan(from, to);
   }
 
   bool keeps_bits() const { return step_count_ == 0; }
-  int from_bytes() const { return from_bytes_; }
   int to_bytes() const { return to_bytes_; }
 
   // The planes must not overlap, unless they are the very same elements and a conversion is due.
@@ -79,7 +84,7 @@ class Converter {
   const Kernels* kernels_;
   int from_bytes_;
   int to_bytes_;
-  int step_count_ = 0;
+  int step_count_;
   Step steps_[4];
 };
 

@@ -2,7 +2,9 @@
 //
 // Callers check that operands have the types, ranks and extents that the instruction asks for and
 // lie within their memories, and hold a FloatMode. An extent of 0 is fine anywhere. The bits of a
-// result depend neither on the host's SIMD level nor on how Workers spreads the work.
+// result depend neither on the host's SIMD level nor on how Workers spreads the work. Vector and
+// matrix instructions read their sources as they were before, however those overlap dst.
+// docs/numerics.md gives the values.
 #ifndef SIMULATOR_ENGINES_ENGINES_H_
 #define SIMULATOR_ENGINES_ENGINES_H_
 

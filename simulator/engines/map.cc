@@ -70,13 +70,13 @@ class Elementwise {
     kernel_ = stored ? kernels.bitwise(opcode, SizeOf(dtype_)) : kernels.arithmetic(opcode, dtype_);
     const DType result = stored || dst.dtype == DType::kPred ? dst.dtype : CoreOf(dtype_);
     data_[0] = dst.data;
-    converters_[0] = Converter(kernels, result, dst.dtype);
+    converters_[0].Reset(kernels, result, dst.dtype);
     kernel_bytes_[0] = SizeOf(result);
     for (int s = 1; s < operand_count_; ++s) {
       const DType from = ReadAs(opcode, sources[s - 1]->dtype);
       const DType to = stored ? from : CoreOf(from);
       data_[s] = sources[s - 1]->data;
-      converters_[s] = Converter(kernels, from, to);
+      converters_[s].Reset(kernels, from, to);
       kernel_bytes_[s] = SizeOf(to);
     }
   }
@@ -111,7 +111,7 @@ class Elementwise {
     // What a buffer holds. A broadcast operand often needs the same again for the next block.
     struct Contents {
       const std::byte* origin = nullptr;
-      BlockShape shape = {0, 0};
+      BlockShape shape;
     };
     Contents contents[kMaxBlockOperands];
     BlockBuffer buffers[kMaxBlockOperands];

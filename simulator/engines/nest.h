@@ -30,13 +30,10 @@ inline bool IsEmpty(const Tile& tile) {
 // Axis `i` of tiles that all have the extents of `dst`. An axis of extent 1 may have any stride,
 // however large, so that stride is not used.
 inline Axis AxisOf(int i, const Tile& dst, const Tile* const* sources, int source_count) {
-  Axis axis{dst.extents[i], {}};
-  if (axis.extent == 1) return axis;
-  axis.strides[0] = dst.strides[i] * SizeOf(dst.dtype);
-  for (int s = 0; s < source_count; ++s) {
-    axis.strides[s + 1] = sources[s]->strides[i] * SizeOf(sources[s]->dtype);
-  }
-  return axis;
+  if (dst.extents[i] == 1) return {1, {}};
+  const auto stride = [i](const Tile& tile) { return tile.strides[i] * SizeOf(tile.dtype); };
+  const auto source = [&](int s) { return s < source_count ? stride(*sources[s]) : 0; };
+  return {dst.extents[i], {stride(dst), source(0), source(1), source(2)}};
 }
 
 // Axes, outermost first, none of extent 0 or 1.

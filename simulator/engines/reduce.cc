@@ -23,9 +23,10 @@ constexpr int64_t kTotalsDown = 512;
 constexpr int64_t kTotalsAlong = kBlockElements / kFoldLanes;
 
 bool FoldsAlong(const Axis& kept, const Axis& folded) {
-  if (folded.extent < kFoldLanes) return false;
-  return kept.extent < kShortRow / 2 || std::abs(folded.strides[1]) <= std::abs(kept.strides[1]) ||
-         kept.strides[1] == 0;
+  if (kept.extent < kShortRow / 2) return folded.extent >= kFoldLanes;
+  // Transposing short rows costs less than merging their lanes.
+  if (folded.extent < 2 * kFoldLanes) return false;
+  return kept.strides[1] == 0 || std::abs(folded.strides[1]) <= std::abs(kept.strides[1]);
 }
 
 class Reduction {

@@ -1,13 +1,14 @@
 #include "simulator/engines/snapshot.h"
 
 #include <cstring>
+#include <new>
 
 namespace npu::engines {
 
 const Tile& Snapshot::Take(const Tile& source, const Tile& shape) {
   // The source with each broadcast axis cut to one element, and a dense tile to hold that.
   Tile distinct = source;
-  Tile& copy = copy_.emplace(source);
+  Tile& copy = *new (&copy_) Tile(source);
   distinct.rank = copy.rank = shape.rank;
   int64_t count = 1;
   for (int i = shape.rank - 1; i >= 0; --i) {

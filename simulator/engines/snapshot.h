@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "simulator/engines/engines.h"
 #include "simulator/tile.h"
@@ -40,7 +39,9 @@ class Snapshot {
   const Tile& Take(const Tile& source, const Tile& shape);
   std::byte* Reserve(int64_t bytes);
 
-  std::optional<Tile> copy_;
+  union {
+    Tile copy_;  // In a union, so as not to be cleared for each instruction.
+  };
   std::unique_ptr<std::byte[]> large_;
   std::byte small_[4096];
 };

@@ -141,8 +141,9 @@ template <typename T>
 void CountLeadingZeros(const Block& block) {
   const T width = BitsOf(block.dtype);
   MapBlock<T>(block, [width](T a) -> T {
+    // Smears the top bit downward.
     NPU_UNROLL
-    for (T shift = 1; shift < kWidth<T>; shift *= 2) a |= a >> shift;
+    for (int step = 0; step < __builtin_ctz(kWidth<T>); ++step) a |= a >> (1 << step);
     return width - CountOnes(a);
   });
 }

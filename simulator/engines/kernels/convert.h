@@ -53,8 +53,8 @@ NPU_INLINE float WidenBf16(uint16_t x) { return BitCast<float>(uint32_t{x} << 16
 
 NPU_INLINE uint16_t NarrowToBf16(float x) {
   const uint32_t bits = BitCast<uint32_t>(x);
-  return static_cast<uint16_t>(
-      Choose(x == x, ShiftRoundingToEven(bits, 16), (bits | kQuietBit) >> 16));
+  const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return static_cast<uint16_t>(Choose(x == x, rounded, bits | kQuietBit) >> 16);
 }
 
 // f8e8m0fnu is the exponent field of an f32 alone. It has no zero, sign or infinity.
@@ -165,6 +165,7 @@ void ConvertByEights(const Block& block) {
     std::byte* const to = RowOf(block.operands[0], row);
     const std::byte* const from = RowOf(block.operands[1], row);
     int64_t i = 0;
+    NPU_PRAGMA(GCC unroll 4)
     for (; i + 8 <= columns; i += 8) kEight(to + i * sizeof(To), from + i * sizeof(From));
     for (; i < columns; ++i) Store(to, i, kOne(Load<From>(from, i)));
   }

@@ -65,12 +65,13 @@ template <typename T>
   }
 }
 
-// Transposes in registers. A line is 16 bytes, the span within which shuffles are cheap.
-template <typename T>
+// Transposes in registers. A line is 16 bytes, the span within which shuffles are cheap, and a row
+// of a tile is either one line or a whole register of them.
+template <typename T, int kRowBytes>
 class Transposer {
  public:
   static constexpr int kRows = 16 / sizeof(T);
-  static constexpr int kColumns = sizeof(Simd::Lines) / sizeof(T);
+  static constexpr int kColumns = kRowBytes / sizeof(T);
 
   // dst is contiguous along its rows and src down its columns, and both hold at least one tile.
   static void Run(Plane dst, Plane src, int64_t rows, int64_t columns) {
@@ -115,10 +116,11 @@ class Transposer {
 
   static NPU_INLINE void Tile(Plane dst, Plane src) {
     constexpr auto kBytes = std::make_index_sequence<sizeof(Lines)>();
+    const int64_t next_line = kColumns > kRows ? kRows * src.column_stride : 0;
     Lines lines[kRows];
     NPU_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      lines[i] = Simd::LoadLines(src.data + i * src.column_stride, kRows * src.column_stride);
+      lines[i] = Simd::LoadLines(src.data + i * src.column_stride, next_line);
     }
     NPU_UNROLL
     for (int round = 0; round < __builtin_ctz(kRows); ++round) {
@@ -132,7 +134,8 @@ class Transposer {
       for (int i = 0; i < kRows; ++i) lines[i] = mixed[i];
     }
     NPU_UNROLL
-    for (int i = 0; i < kRows; ++i) Store(dst.data + i * dst.row_stride, 0, lines[i]);
+    for (int i = 0; i < kRows; ++i)
+      std::memcpy(dst.data + i * dst.row_stride, &lines[i], kRowBytes);
   }
 };
 
@@ -153,9 +156,10 @@ void Move(const Plane& to, const Plane& from, int64_t rows, int64_t columns) {
   if (dst.column_stride == kBytes) {
     if (src.column_stride == kBytes) return CopyRows(dst, src, rows, columns * kBytes);
     if (src.column_stride == 0) return FillRows<T>(dst, src, rows, columns);
-    if (src.row_stride == kBytes && rows >= Transposer<T>::kRows &&
-        columns >= Transposer<T>::kColumns) {
-      return Transposer<T>::Run(dst, src, rows, columns);
+    using Wide = Transposer<T, sizeof(Simd::Lines)>;
+    using Square = Transposer<T, 16>;
+    if (src.row_stride == kBytes && rows >= Square::kRows && columns >= Square::kColumns) {
+      return (columns >= Wide::kColumns ? Wide::Run : Square::Run)(dst, src, rows, columns);
     }
     if (src.column_stride == -kBytes) return PickRows<T, -1>(dst, src, rows, columns);
     if (src.column_stride == 2 * kBytes) return PickRows<T, 2>(dst, src, rows, columns);
