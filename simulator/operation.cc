@@ -210,8 +210,7 @@ void ReadOperands(const Instruction& instruction, const OpcodeInfo& info,
     } else if (operand.form == Form::kSplat) {
       operation.splats[tiles] = ToElement(operand.dtype, operand.value.Read(registers));
       operation.places[tiles] = {Form::kSplat, 0, 0, 1, {}};
-      operation.tiles[tiles].data = reinterpret_cast<std::byte*>(&operation.splats[tiles]);
-      operation.tiles[tiles].rank = 0;
+      operation.tiles[tiles] = {reinterpret_cast<std::byte*>(&operation.splats[tiles])};
       operation.tiles[tiles++].dtype = operand.dtype;
     } else if (operand.form == Form::kScalars) {
       for (int i = 0; i < operand.rank; ++i) operation.list[i] = operand.list()[i].Read(registers);

@@ -33,6 +33,6 @@ def from_diagnostic(error: ir.MLIRError, what: str) -> CompileError:
     if not error.error_diagnostics:
         return CompileError(f"{what}: {error.message}")
     first = error.error_diagnostics[0]
-    location = first.location
+    location = ir.Location.from_attr(first.location.attr)  # Only this way has its subclass.
     line = f"line {location.start_line}: " if isinstance(location, ir.FileLineColLoc) else ""
     return CompileError(f"{what}: {line}{' '.join(first.message.split())[:400]}")

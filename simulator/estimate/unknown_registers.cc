@@ -23,7 +23,8 @@ void UnknownRegisters::Propagate(const Instruction& instruction, const Registers
 
 bool UnknownRegisters::FeedsAnyOperand(const Instruction& instruction) const {
   for (int i = 0; i < InfoOf(instruction.opcode).operand_count; ++i) {
-    if (instruction[i].form != Form::kRegister && Has(instruction[i])) return true;
+    if (InfoOf(instruction.opcode).operands[i].form == Form::kRegister) continue;  // Written.
+    if (Has(instruction[i])) return true;
   }
   return false;
 }
