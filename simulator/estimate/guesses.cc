@@ -78,7 +78,7 @@ Guesses::Pattern Guesses::PatternOf(uint32_t index) const {
   }
   Fail(ErrorCode::kFailedPrecondition,
        "a timing-only run cannot tell whether this branch is taken; say so with branches={'",
-       number, "': True} or --branch ", number, "=taken");
+       number, "': True} or --branch ", number, "=true");
 }
 
 }  // namespace npu::estimate
