@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from npu_compiler import backend, frontend, mlir
+from npu_compiler import backend, cache, frontend, mlir
 from npu_compiler.errors import CompileError, from_diagnostic
 from npu_compiler.job import Job, Pass
 from npu_compiler.mlir import PassManager, ir
@@ -27,7 +27,17 @@ def compile(
     if isinstance(module, ir.Module):
         module = mlir.bytecode_of(module)
     program = module.encode() if isinstance(module, str) else bytes(module)
-    return _compile(program, Job(target, options or Options()), os.environ.get("NPU_DUMP"))
+    job, dump_folder = Job(target, options or Options()), os.environ.get("NPU_DUMP")
+    # Whoever asks for dumps wants the passes to run.
+    store = None if dump_folder else cache.from_environment()
+    if store is None:
+        return _compile(program, job, dump_folder)
+    key = cache.key_of(program, target, job.options)
+    compiled = store.get(key)
+    if compiled is None:
+        compiled = _compile(program, job, None)
+        store.put(key, compiled)
+    return compiled
 
 
 def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:

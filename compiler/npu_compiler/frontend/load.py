@@ -5,9 +5,17 @@ from __future__ import annotations
 import re
 
 from npu_compiler.errors import CompileError, from_diagnostic
-from npu_compiler.frontend.entry import arguments_of, update_type
+from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.entry import arguments_of, results_of, update_type
 from npu_compiler.frontend.exported import is_exported, load_exported
-from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, stablehlo
+from npu_compiler.mlir import (
+    PassManager,
+    bytecode_of,
+    ir,
+    main_of,
+    refine_polymorphic_shapes,
+    stablehlo,
+)
 from npu_compiler.options import Options
 
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -22,12 +30,15 @@ def load(program: bytes, options: Options) -> ir.Module:
     else:
         module = _parse_text(program, options.file_name)
     _name_entry(module)
-    return _refine_shapes(module, options.input_shapes)
+    module = _refine_shapes(module, options.input_shapes)
+    # Every form of program spells out the names of its ops, so this needs no walk.
+    if b"uniform_quantize" in program or b"uniform_dequantize" in program:
+        _remove_quantized_types(module)
+    return module
 
 
 def name_of(module: ir.Module) -> str:
-    attributes = module.operation.attributes
-    return attributes["sym_name"].value if "sym_name" in attributes else "main"
+    return str(value_of(module.operation, "sym_name", "main"))
 
 
 def _parse_bytecode(program: bytes) -> ir.Module:
@@ -92,9 +103,8 @@ def _refine_shapes(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None
             f"argument {symbolic[0].arg_number} has the symbolic shape {symbolic[0].type}; "
             "give inputs to settle it"
         )
-    attributes = module.operation.attributes
-    polymorphic = "jax.uses_shape_polymorphism"
-    if not symbolic and not (polymorphic in attributes and attributes[polymorphic].value):
+    is_open = value_of(module.operation, "jax.uses_shape_polymorphism")
+    if not (symbolic or is_open or any(map(_is_dynamic, results_of(main)))):
         return module
     if symbolic and shapes is not None:
         if len(shapes) != len(arguments):
@@ -122,3 +132,12 @@ def _settled_type(argument: ir.BlockArgument, shape: tuple[int, ...]) -> ir.Type
             f"input {argument.arg_number} has shape {shape}, but the program takes {declared}"
         )
     return ir.RankedTensorType.get(shape, declared.element_type)
+
+
+def _remove_quantized_types(module: ir.Module) -> None:
+    """A quantized tensor becomes its stored integers, and ops on it become plain arithmetic."""
+    passes = "stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math"
+    try:
+        PassManager.parse(f"builtin.module(func.func({passes}))").run(module.operation)
+    except ir.MLIRError as error:
+        raise from_diagnostic(error, "cannot compile the quantized ops") from None

@@ -1,0 +1,121 @@
+"""Binaries kept on disk between runs.
+
+An entry is a checksum and then a binary, and appears under its name by a rename. So a reader sees
+a whole entry or none, and one that is damaged is a miss. A cache that fails never fails a compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import jaxlib.version
+
+import npu_visa
+from npu_compiler.options import Options
+from npu_visa.target import Target
+
+_MOST_BYTES = 2**29
+# Charging small entries this much bounds their number, and with it the time that trimming takes.
+_LEAST_ENTRY_BYTES = 2**15
+# The folder may be the user's own, so nothing else in it is touched.
+_OUR_FILE = re.compile(r"[0-9a-f]{64}\.npu-cache.*")
+
+
+def key_of(program: bytes, target: Target, options: Options) -> str:
+    digest = hashlib.sha256(repr((_compiler_version(), target, options)).encode())
+    digest.update(program)
+    return digest.hexdigest()
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """A digest of the sources, since a checkout changes while its version number does not."""
+    digest = hashlib.sha256(jaxlib.version.__version__.encode())
+    for package in (__file__, npu_visa.__file__):
+        for source in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def from_environment() -> Cache | None:
+    """The cache that NPU_CACHE names, or the user's own if it is unset, or None if it is "off"."""
+    setting = os.environ.get("NPU_CACHE", "")
+    if setting.lower() == "off":
+        return None
+    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.expanduser(setting or os.path.join(home, "libnpu"))
+    return None if folder.startswith("~") else _cache_in(Path(folder))
+
+
+class Cache:
+    """Beyond its size, it drops the entries that were used longest ago."""
+
+    def __init__(self, folder: Path, most_bytes: int = _MOST_BYTES) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
+        self._bytes_until_trim = 0
+
+    def get(self, key: str) -> bytes | None:
+        path = self._path(key)
+        try:
+            entry = path.read_bytes()
+        except OSError:
+            return None
+        length = hashlib.sha256().digest_size
+        checksum, binary = entry[:length], entry[length:]
+        if checksum != _checksum(key, binary):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return binary
+
+    def put(self, key: str, binary: bytes) -> None:
+        if len(binary) > self._most_bytes // 4:
+            return
+        with contextlib.suppress(OSError):
+            self._write(self._path(key), _checksum(key, binary) + binary)
+            self._bytes_until_trim -= max(len(binary), _LEAST_ENTRY_BYTES)
+            if self._bytes_until_trim < 0:
+                self._trim()
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.npu-cache"
+
+    def _write(self, path: Path, entry: bytes) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=self._folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(entry)
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(draft)
+            raise
+
+    def _trim(self) -> None:
+        """Leave some room, so that the folder need not be listed again until that is used."""
+        self._bytes_until_trim = self._most_bytes // 8
+        files = []
+        for name in filter(_OUR_FILE.fullmatch, os.listdir(self._folder)):
+            with contextlib.suppress(FileNotFoundError):  # Another process is trimming too.
+                status = os.stat(self._folder / name)
+                files.append((status.st_mtime_ns, name, max(status.st_size, _LEAST_ENTRY_BYTES)))
+        total = self._bytes_until_trim
+        for _, name, size in sorted(files, reverse=True):
+            total += size
+            if total > self._most_bytes:
+                (self._folder / name).unlink(missing_ok=True)
+
+
+_cache_in = functools.cache(Cache)
+
+
+def _checksum(key: str, binary: bytes) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    digest.update(binary)
+    return digest.digest()

@@ -1,0 +1,112 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export
+
+from npu_compiler import CompileError, Options, mlir
+from npu_compiler.frontend import builder
+from npu_visa.dtypes import DTYPES
+
+NEGATE = """module @example { func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = stablehlo.negate %x : tensor<2xf32>
+  return %0 : tensor<2xf32> } }"""
+
+
+def serialized():
+    with mlir.context():
+        module = mlir.ir.Module.parse(NEGATE)
+        bytecode = mlir.bytecode_of(module)
+        return bytecode, mlir.stablehlo.serialize_portable_artifact(module, "1.0.0")
+
+
+def test_text_bytecode_and_portable_artifacts_agree(front):
+    assert len({front.transform(program)[0] for program in (NEGATE, *serialized())}) == 1
+
+
+def test_a_lone_function_is_the_entry(front):
+    assert front.run(NEGATE.replace("@main", "@f"), np.float32([1, 2]))[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (b"", "no function @main"),
+        (b"\xff\xfe\x01", "not StableHLO"),
+        (NEGATE.replace("negate %x", "negate %y"), "line 2: .*undeclared"),
+        (NEGATE.replace("negate", "not"), "line 2: .*operand"),
+        (serialized()[1][:-9], "cannot read the StableHLO bytecode"),
+        (NEGATE.replace("2x", "?x"), "symbolic shape"),
+        (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 2 : i32}"), "2 partitions"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_bad_programs_are_one_line_errors(front, program, message):
+    with pytest.raises(CompileError, match=message) as error:
+        front.transform(program)
+    assert "\n" not in str(error.value)
+
+
+def symbolic_export():
+    def function(unused, x, y):
+        return jnp.cumsum(x, 0) + y.sum() / x.shape[0], jax.lax.top_k(y, 2)[0]
+
+    rows, columns = export.symbolic_shape("rows, columns", constraints=["columns >= 2"])
+    shapes = (1,), (rows, columns), (columns,)
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    return function, export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
+
+
+def test_an_export_takes_its_shapes_from_the_inputs(front, normal):
+    function, exported = symbolic_export()
+    inputs = normal(1), normal(5, 3), normal(3)
+    shapes = tuple(x.shape for x in inputs)
+    results = front.run(bytes(exported.serialize()), *inputs, input_shapes=shapes)
+    for got, want in zip(results, function(*inputs), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (((1,), (5, 3), (4,)), "do not fit"),
+        (((1,), (5,), (3,)), r"input 1 has shape \(5,\)"),
+        (((5, 3), (3,)), "takes 3 inputs, not 2"),
+    ],
+)
+def test_inputs_that_do_not_fit_an_export(front, shapes, message):
+    with pytest.raises(CompileError, match=message):
+        front.transform(bytes(symbolic_export()[1].serialize()), input_shapes=shapes)
+
+
+def test_quantized_types_become_integers(front):
+    q = "tensor<4x!quant.uniform<i8:f32, 0.5:3>>"
+    program = f"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{
+      %0 = stablehlo.uniform_quantize %x : (tensor<4xf32>) -> {q}
+      %1 = stablehlo.abs %0 : {q}
+      %2 = stablehlo.uniform_dequantize %1 : ({q}) -> tensor<4xf32>
+      return %2 : tensor<4xf32> }}"""
+    assert front.run(program, np.float32([0.2, -1.4, 7, 500]))[0].tolist() == [0, 1.5, 7, 62]
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+@pytest.mark.parametrize("count", [0, 1, 16, 256])
+def test_constants_are_read_bit_for_bit(dtype, count):
+    raw = np.random.default_rng(count).integers(0, 2 ** min(dtype.bits, 8), count * dtype.bytes)
+    array = raw.astype(np.uint8).view(dtype.numpy)
+    with mlir.context():
+        element = mlir.element_type(dtype)
+        if array.dtype.kind == "c":
+            literal = f'"0x{array.tobytes().hex()}"' if count else ""
+            text = f"%0 = stablehlo.constant dense<{literal}> : tensor<{count}x{element}>"
+            op = mlir.ir.Operation.parse(text)
+        else:
+            op = builder.constant(array, dtype).value.owner
+        assert mlir.dtype_of(element) is dtype
+        assert mlir.constant_array(op).tobytes() == array.tobytes()
+
+
+def test_compiler_options():
+    assert Options.from_overrides({"npu_fuse": "False", "xla_anything": 1}) == Options(fuse=False)
+    with pytest.raises(CompileError, match="the options are npu_fuse"):
+        Options.from_overrides({"npu_fuze": True})
