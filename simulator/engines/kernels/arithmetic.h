@@ -38,7 +38,7 @@ template <typename T> NPU_INLINE T Round(T a) { return std::rint(a); }
 template <typename T> NPU_INLINE T Sqrt(T a) { return std::sqrt(a); }
 template <typename T> NPU_INLINE T Rsqrt(T a) { return 1 / std::sqrt(a); }
 template <typename T> NPU_INLINE T Cbrt(T a) { return static_cast<T>(std::cbrt(double{a})); }
-template <typename T> NPU_INLINE T Atan2(T a, T b) { return static_cast<T>(std::atan2(double{a}, b)); }
+template <typename T> NPU_INLINE T Atan2(T a, T b) { return T(std::atan2(double{a}, b)); }
 // clang-format on
 
 template <typename T>
@@ -170,7 +170,8 @@ template <typename T>
 Kernel FloatKernel(Opcode opcode, DType dtype) {
   // clang-format off
   switch (opcode) {
-    case Opcode::kVfma: return SizeOf(dtype) < 4 ? kRounded<MultiplyAddToOdd> : kRounded<MultiplyAdd<T>>;
+    case Opcode::kVfma:
+      return SizeOf(dtype) < 4 ? kRounded<MultiplyAddToOdd> : kRounded<MultiplyAdd<T>>;
     case Opcode::kVfloor: return kRounded<Floor<T>>;
     case Opcode::kVround: return kRounded<Round<T>>;
     case Opcode::kVsqrt: return kRounded<Sqrt<T>>;

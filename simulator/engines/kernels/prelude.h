@@ -28,6 +28,8 @@
 
 // NPU_INDEPENDENT marks a loop in which no iteration reads what another writes.
 #if defined(__clang__)
+// Some kernels call the C library, and cannot be vectorised.
+#pragma clang diagnostic ignored "-Wpass-failed"
 #define NPU_BEGIN_TARGET(features) \
   NPU_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define NPU_END_TARGET NPU_PRAGMA(clang attribute pop)
