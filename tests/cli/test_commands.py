@@ -51,6 +51,13 @@ def test_compile_then_run(command, model):
         np.testing.assert_allclose(result(), model, rtol=1e-5)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_stablehlo_saved_on_windows(command, model, encoding):
+    Path("saved.mlir").write_text(Path("model.mlir").read_text(), encoding, newline="\r\n")
+    command("run saved.mlir --inputs in.npz --outputs out.npz")
+    np.testing.assert_allclose(result(), model, rtol=1e-5)
+
+
 def test_disassembling_and_assembling_gives_the_same_bytes(command, model):
     command("compile model.mlir -o a.npu")
     command("disasm a.npu -o a.visa")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -58,6 +59,8 @@ def _assemble(args: argparse.Namespace, text: bytes) -> bytes:
 
 def _compile(args: argparse.Namespace, module: bytes, shapes: Sequence[tuple[int, ...]]) -> bytes:
     target = chosen_target(args)
+    if module.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's > writes.
+        module = decode_text(module).encode()
 
     import npu_compiler
 
