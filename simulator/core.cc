@@ -15,6 +15,7 @@ namespace npu {
 namespace {
 
 using timing::Record;
+using timing::SramIntervals;
 using timing::Touch;
 
 // Scalar code emits a record at least this often, so that even an endless loop fills the queue and
@@ -203,7 +204,7 @@ bool Core::Issue(const Instruction& instruction) {
   } else if (launch_.known) {
     const bool writes_hbm = record.touch.hbm == Touch::Hbm::kWrites;
     launch_.known->Apply(id_, operation_, exact,
-                         writes_hbm ? record.footprint.span : record.touch.written);
+                         writes_hbm ? record.footprint.span : operation_.places[0].span);
   }
   Emit(Record::Kind::kTile, pc_++);
   if (operation_.IsHostTransfer()) state_ = State::kAtHostTransfer;
@@ -226,12 +227,13 @@ bool Core::ResolveOperands(const Instruction& instruction) {
 }
 
 void Core::DescribeSram(Touch& touch) {
-  touch = {};
-  Span* read = touch.read;
+  touch = Touch{SramIntervals::None(), Touch::Hbm::kNone, false, false, 0};
+  int next_read = SramIntervals::kWritten + 1;
   for (int i = 0; i < operation_.tile_count; ++i) {
     const Place& place = operation_.places[i];
     if (place.form != Form::kSram) continue;
-    (i == 0 && operation_.Writes() ? touch.written : *read++) = place.span;
+    const bool is_written = i == 0 && operation_.Writes();
+    touch.sram.Set(is_written ? SramIntervals::kWritten : next_read++, place.span);
     sram_peak_bytes_ = std::max(sram_peak_bytes_, place.span.end);
   }
 }

@@ -5,17 +5,23 @@
 namespace npu {
 namespace {
 
+// Whether the two together step evenly by the inner stride, with no gap.
+bool Continues(Footprint::Axis outer, Footprint::Axis inner) {
+  return outer.stride <= inner.count * inner.stride && outer.stride % inner.stride == 0;
+}
+
+}  // namespace
+
 bool ColumnsAreApart(const Footprint& a, const Footprint& b) {
   for (int i = 0; i < a.rank; ++i) {
     const int64_t pitch = a.axes[i].stride;
-    int64_t column = (b.span.begin - a.span.begin) % pitch;
+    int64_t column = b.span.begin - a.span.begin;
+    if (std::abs(column) >= pitch) column %= pitch;
     if (column < 0) column += pitch;
     if (column >= a.WidthAt(pitch) && column + b.WidthAt(pitch) <= pitch) return true;
   }
   return false;
 }
-
-}  // namespace
 
 Footprint Footprint::Of(const Tile& tile, Span span) {
   if (span.empty()) return Contiguous(span);
@@ -40,10 +46,8 @@ Footprint Footprint::Of(const Tile& tile, Span span) {
     const Axis axis = axes[i];
     if (rank == 0 && axis.stride <= run) {
       run += (axis.count - 1) * axis.stride;
-    } else if (Axis& inner = axes[std::max(rank - 1, 0)];
-               rank > 0 && axis.stride <= inner.count * inner.stride &&
-               axis.stride % inner.stride == 0) {
-      inner.count += (axis.count - 1) * (axis.stride / inner.stride);
+    } else if (rank > 0 && Continues(axis, axes[rank - 1])) {
+      axes[rank - 1].count += (axis.count - 1) * (axis.stride / axes[rank - 1].stride);
     } else {
       axes[rank++] = axis;
     }
@@ -60,10 +64,6 @@ int64_t Footprint::WidthAt(int64_t pitch) const {
     if (axes[i].stride != pitch) width += (axes[i].count - 1) * (axes[i].stride % pitch);
   }
   return width;
-}
-
-bool MayOverlap(const Footprint& a, const Footprint& b) {
-  return a.span.Overlaps(b.span) && !ColumnsAreApart(a, b) && !ColumnsAreApart(b, a);
 }
 
 }  // namespace npu

@@ -61,8 +61,12 @@ struct Footprint {
   }
 };
 
-// False if they are apart as intervals, or as rectangles on a pitch that either has.
-bool MayOverlap(const Footprint& a, const Footprint& b);
+// Whether they share no column, seen as rectangles on one of the pitches of `a`.
+bool ColumnsAreApart(const Footprint& a, const Footprint& b);
+
+inline bool MayOverlap(const Footprint& a, const Footprint& b) {
+  return a.span.Overlaps(b.span) && !ColumnsAreApart(a, b) && !ColumnsAreApart(b, a);
+}
 
 }  // namespace npu
 

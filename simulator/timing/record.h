@@ -3,6 +3,7 @@
 #define SIMULATOR_TIMING_RECORD_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 
 #include "simulator/footprint.h"
@@ -10,13 +11,36 @@
 
 namespace npu::timing {
 
+// The bounding intervals of an instruction's tiles in SRAM. The scoreboard compares a great many,
+// so they lie in the lanes of a vector: first the one that is written, then those that are read.
+struct SramIntervals {
+  using Lanes = int32_t __attribute__((vector_size(16)));
+  static constexpr int kWritten = 0;
+  static constexpr int32_t kLeast = std::numeric_limits<int32_t>::min();
+
+  static SramIntervals None() { return {Lanes{} + ~kLeast, Lanes{} + kLeast}; }
+
+  void Set(int lane, Span span) {
+    if (span.empty()) return;
+    first[lane] = static_cast<int32_t>(span.begin + kLeast);
+    last[lane] = static_cast<int32_t>(span.end - 1 + kLeast);
+  }
+
+  // All ones in each lane that overlaps what `other` writes.
+  Lanes WrittenBy(const SramIntervals& other) const {
+    return (first <= other.last[kWritten]) & (last >= other.first[kWritten]);
+  }
+
+  Lanes first;  // Counted from kLeast, so that all of the largest SRAM fits.
+  Lanes last;
+};
+
 // What an instruction touches, as far as the scoreboard can tell.
 struct Touch {
   // kNone also stands for reading a buffer that nothing may write.
   enum class Hbm : uint8_t { kNone, kReads, kWrites };
 
-  Span written;  // Bounding intervals in SRAM.
-  Span read[3];
+  SramIntervals sram;
   Hbm hbm;
   bool is_host_transfer;
   bool accumulates_product;

@@ -1,12 +1,17 @@
 #include "simulator/timing/scoreboard.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace npu::timing {
 namespace {
 
-bool Reads(const Touch& touch, Span span) {
-  return touch.read[0].Overlaps(span) | touch.read[1].Overlaps(span) | touch.read[2].Overlaps(span);
+// `counted` has all ones in the lanes that matter.
+bool ConflictInSram(const SramIntervals& a, const SramIntervals& b, SramIntervals::Lanes counted) {
+  const SramIntervals::Lanes overlaps = (a.WrittenBy(b) | b.WrittenBy(a)) & counted;
+  uint64_t halves[2];
+  std::memcpy(halves, &overlaps, sizeof halves);
+  return (halves[0] | halves[1]) != 0;
 }
 
 bool ConflictInHbm(const Record& later, const Entry& earlier) {
@@ -47,18 +52,19 @@ void Scoreboard::Add(const Record& record, Cycle issued) {
 
 void Scoreboard::FindHazards(const Record& record, Cycle time, Waits& waits) const {
   const Touch& touch = record.touch;
+  const SramIntervals sram = touch.sram;
   const bool leaves_core = touch.hbm != Touch::Hbm::kNone || touch.is_host_transfer;
   for (int index = 0; index < kQueueCount; ++index) {
     const Queue& queue = queues_[index];
     // Products that accumulate into one tile follow each other through the array.
     const bool chains = touch.accumulates_product && index == QueueOf(Unit::kMatrix);
+    const SramIntervals::Lanes counted = {chains ? 0 : -1, -1, -1, -1};
     // Only the youngest hazard in a queue matters, since the rest are done before it is.
     const uint64_t oldest = std::max(queue.retired, waits[index]);
     for (uint64_t count = queue.issued; count > oldest; --count) {
       const Entry& earlier = queue[count - 1];
       if (count <= queue.timed && earlier.done <= time) break;
-      if (Reads(touch, earlier.touch.written) || Reads(earlier.touch, touch.written) ||
-          (!chains && touch.written.Overlaps(earlier.touch.written)) ||
+      if (ConflictInSram(sram, earlier.touch.sram, counted) ||
           (leaves_core && ConflictInHbm(record, earlier))) {
         waits[index] = count;
         break;
