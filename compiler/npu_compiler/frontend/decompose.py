@@ -10,13 +10,13 @@ from __future__ import annotations
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import CORE, qualified
-from npu_compiler.frontend.entry import block_of
 from npu_compiler.frontend.rules import Rule, rule_for
 from npu_compiler.job import Job
 from npu_compiler.mlir import UnknownTypeError, dtype_of, ir, main_of
-from npu_visa.dtypes import Kind
+from npu_visa.dtypes import I32, I64, Kind
 
 _LEFT_FOR_LATER = qualified("complex real imag tuple get_tuple_element after_all")
 _MAY_REMAIN = CORE | _LEFT_FOR_LATER
@@ -56,7 +56,13 @@ class _Decomposer:
             raise unsupported(op, str(error)) from None
 
     def visit(self, block: ir.Block) -> None:
-        for op in [view.operation for view in block]:
+        self._visit_ops([view.operation for view in block])
+
+    def _visit_ops(self, ops: list[ir.Operation]) -> None:
+        for op in ops:
+            if op.name == "stablehlo.case" and (branch := _known_branch(op)) is not None:
+                self._visit_ops(splice(branch, op))
+                continue
             for result in op.results:
                 if result.type not in self._types:
                     self.note_type(result.type, op)
@@ -93,6 +99,19 @@ class _Decomposer:
             return True
         finally:
             scratch.erase()
+
+
+def _known_branch(case: ir.Operation) -> ir.Block | None:
+    """An export for several platforms branches to each one's code, which need not compile here."""
+    index = Tensor.of(case.operands[0])
+    if conversion := index.defined_by("convert"):
+        index = Tensor.of(conversion.operands[0])
+    if (known := index.known()) is None or index.dtype not in (I32, I64):
+        return None
+    chosen = int(known.astype(I32.numpy))
+    return case.regions[
+        chosen if 0 <= chosen < len(case.regions) else len(case.regions) - 1
+    ].blocks[0]
 
 
 def _apply(rule: Rule, op: ir.Operation) -> list[Tensor] | None:

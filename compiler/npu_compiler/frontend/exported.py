@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npu_compiler.errors import CompileError
-from npu_compiler.frontend.entry import arguments_of, block_of, update_type
+from npu_compiler.frontend.blocks import arguments_of, block_of, update_type
 from npu_compiler.mlir import element_type, ir, main_of, stablehlo
 from npu_visa.dtypes import DTYPES
 
@@ -29,8 +29,6 @@ def load_exported(program: bytes, parse: Callable[[bytes], ir.Module]) -> ir.Mod
 
     try:
         exported = export.deserialize(bytearray(program))
-    except ImportError:
-        raise CompileError("reading a jax.export blob needs the package flatbuffers") from None
     except Exception as error:  # A damaged flat buffer raises whatever it happens to.
         raise CompileError(f"cannot read the jax.export blob: {error}") from None
     module = parse(bytes(exported.mlir_module_serialized))

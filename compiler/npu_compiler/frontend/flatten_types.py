@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.blocks import block_of, leaf_types, update_type
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import CONTROL, MOVEMENT, qualified
-from npu_compiler.frontend.entry import block_of, leaf_types, update_type
 from npu_compiler.job import Job
 from npu_compiler.mlir import dtype_of, ir, main_of, stablehlo
 from npu_visa.dtypes import PRED, Kind

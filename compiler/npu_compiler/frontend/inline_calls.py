@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import attribute
-from npu_compiler.frontend.entry import block_of
+from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.job import Job
 from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, source_of
 
@@ -43,11 +43,11 @@ def inline_calls(module: ir.Module, job: Job) -> None:
                 raise unsupported(op, f"@{callee} has no body")
             location, inside = _location_of_call(op), (*callers, callee)
             copy = symbols[callee].clone(ip=False)
-            pending += [(inner, location, inside) for inner in _splice(block_of(copy), op)]
+            pending += [(inner, location, inside) for inner in splice(block_of(copy), op)]
             copy.erase()
             inlined.add(callee)
         elif name in _HOLDS_ITS_BODY:
-            pending += [(inner, call_location, callers) for inner in _splice(block_of(op), op)]
+            pending += [(inner, call_location, callers) for inner in splice(block_of(op), op)]
         else:
             for region in op.regions:
                 pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
@@ -75,21 +75,6 @@ def _location_of_call(op: ir.Operation) -> ir.Location:
     label = COMPOSITE_PREFIX + op.attributes["name"].value.removeprefix("chlo.").replace("/", ".")
     position = ir.Location.file(source.file, source.line, 0) if source.file else None
     return ir.Location.name(f"{source.scope}/{label}".lstrip("/"), position)
-
-
-def _splice(body: ir.Block, call: ir.Operation) -> list[ir.Operation]:
-    """Move the body's ops to the place of the call, and return them."""
-    for parameter, argument in zip(body.arguments, call.operands, strict=True):
-        if parameter.type != argument.type:
-            raise unsupported(call, "it spans several devices")
-        parameter.replace_all_uses_with(argument)
-    *ops, terminator = (op.operation for op in body)
-    for op in ops:
-        op.move_before(call)
-    for result, value in zip(call.results, terminator.operands, strict=True):
-        result.replace_all_uses_with(value)
-    call.erase()
-    return ops
 
 
 def _unwrap(composite: ir.Operation) -> None:

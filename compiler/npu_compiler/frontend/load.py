@@ -6,7 +6,7 @@ import re
 
 from npu_compiler.errors import CompileError, from_diagnostic
 from npu_compiler.frontend.attributes import value_of
-from npu_compiler.frontend.entry import arguments_of, results_of, update_type
+from npu_compiler.frontend.blocks import arguments_of, results_of
 from npu_compiler.frontend.exported import is_exported, load_exported
 from npu_compiler.mlir import (
     PassManager,
@@ -109,9 +109,8 @@ def _refine_shapes(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None
     if symbolic and shapes is not None:
         if len(shapes) != len(arguments):
             raise CompileError(f"the program takes {len(arguments)} inputs, not {len(shapes)}")
-        for argument in symbolic:
-            argument.set_type(_settled_type(argument, shapes[argument.arg_number]))
-        update_type(main)
+        types = ",".join(str(_settled_type(x, shapes[x.arg_number])) for x in arguments)
+        _run(f"stablehlo-refine-arguments{{types='{types}'}}", module, "cannot refine the shapes")
     try:
         return ir.Module.parse(refine_polymorphic_shapes(bytecode_of(module), enable_shardy=True))
     except RuntimeError as error:
@@ -121,6 +120,8 @@ def _refine_shapes(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None
 
 def _settled_type(argument: ir.BlockArgument, shape: tuple[int, ...]) -> ir.Type:
     declared = argument.type
+    if not _is_dynamic(argument):
+        return declared
     fits = not declared.has_rank or (
         declared.rank == len(shape)
         and all(
@@ -137,7 +138,11 @@ def _settled_type(argument: ir.BlockArgument, shape: tuple[int, ...]) -> ir.Type
 def _remove_quantized_types(module: ir.Module) -> None:
     """A quantized tensor becomes its stored integers, and ops on it become plain arithmetic."""
     passes = "stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math"
+    _run(f"func.func({passes})", module, "cannot compile the quantized ops")
+
+
+def _run(pipeline: str, module: ir.Module, failure: str) -> None:
     try:
-        PassManager.parse(f"builtin.module(func.func({passes}))").run(module.operation)
+        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
     except ir.MLIRError as error:
-        raise from_diagnostic(error, "cannot compile the quantized ops") from None
+        raise from_diagnostic(error, failure) from None

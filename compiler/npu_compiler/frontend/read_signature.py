@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from npu_compiler.errors import CompileError
 from npu_compiler.frontend.attributes import attribute
-from npu_compiler.frontend.entry import arguments_of, drop_annotations, leaf_types, results_of
+from npu_compiler.frontend.blocks import arguments_of, drop_annotations, leaf_types, results_of
 from npu_compiler.job import Job, Signature
 from npu_compiler.mlir import dtype_of, ir, main_of
 from npu_visa.program import Buffer, Role

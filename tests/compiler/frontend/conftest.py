@@ -61,7 +61,7 @@ class Frontend:
         return self.run(self.lower(function, *arguments), *arguments)
 
     def check(self, program, *arguments, tolerance=0):
-        """A function or StableHLO text gives the same once decomposed. With no tolerance, exactly."""
+        """A function or StableHLO text gives the same once decomposed: by default, exactly."""
         if callable(program):
             actual = self.evaluate(program, *arguments)
             expected = map(np.asarray, jax.tree.leaves(jax.jit(program)(*arguments)))

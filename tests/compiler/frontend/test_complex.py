@@ -4,8 +4,8 @@ import pytest
 from jax import lax
 
 TOLERANCES = {np.complex64: 1e-5, np.complex128: 1e-13}
-FUNCTIONS = """abs sign exp expm1 exp2 log log1p log2 sqrt sin cos tan tanh square arcsin arccos arctan sinh
-    cosh arcsinh arccosh arctanh""".split()  # noqa: SIM905
+FUNCTIONS = """abs sign exp expm1 exp2 log log1p log2 sqrt sin cos tan tanh square arcsin
+    arccos arctan sinh cosh arcsinh arccosh arctanh""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

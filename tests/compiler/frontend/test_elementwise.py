@@ -40,7 +40,8 @@ def test_integer_power_wraps(front, name):
     base, exponent = (
         x.ravel().astype(dtype) for x in np.meshgrid([-3, -1, 0, 1, 2, 7], [-3, -2, 0, 1, 5, 101])
     )
-    program = f"""func.func @main(%a: tensor<36x{name}>, %b: tensor<36x{name}>) -> tensor<36x{name}> {{
+    program = f"""func.func @main(%a: tensor<36x{name}>, %b: tensor<36x{name}>)
+        -> tensor<36x{name}> {{
       %0 = stablehlo.power %a, %b : tensor<36x{name}>
       return %0 : tensor<36x{name}> }}"""
     expected = [
@@ -62,7 +63,8 @@ def test_reduce_precision(front, normal, dtype):
 def test_total_order_tells_zeros_and_nans_apart(front):
     ascending = np.float32([-np.nan, -np.inf, -1, -0.0, 0.0, 1, np.inf, np.nan])
     program = """func.func @main(%a: tensor<8x8xf32>, %b: tensor<8x8xf32>) -> tensor<8x8xi1> {
-      %0 = stablehlo.compare LT, %a, %b, TOTALORDER : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xi1>
+      %0 = stablehlo.compare LT, %a, %b, TOTALORDER
+          : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xi1>
       return %0 : tensor<8x8xi1> }"""
     (less,) = front.run(program, *np.meshgrid(ascending, ascending))
     np.testing.assert_array_equal(less, np.tri(8, k=-1, dtype=bool))
@@ -100,8 +102,10 @@ def test_map_with_a_captured_value(front, normal):
 def test_batch_norm(front, normal):
     x, v = "tensor<4x3x5xf32>", "tensor<3xf32>"
     settings = "{epsilon = 0.01 : f32, feature_index = 1 : i64}"
-    program = f"""func.func @main(%x: {x}, %g: {x}, %s: {v}, %o: {v}) -> ({x}, {v}, {v}, {x}, {x}, {v}, {v}) {{
-      %t:3 = "stablehlo.batch_norm_training"(%x, %s, %o) {settings} : ({x}, {v}, {v}) -> ({x}, {v}, {v})
+    program = f"""func.func @main(%x: {x}, %g: {x}, %s: {v}, %o: {v})
+        -> ({x}, {v}, {v}, {x}, {x}, {v}, {v}) {{
+      %t:3 = "stablehlo.batch_norm_training"(%x, %s, %o) {settings}
+          : ({x}, {v}, {v}) -> ({x}, {v}, {v})
       %i = "stablehlo.batch_norm_inference"(%g, %s, %o, %t#1, %t#2) {settings}
           : ({x}, {v}, {v}, {v}, {v}) -> {x}
       %d:3 = "stablehlo.batch_norm_grad"(%x, %s, %t#1, %t#2, %g) {settings}

@@ -79,6 +79,13 @@ def test_inputs_that_do_not_fit_an_export(front, shapes, message):
         front.transform(bytes(symbolic_export()[1].serialize()), input_shapes=shapes)
 
 
+def test_code_for_other_platforms_is_dropped(front):
+    matrix = np.float32([[4, 2], [2, 2]])
+    exported = export.export(jax.jit(jnp.linalg.cholesky), platforms=["cpu", "tpu"])(matrix)
+    assert "lapack" in exported.mlir_module()
+    assert front.run(bytes(exported.serialize()), matrix)[0].tolist() == [[2, 0], [1, 1]]
+
+
 def test_quantized_types_become_integers(front):
     q = "tensor<4x!quant.uniform<i8:f32, 0.5:3>>"
     program = f"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{

@@ -44,16 +44,17 @@ def test_flatten_types(front, golden):
     z, token = "tensor<3xcomplex<f32>>", "!stablehlo.token"
     pair = f"tuple<{z}, {token}>"
     program = f"""func.func @main(%z: {z}, %t: {token}, %p: tensor<i1>) -> {pair} {{
-      %0 = stablehlo.tuple %z, %t : {pair}
-      %1 = stablehlo.while(%c = %0) : {pair} cond {{ stablehlo.return %p : tensor<i1> }} do {{
-        %2 = stablehlo.get_tuple_element %c[0] : ({pair}) -> {z}
-        %3 = stablehlo.get_tuple_element %c[1] : ({pair}) -> {token}
-        %4 = stablehlo.reverse %2, dims = [0] : {z}
-        %5 = "stablehlo.send"(%4, %3) {{is_host_transfer = true,
-            channel_handle = #stablehlo.channel_handle<handle = 1, type = 2>}} : ({z}, {token}) -> {token}
-        %6 = stablehlo.tuple %4, %5 : {pair}
-        stablehlo.return %6 : {pair} }}
-      return %1 : {pair} }}"""
+      %0:2 = stablehlo.while(%c = %z, %u = %t) : {z}, {token}
+      cond {{ stablehlo.return %p : tensor<i1> }} do {{
+        %1 = stablehlo.tuple %u, %c : tuple<{token}, {z}>
+        %2 = stablehlo.get_tuple_element %1[1] : (tuple<{token}, {z}>) -> {z}
+        %3 = stablehlo.reverse %2, dims = [0] : {z}
+        %4 = "stablehlo.send"(%3, %u) {{is_host_transfer = true,
+            channel_handle = #stablehlo.channel_handle<handle = 1, type = 2>}}
+            : ({z}, {token}) -> {token}
+        stablehlo.return %3, %4 : {z}, {token} }}
+      %5 = stablehlo.tuple %0#0, %0#1 : {pair}
+      return %5 : {pair} }}"""
     golden.check(front.transform(program, [flatten_types])[0])
 
 
@@ -110,7 +111,8 @@ def test_shardings_and_collectives_on_one_device(front, normal):
 
 def test_deprecated_and_dynamic_ops_with_static_shapes(front, normal):
     m, n = "tensor<2x3xf32>", "tensor<2xi32>"
-    program = f"""func.func @main(%m: {m}, %v: {F}) -> (tensor<2xf32>, tensor<4x5xf32>, {m}, tensor<i32>) {{
+    program = f"""func.func @main(%m: {m}, %v: {F})
+        -> (tensor<2xf32>, tensor<4x5xf32>, {m}, tensor<i32>) {{
       %0 = stablehlo.dot %m, %v : ({m}, {F}) -> tensor<2xf32>
       %ones = stablehlo.constant dense<1> : {n}
       %zeros = stablehlo.constant dense<0> : {n}
@@ -141,7 +143,7 @@ def test_an_unknown_op_is_named_with_its_types_and_line(front, normal):
     ("op", "message"),
     [
         (f"call @main(%x) : ({F}) -> {F}", "calls itself"),
-        (f"stablehlo.convert %x : ({F}) -> tensor<3xtf32>", "no type tf32"),
+        (f"stablehlo.convert %x : ({F}) -> tensor<3xf6E2M3FN>", "no type f6E2M3FN"),
         (f'"other.op"(%x) : ({F}) -> {F}', r"other\.op .* at model\.mlir:2: "),
     ],
 )

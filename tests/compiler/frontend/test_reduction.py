@@ -114,6 +114,11 @@ def test_scatter_with_control_flow_in_its_region(front):
     def collatz(n):
         return lax.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
 
-    indices = np.int32([1, 1, 9, 3])
-    front.check(lambda x, i: x.at[i, 1:].apply(collatz), integers(4, 3), indices)
-    front.check(jax.vmap(lambda x, i: x.at[i].apply(collatz)), integers(4, 5), indices)
+    def apply(x, i):
+        return x.at[i, 1:].apply(collatz), jax.vmap(lambda row, i: row.at[i].apply(collatz))(x, i)
+
+    windows, batched = front.evaluate(
+        apply, np.int32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.int32([1, 9, 1])
+    )
+    assert windows.tolist() == [[1, 2, 3], [4, 8, 10], [7, 8, 9]]
+    assert batched.tolist() == [[1, 1, 3], [4, 5, 6], [7, 4, 9]]

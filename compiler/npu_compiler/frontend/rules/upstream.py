@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from npu_compiler.errors import from_diagnostic, unsupported
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.blocks import block_of
 from npu_compiler.frontend.builder import Tensor
-from npu_compiler.frontend.entry import block_of
 from npu_compiler.frontend.rules.table import decomposes, decomposes_complex, implements
 from npu_compiler.mlir import PassManager, ir
 

@@ -1,9 +1,10 @@
-"""The arguments and results of a function."""
+"""Functions and blocks: their arguments, their results, and moving their bodies."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
 
 
@@ -44,3 +45,18 @@ def leaf_types(mlir_type: ir.Type) -> Iterator[ir.Type]:
             yield from leaf_types(mlir_type.get_type(index))
     else:
         yield mlir_type
+
+
+def splice(body: ir.Block, op: ir.Operation) -> list[ir.Operation]:
+    """Replace the op with the body's ops, and return those. Operands become arguments."""
+    for parameter, argument in zip(body.arguments, op.operands, strict=False):
+        if parameter.type != argument.type:
+            raise unsupported(op, "it spans several devices")
+        parameter.replace_all_uses_with(argument)
+    *ops, terminator = (inner.operation for inner in body)
+    for inner in ops:
+        inner.move_before(op)
+    for result, value in zip(op.results, terminator.operands, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+    return ops
