@@ -27,6 +27,7 @@ requirements = $(BIN)/python -c 'import tomllib; \
 
 .PHONY: demo test lint format install clean
 .DELETE_ON_ERROR:
+.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/lint.txt $(VENV)/installed
 
 demo: install
 	$(BIN)/python examples/train_transformer.py --trace build/demo-trace.json
@@ -66,7 +67,7 @@ $(VENV)/test.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)/build.txt
 # Editable, so Python's sources are read in place. The build folder is kept, so only the C++ that
 # has changed is compiled again.
 $(VENV)/installed: $(VENV)/build.txt CMakeLists.txt $(NATIVE)
-	@echo "Building libnpu. The first time takes a few minutes."
+	echo "Building libnpu. The first time takes a few minutes."
 	$(BIN)/pip install --quiet --no-build-isolation --editable . $(PINS) \
 		--config-settings build-dir=$(BUILD) \
 		--config-settings cmake.define.NPU_TESTS=ON \

@@ -116,9 +116,15 @@ def generate(config, params, prompt, count, device):
     return generated
 
 
-def main():
+def load_tokenizer(folder):
     from tokenizers import Tokenizer
 
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    # From version 1.0 of the package, a tokenizer is compiled before use.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prompt", nargs="?", default="The best way to design a new chip is")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate")
@@ -130,8 +136,8 @@ def main():
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         parser.error(f"{folder} has no {', '.join(missing)}")
     config, params = load(folder)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    prompt = tokenizer.encode(args.prompt).ids
+    tokenizer = load_tokenizer(folder)
+    prompt = list(tokenizer.encode(args.prompt).ids)
     if not prompt or not 0 < args.tokens <= config["n_positions"] - len(prompt):
         parser.error(f"give a prompt and a count of at most {config['n_positions']} tokens in all")
 

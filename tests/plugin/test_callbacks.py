@@ -28,6 +28,17 @@ def test_pure_callback_takes_and_gives_several_arrays(x):
     np.testing.assert_array_equal(jax.jit(fn)(x), VALUES * 2 + 7)
 
 
+def test_empty_operands_reach_the_callback(x):
+    def rows(*arrays):
+        return np.int32([len(array) for array in arrays])
+
+    def fn(*arrays):
+        return jax.pure_callback(rows, jax.ShapeDtypeStruct((len(arrays),), np.int32), *arrays)
+
+    assert jax.jit(lambda x: fn(x[:0], x, x[:1, :0]))(x).tolist() == [0, 2, 1]
+    assert jax.jit(lambda x: fn(x[:0]))(x).tolist() == [0]
+
+
 def test_ordered_callbacks_run_in_order_inside_a_loop(x):
     seen = []
 
