@@ -58,11 +58,12 @@ def test_ctrl_c_ends_an_endless_loop_and_the_device_works_afterwards():
         def interrupt():
             launched.wait()
             # Until the callback has returned, the signal would interrupt it and not the loop.
-            while sys._current_frames()[threading.main_thread().ident].f_code.co_name != caller:
+            main = threading.main_thread().ident
+            while not sys._current_frames()[main].f_code.co_filename.endswith("pxla.py"):
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGINT)
 
-        launched, caller = threading.Event(), "__call__"
+        launched = threading.Event()
         threading.Thread(target=interrupt).start()
         one = jax.device_put(1.0, jax.devices("npu")[0])
         try:
