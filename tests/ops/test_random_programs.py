@@ -62,7 +62,7 @@ class Program:
     def like(self, shape, dtype):
         fitting = [x for x in self.values if x.shape == tuple(shape)]
         x = self.rng.choice(fitting) if fitting and self.rng.random() < 0.8 else self.pick()
-        return jnp.resize(x, shape).astype(dtype)
+        return jnp.resize(x, tuple(shape)).astype(dtype)
 
     def axis(self, x):
         return self.rng.randrange(x.ndim)
@@ -197,6 +197,7 @@ def random_target(rng):
     return libnpu.load_target("tiny", keys)
 
 
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_program(seed):
     rng, data = random.Random(seed), np.random.default_rng(seed)
