@@ -1,0 +1,36 @@
+"""The entry point that torch_xla loads on import, whichever device it is to use. Keep it cheap."""
+
+from __future__ import annotations
+
+import os
+
+import torch_xla
+from torch_xla.experimental.plugins import DevicePlugin
+
+from libnpu._torch import installation
+
+
+class NpuPlugin(DevicePlugin):
+    """torch_xla calls these methods only once PJRT_DEVICE=NPU is put to use."""
+
+    def library_path(self) -> str:
+        from libnpu import _client
+
+        if advice := installation.version_advice():
+            raise RuntimeError(advice)
+        return _client.prepare_plugin()
+
+    def client_create_options(self) -> dict[str, str | int]:
+        from libnpu import _client
+
+        _record_sources()
+        return _client.client_options()
+
+    def configure_single_process(self) -> None:
+        """There is one chip, so there is nothing to choose."""
+
+
+def _record_sources() -> None:
+    """A program is often compiled before a profile starts, so it must carry its lines already."""
+    if not {"XLA_IR_DEBUG", "XLA_HLO_DEBUG"} & os.environ.keys():
+        torch_xla._XLAC._set_ir_debug(True)
