@@ -73,7 +73,7 @@ def test_known_values_reach_registers(assemble, steps, expected):
         "load i32[]@t, i32[]@x",
         "vadd i32[]@t, i32[]@t, i32[]@work",
         "store i32[]@s, i32[]@t \n recv i32[4]@s, 0 \n load i32[]@t, i32[]@s",
-        "store i32[]@s, i32[]@t \n scatter i32[]@s, i32[]@work, i32[]@work \n load i32[]@t, i32[]@s",
+        "store i32[]@s, i32[]@t \n scatter i32[]@s, i32[]@t, i32[]@work \n load i32[]@t, i32[]@s",
         "ld r, i32[]@work \n add r, r, 1 \n st i32[]@t, r",
     ],
 )
