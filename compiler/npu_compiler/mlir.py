@@ -176,6 +176,8 @@ def _parse_number(word: str, numpy_type: np.dtype) -> Any:
 
 # Marks the name in a call's location as that of a composite, which then names the ops inside.
 COMPOSITE_PREFIX = "composite:"
+_TORCH_OP = re.compile(r"(aten|prim|xla)__\w+")
+_IN_TORCH = re.compile(r"-packages/torch(_xla)?/|^<eval_with_key>")
 
 
 def source_of(op: ir.OpView | ir.Operation) -> Source:
@@ -206,11 +208,24 @@ def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
         if location.name_str.endswith(":") and isinstance(child, ir.NameLoc):
             return _read_location(child)
         *scopes, name = location.name_str.split("/")
+        if _TORCH_OP.fullmatch(name):
+            return _read_torch_location(name, scopes, child)
         return name.removesuffix(":"), scopes, *_position(child)
     if isinstance(location, ir.FusedLoc) and location.locations:
         name, scopes, _, _ = _read_location(location.locations[0])
         return name, scopes, *_position(location)
     return "", [], *_position(location)
+
+
+def _read_torch_location(
+    name: str, scopes: list[str], traceback: ir.Location
+) -> tuple[str, list[str], str, int]:
+    """torch_xla numbers each entry to a scope, opens some for its own ops, and keeps all frames."""
+    named = [re.sub(r"\.\d+$", "", scope) for scope in scopes]
+    while isinstance(traceback, ir.CallSiteLoc) and _IN_TORCH.search(_position(traceback)[0]):
+        traceback = traceback.caller
+    own = [scope for scope in named if not _TORCH_OP.fullmatch(scope)]
+    return name.replace("__", "::", 1), own, *_position(traceback)
 
 
 def _position(location: ir.Location) -> tuple[str, int]:

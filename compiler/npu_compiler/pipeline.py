@@ -22,7 +22,7 @@ def compile(
 ) -> bytes:
     """Compile StableHLO (text, bytecode, a portable artifact or a `jax.export` blob) to a binary.
 
-    An HloModuleProto goes through `mlir.hlo_to_stablehlo` first.
+    An HloModuleProto goes through `hlo.to_stablehlo` first.
     """
     if isinstance(module, ir.Module):
         module = mlir.bytecode_of(module)

@@ -7,7 +7,7 @@ from typing import Any
 
 import npu_compiler
 from libnpu._client import target_of_client
-from npu_compiler import mlir
+from npu_compiler import hlo
 from npu_compiler.errors import CompileError, UnsupportedError
 from npu_visa.errors import VisaError
 
@@ -30,7 +30,7 @@ def compile_for_plugin(
     if code_format not in ("mlir", "hlo"):
         raise Refusal(_UNIMPLEMENTED, f"the NPU cannot compile the format {code_format!r}")
     try:
-        stablehlo = mlir.hlo_to_stablehlo(code) if code_format == "hlo" else code
+        stablehlo = hlo.to_stablehlo(code) if code_format == "hlo" else code
         options = npu_compiler.Options.from_overrides(overrides)
         return npu_compiler.compile(stablehlo, target_of_client(target), options), stablehlo
     except UnsupportedError as error:

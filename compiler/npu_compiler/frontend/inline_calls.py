@@ -71,8 +71,13 @@ def _calls_in(function: ir.OpView) -> list[ir.Operation]:
 def _location_of_call(op: ir.Operation) -> ir.Location:
     if op.name != "stablehlo.composite":
         return op.location
+    return composite_location(op, op.attributes["name"].value)
+
+
+def composite_location(op: ir.Operation, name: str) -> ir.Location:
+    """The location of a call, made where `op` is, whose ops are to be known by this name."""
     source = source_of(op)
-    label = COMPOSITE_PREFIX + op.attributes["name"].value.removeprefix("chlo.").replace("/", ".")
+    label = COMPOSITE_PREFIX + name.removeprefix("chlo.").replace("/", ".")
     position = ir.Location.file(source.file, source.line, 0) if source.file else None
     return ir.Location.name(f"{source.scope}/{label}".lstrip("/"), position)
 

@@ -20,10 +20,12 @@ def read_signature(module: ir.Module, job: Job) -> None:
     results = _buffers(results_of(main), "out", Role.OUTPUT)
     # Annotations count arguments before tuples are flattened.
     if len(arguments) == len(arguments_of(main)):
-        donations = dict(_donations(module, main))
-        for donor in donations:
+        for donor, result in _donations(module, main):
             arguments[donor] = dataclasses.replace(arguments[donor], donated=True)
-        for result, donor in _pair(donations, arguments, results).items():
+            if result is None:  # `pair_donors` finds it one.
+                continue
+            if result not in range(len(results)) or results[result].bytes != arguments[donor].bytes:
+                raise CompileError(f"argument {donor} cannot give its memory to result {result}")
             results[result] = dataclasses.replace(results[result], alias=arguments[donor].name)
     drop_annotations(main)
     job.signature = Signature(tuple(arguments), tuple(results))
@@ -60,23 +62,3 @@ def _donations(module: ir.Module, main: ir.OpView) -> Iterator[tuple[int, int | 
     if "mhlo.input_output_alias" in module.operation.attributes:
         for entry in module.operation.attributes["mhlo.input_output_alias"]:
             yield entry["alias"]["parameter_number"].value, next(iter(entry["output_index"]), 0)
-
-
-def _pair(
-    donations: dict[int, int | None], arguments: list[Buffer], results: list[Buffer]
-) -> dict[int, int]:
-    """The donor of each result that gets one: those asked for, then any of equal type in order."""
-    donors: dict[int, int] = {}
-    for donor, result in donations.items():
-        if result is None:
-            continue
-        if result not in range(len(results)) or results[result].bytes != arguments[donor].bytes:
-            raise CompileError(f"argument {donor} cannot give its memory to result {result}")
-        donors[result] = donor
-    spare: dict[object, list[int]] = {}
-    for donor in reversed([donor for donor, result in donations.items() if result is None]):
-        spare.setdefault((arguments[donor].dtype, arguments[donor].shape), []).append(donor)
-    for index, buffer in enumerate(results):
-        if index not in donors and (candidates := spare.get((buffer.dtype, buffer.shape))):
-            donors[index] = candidates.pop()
-    return donors

@@ -24,6 +24,8 @@ class NpuPlugin(DevicePlugin):
         from libnpu import _client
 
         _record_sources()
+        # For a limit of the TPU's, torch_xla wraps long argument lists, and garbles source lines.
+        os.environ.setdefault("XLA_PARAMETER_WRAPPING_THREADSHOLD", str(2**31 - 1))
         return _client.client_options()
 
     def configure_single_process(self) -> None:

@@ -7,7 +7,13 @@ import pytest
 from jax import lax
 
 from npu_compiler import CompileError, Options, frontend, mlir
-from npu_compiler.frontend import decompose, flatten_types, inline_calls, read_signature
+from npu_compiler.frontend import (
+    decompose,
+    flatten_types,
+    inline_calls,
+    pair_donors,
+    read_signature,
+)
 
 F = "tensor<3xf32>"
 
@@ -65,7 +71,9 @@ def test_read_signature(front, golden):
         -> ({F}, tuple<{z}, {F}>) {{
       %0 = stablehlo.tuple %z, %b : tuple<{z}, {F}>
       return %a, %0 : {F}, tuple<{z}, {F}> }}"""
-    arguments, results = front.transform(program, [read_signature])[1].signature
+    arguments, results = front.transform(program, [read_signature, flatten_types, pair_donors])[
+        1
+    ].signature
     lines = (
         f"{x.name} {x.dtype}{list(x.shape)} {x.donated=} {x.alias=}\n" for x in arguments + results
     )

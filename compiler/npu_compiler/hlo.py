@@ -1,0 +1,72 @@
+"""HloModuleProto, the format in which torch_xla sends its programs by default."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from npu_compiler import mlir
+from npu_compiler.errors import CompileError
+from npu_compiler.mlir import ir
+
+# Field numbers in XLA's hlo.proto: the module's donors, their entries, and the parts of an entry.
+_BUFFER_DONOR, _ENTRIES, _PARAMETER_NUMBER, _SHAPE_INDEX = 18, 1, 1, 2
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def to_stablehlo(proto: bytes) -> bytes:
+    """XLA's conversion forgets which arguments are donated, so they are marked again."""
+    try:
+        converted = mlir.hlo_to_stablehlo(proto)
+    except RuntimeError as error:
+        raise CompileError(f"cannot read the HLO: {' '.join(str(error).split())[:400]}") from None
+    donors = set(_donors(memoryview(proto)))
+    if not donors:
+        return converted
+    with mlir.context(len(converted)) as context:
+        module = mlir.stablehlo.deserialize_portable_artifact(context, converted)
+        main = mlir.main_of(module)
+        marked = ir.DictAttr.get({"jax.buffer_donor": ir.BoolAttr.get(True)})
+        count = len(main.regions[0].blocks[0].arguments)
+        main.attributes["arg_attrs"] = ir.ArrayAttr.get(
+            [marked if argument in donors else ir.DictAttr.get() for argument in range(count)]
+        )
+        return mlir.bytecode_of(module)
+
+
+def _donors(module: memoryview) -> Iterator[int]:
+    for donors in _field(module, _BUFFER_DONOR):
+        for entry in _field(donors, _ENTRIES):
+            # Thousands of arguments come as one tuple, which the conversion spreads out again.
+            if (packed := next(_field(entry, _SHAPE_INDEX), None)) is not None:
+                yield _varint(packed, 0)[0]
+            else:
+                yield next(_field(entry, _PARAMETER_NUMBER), 0)
+
+
+def _field(message: memoryview, number: int) -> Iterator[Any]:
+    """The values of one field of a well-formed protocol buffer: integers, or bytes."""
+    position = 0
+    while position < len(message):
+        tag, position = _varint(message, position)
+        value: Any
+        if tag & 7 == _VARINT:
+            value, position = _varint(message, position)
+        else:
+            if tag & 7 == _DELIMITED:
+                size, position = _varint(message, position)
+            else:
+                size = _FIXED_BYTES[tag & 7]
+            value, position = message[position : position + size], position + size
+        if tag >> 3 == number:
+            yield value
+
+
+def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    """The number, and the position after it."""
+    value = shift = 0
+    while data[position] & 0x80:
+        value |= (data[position] & 0x7F) << shift
+        position, shift = position + 1, shift + 7
+    return value | data[position] << shift, position + 1

@@ -1,0 +1,75 @@
+"""What is peculiar to torch_xla's programs. None of this needs torch."""
+
+import json
+
+import jax
+import pytest
+
+from npu_compiler import CompileError, Options, frontend, hlo, mlir
+
+F = "tensor<3xf32>"
+
+
+def sources_of(front, program):
+    text, _ = front.transform(program, locations=True)
+    with mlir.context():
+        module = frontend.load(text.encode(), Options())
+        return list(map(mlir.source_of, mlir.main_of(module).entry_block))[:-1]
+
+
+def test_a_location_names_the_users_scope_and_line(front):
+    linear = '"forward"("/env/site-packages/torch/nn/modules/linear.py":134:0)'
+    frames = f'callsite({linear} at callsite("f"("model.py":7:0) at "<module>"("train.py":2:0)))'
+    program = f"""func.func @main(%x: {F}) -> {F} {{
+      %0 = stablehlo.abs %x : {F} loc("block.2/v1.5.1/aten__abs.3/aten__abs"({frames}))
+      return %0 : {F} }}"""
+    assert sources_of(front, program) == [("aten::abs", "block/v1.5", "model.py", 7)]
+
+
+def mark(value, name, is_input):
+    config = json.dumps({"name": name, "id": name, "pos": 0, "is_input": is_input})
+    quoted = config.replace('"', r"\22")
+    call = f'stablehlo.custom_call @xla_mark_tensor({value}) {{backend_config = "{quoted}"}}'
+    return f"{call} : ({F}) -> {F}"
+
+
+def test_marks_name_the_ops_between_them(front):
+    program = f"""func.func @main(%x: {F}) -> {F} {{
+      %0 = stablehlo.abs %x : {F}
+      %1 = {mark("%0", "user.outer", True)}
+      %2 = {mark("%1", "user.inner", True)}
+      %3 = stablehlo.tanh %2 : {F}
+      %4 = {mark("%3", "user.inner", False)}
+      %5 = stablehlo.add %4, %0 : {F}
+      %6 = {mark("%5", "user.outer", False)}
+      %7 = stablehlo.multiply %6, %1 : {F}
+      return %7 : {F} }}"""
+    names = [source.op for source in sources_of(front, program)]
+    assert names == ["abs", "user.outer", "user.outer", "multiply"]
+
+
+def test_a_damaged_mark_is_refused(front):
+    program = f"""func.func @main(%x: {F}) -> {F} {{
+      %0 = stablehlo.custom_call @xla_mark_tensor(%x) : ({F}) -> {F}
+      return %0 : {F} }}"""
+    with pytest.raises(CompileError, match="must give a name"):
+        front.transform(program)
+
+
+def test_donors_in_hlo_go_to_the_results_that_update_them(front, normal):
+    def step(x, weights, momentum):
+        gradient = x @ weights
+        momentum = 0.9 * momentum + gradient
+        return gradient, momentum, weights - 0.1 * momentum
+
+    lowered = jax.jit(step).lower(*[normal(4, 4)] * 3)
+    proto = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+    donors = bytes.fromhex("9201 08  0a02 0801  0a02 0802")  # Field 18, with parameters 1 and 2.
+    arguments, results = front.transform(hlo.to_stablehlo(proto + donors))[1].signature
+    assert [argument.donated for argument in arguments] == [False, True, True]
+    assert [result.alias for result in results] == [None, "arg2", "arg1"]
+
+
+def test_damaged_hlo_is_refused():
+    with pytest.raises(CompileError, match="cannot read the HLO"):
+        hlo.to_stablehlo(b"\xff\xff")
