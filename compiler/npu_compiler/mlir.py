@@ -29,8 +29,8 @@ __all__ = [
     "hlo_to_stablehlo",
     "ir",
     "main_of",
-    "mhlo",
     "refine_polymorphic_shapes",
+    "run_pipeline",
     "source_of",
     "spelling_of",
     "stablehlo",
@@ -90,6 +90,13 @@ def bytecode_of(module: ir.Module) -> bytes:
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
+
+
+def run_pipeline(pipeline: str, module: ir.Module) -> None:
+    """Run MLIR's own passes, as `mlir-opt` spells them. A failure raises `ir.MLIRError`."""
+    manager = PassManager.parse(f"builtin.module({pipeline})")
+    manager.enable_verifier(False)
+    manager.run(module.operation)
 
 
 def main_of(module: ir.Module) -> ir.OpView:

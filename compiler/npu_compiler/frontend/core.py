@@ -35,3 +35,5 @@ CORE = (
         create_token send recv"""
     )
 )
+# Not of the core. These outlast decomposition, and go when types are flattened.
+COMPOUND = qualified("complex real imag tuple get_tuple_element after_all")

@@ -10,16 +10,16 @@ from __future__ import annotations
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.frontend.builder import Tensor
-from npu_compiler.frontend.core import CORE, qualified
+from npu_compiler.frontend.core import COMPOUND, CORE
 from npu_compiler.frontend.rules import Rule, rule_for
 from npu_compiler.job import Job
 from npu_compiler.mlir import UnknownTypeError, dtype_of, ir, main_of
 from npu_visa.dtypes import I32, I64, Kind
 
-_LEFT_FOR_LATER = qualified("complex real imag tuple get_tuple_element after_all")
-_MAY_REMAIN = CORE | _LEFT_FOR_LATER
+_MAY_REMAIN = CORE | COMPOUND
 
 
 def decompose(module: ir.Module, job: Job) -> None:
@@ -74,7 +74,7 @@ class _Decomposer:
             )
             rule = rule_for(op, on_complex)
             if not (rule and self._rewrite(op, rule)) and op.name not in _MAY_REMAIN:
-                raise unsupported(op, "the NPU has no lowering for it")
+                raise unsupported(op, _why_not(op))
 
     def _rewrite(self, op: ir.Operation, rule: Rule) -> bool:
         """The rule writes into a block of its own, which is how its ops are found again."""
@@ -99,6 +99,12 @@ class _Decomposer:
             return True
         finally:
             scratch.erase()
+
+
+def _why_not(op: ir.Operation) -> str:
+    if value_of(op, "call_target_name", "").startswith(("lapack_", "cusolver_", "LuDecomposition")):
+        return 'it belongs to another platform; export with platforms=["npu"]'
+    return "the NPU has no lowering for it"
 
 
 def _known_branch(case: ir.Operation) -> ir.Block | None:

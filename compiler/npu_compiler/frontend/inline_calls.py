@@ -10,7 +10,7 @@ from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.job import Job
-from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, source_of
+from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, run_pipeline, source_of
 
 # The attribute that names the function, for ops that call one.
 _CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
@@ -27,7 +27,6 @@ def inline_calls(module: ir.Module, job: Job) -> None:
     main = main_of(module)
     symbols = ir.SymbolTable(module.operation)
     pending: list[_Visit] = [(op, None, ("main",)) for op in _calls_in(main)]
-    inlined = set()
     while pending:
         op, call_location, callers = pending.pop()
         if call_location is not None:
@@ -45,14 +44,22 @@ def inline_calls(module: ir.Module, job: Job) -> None:
             copy = symbols[callee].clone(ip=False)
             pending += [(inner, location, inside) for inner in splice(block_of(copy), op)]
             copy.erase()
-            inlined.add(callee)
         elif name in _HOLDS_ITS_BODY:
             pending += [(inner, call_location, callers) for inner in splice(block_of(op), op)]
         else:
             for region in op.regions:
                 pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
-    for callee in inlined:
-        symbols[callee].erase()
+    _remove_unused_functions(module, main)
+
+
+def _remove_unused_functions(module: ir.Module, main: ir.OpView) -> None:
+    """One that a custom call names, such as its comparator, is still in use."""
+    others = [op for op in module.body if op != main and op.operation.name == "func.func"]
+    if others:
+        ir.SymbolTable.set_visibility(main, "public")
+        for function in others:
+            ir.SymbolTable.set_visibility(function, "private")
+        run_pipeline("symbol-dce", module)
 
 
 def _calls_in(function: ir.OpView) -> list[ir.Operation]:

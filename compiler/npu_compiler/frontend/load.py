@@ -9,11 +9,11 @@ from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import arguments_of, results_of
 from npu_compiler.frontend.exported import is_exported, load_exported
 from npu_compiler.mlir import (
-    PassManager,
     bytecode_of,
     ir,
     main_of,
     refine_polymorphic_shapes,
+    run_pipeline,
     stablehlo,
 )
 from npu_compiler.options import Options
@@ -143,6 +143,6 @@ def _remove_quantized_types(module: ir.Module) -> None:
 
 def _run(pipeline: str, module: ir.Module, failure: str) -> None:
     try:
-        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+        run_pipeline(pipeline, module)
     except ir.MLIRError as error:
         raise from_diagnostic(error, failure) from None

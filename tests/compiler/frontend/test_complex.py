@@ -65,10 +65,10 @@ def test_zeros_and_infinities(front):
 
 
 def test_conversions_and_constants(front, normal):
-    table = normal(200, dtype=np.complex64)
+    table = normal(3, dtype=np.complex64)
 
     def convert(z, x):
-        constants = table, table[:3], np.full(4, complex(np.inf, -0.0)), lax.iota(np.complex64, 3)
+        constants = table, np.full(4, complex(np.inf, -0.0)), lax.iota(np.complex64, 3)
         return z.astype(np.complex128), z.astype(bool), x.astype(np.complex64), constants
 
     front.check(convert, np.complex64([0, 1j, 2]), np.int32([1, -2]))

@@ -86,6 +86,19 @@ def test_code_for_other_platforms_is_dropped(front):
     assert front.run(bytes(exported.serialize()), matrix)[0].tolist() == [[2, 0], [1, 1]]
 
 
+def test_a_program_that_came_through_hlo(front):
+    def function(x, y):
+        looped = jax.lax.fori_loop(0, 3, lambda _, carried: carried * 2, x)
+        return jax.lax.erf(x) + y, jax.lax.top_k(x, 2)[0], jnp.arcsin(x), x.argmax(), looped, x @ y
+
+    x = np.float32([0.1, 0.5, 0.2])
+    hlo = jax.jit(function, donate_argnums=0).lower(x, x).compiler_ir("hlo")
+    program = mlir.hlo_to_stablehlo(hlo.as_serialized_hlo_module_proto())
+    assert front.transform(program)[1].signature.results[0].alias == "arg0"
+    for got, want in zip(front.run(program, x, x), function(x, x), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
 def test_quantized_types_become_integers(front):
     q = "tensor<4x!quant.uniform<i8:f32, 0.5:3>>"
     program = f"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{

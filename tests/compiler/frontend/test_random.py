@@ -12,7 +12,7 @@ def test_bits_equal_xla(front, algorithm, dtype):
     def generate(state):
         return [
             lax.rng_bit_generator(state, shape, dtype, algorithm)
-            for shape in [(), (3, 4, 5), (3, 7)]
+            for shape in [(), (3, 4, 5), (3, 7), (0, 3)]
         ]
 
     front.check(generate, STATE)

@@ -11,7 +11,7 @@ from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.blocks import block_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, decomposes_complex, implements
-from npu_compiler.mlir import PassManager, ir
+from npu_compiler.mlir import ir, run_pipeline
 
 _CHLO = """acos acosh asin asinh atan atanh bessel_i1e conj constant constant_like cosh digamma
     erf_inv erfc is_inf is_neg_inf is_pos_inf lgamma mulhi next_after polygamma ragged_dot scan sinh
@@ -45,7 +45,7 @@ def expand(op: ir.Operation, pass_name: str, reason: str) -> list[Tensor]:
             copy.operands[index] = value
         b.create("func.return", map(Tensor.of, copy.results), [])
     try:
-        PassManager.parse(f"builtin.module(func.func({pass_name}))").run(module.operation)
+        run_pipeline(f"func.func({pass_name})", module)
     except ir.MLIRError as error:
         raise unsupported(op, str(from_diagnostic(error, reason))) from None
 
