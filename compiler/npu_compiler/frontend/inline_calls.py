@@ -56,9 +56,9 @@ def _remove_unused_functions(module: ir.Module, main: ir.OpView) -> None:
     """One that a custom call names, such as its comparator, is still in use."""
     others = [op for op in module.body if op != main and op.operation.name == "func.func"]
     if others:
-        ir.SymbolTable.set_visibility(main, "public")
+        main.attributes["sym_visibility"] = ir.StringAttr.get("public")
         for function in others:
-            ir.SymbolTable.set_visibility(function, "private")
+            function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         run_pipeline("symbol-dce", module)
 
 

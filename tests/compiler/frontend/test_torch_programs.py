@@ -58,7 +58,7 @@ def test_a_damaged_mark_is_refused(front):
 
 def test_donors_in_hlo_go_to_the_results_that_update_them(front, normal):
     def step(x, weights, momentum):
-        gradient = x @ weights
+        gradient = x @ weights - x.sum()
         momentum = 0.9 * momentum + gradient
         return gradient, momentum, weights - 0.1 * momentum
 
