@@ -92,23 +92,25 @@ def hbm_steps(access: Access) -> dict[int, int]:
 def _layout_order(kernel: Kernel, nodes: list[Node]) -> list[int]:
     """Follow HBM's order as far as the accesses agree, so that DMA seldom transposes.
 
-    The matrix engine reads any layout, so accesses that feed it alone have the last say.
+    The matrix engine reads any layout, so axes that only its loads walk go last. That leaves long
+    rows for the vector work between two products.
     """
     vector_inputs = {arg for node in nodes if node.op != MATMUL for arg in node.args}
+    transfers = [node for node in nodes if node.op in (LOAD, STORE)]
+    transfers.sort(key=lambda node: (-kernel.size(node.access.axes), node.op != STORE))
+    order = _merge_orders([n.access for n in transfers if n.op == STORE or n in vector_inputs])
+    order += [axis for axis in _merge_orders([n.access for n in transfers]) if axis not in order]
+    unplaced = set().union(*(node.access.axes | node.folded for node in nodes)) - set(order)
+    return order + sorted(unplaced)
 
-    def priority(node: Node) -> tuple[bool, int, bool]:
-        elements = 1
-        for axis in node.access.axes:
-            elements *= kernel.extents[axis]
-        is_store = node.op == STORE
-        return not (is_store or node in vector_inputs), -elements, not is_store
 
+def _merge_orders(accesses: list[Access]) -> list[int]:
+    """Where they disagree, the earlier access wins."""
     order: list[int] = []
-    for node in sorted((node for node in nodes if node.op in (LOAD, STORE)), key=priority):
-        steps = hbm_steps(node.access)
+    for access in accesses:
+        steps = hbm_steps(access)
         for axis in sorted(steps, key=lambda axis: -steps[axis]):
             if axis not in order:
                 finer = (i for i, a in enumerate(order) if a in steps and steps[a] <= steps[axis])
                 order.insert(next(finer, len(order)), axis)
-    unplaced = set().union(*(node.access.axes | node.folded for node in nodes)) - set(order)
-    return order + sorted(unplaced)
+    return order

@@ -12,6 +12,7 @@ is a kernel like any other. An axis that is folded in one place may be free in a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -170,6 +171,9 @@ class Kernel:
             for register, _ in node.access.shifts:
                 used[register] = None
         return list(used)
+
+    def size(self, axes: Iterable[int]) -> int:
+        return math.prod([self.extents[axis] for axis in axes])
 
     def add_axis(self, extent: int) -> int:
         self.extents.append(extent)

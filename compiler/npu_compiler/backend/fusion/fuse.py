@@ -1,4 +1,4 @@
-"""Decide which kernels to merge. Each sweep visits a block's producers from last to first.
+"""Decide which kernels to merge. Each sweep offers some of a block's kernels to their users.
 
 Two kinds of merge always pay, and need no pricing: a map into its users, and a reduction or a
 product into the map that follows it. The cost model judges the rest.
@@ -27,9 +27,12 @@ _MOST_RECOMPUTES = 3
 def fuse_kernels(graph: Graph, target: Target) -> None:
     for block in all_blocks(graph.main):
         fuser = _Fuser(block, target)
-        fuser.sweep(fuser.merge_map)
-        fuser.sweep(fuser.merge_into_epilogue)
-        fuser.sweep(fuser.merge_if_faster)
+        fuser.sweep(fuser.merge_map, fuser.producers(lambda kernel: not _reduces(kernel)))
+        fuser.sweep(fuser.merge_into_epilogue, fuser.producers(_reduces))
+        fuser.sweep(fuser.merge_if_faster, fuser.producers(lambda kernel: not _contracts(kernel)))
+        # One merge of two products often rules out another, so the largest result goes first.
+        products = sorted(fuser.producers(_contracts), key=fuser.result_bytes, reverse=True)
+        fuser.sweep(fuser.merge_if_faster, products)
         block.ops = [op for op in fuser.ops if op is not None]
 
 
@@ -71,19 +74,30 @@ class _Fuser:
         for yielded in block.yields:
             self._users[yielded].add(len(block.ops))
 
-    def sweep(self, merge: Callable[[int, Kernel, list[int]], None]) -> None:
-        for position, op in reversed(list(enumerate(self.ops))):
-            if isinstance(op, Kernel) and not op.updates:
-                users = set().union(*(self._users[tensor] for tensor in op.results()))
-                merge(position, op, sorted(users))
+    def producers(self, test: Callable[[Kernel], bool]) -> list[int]:
+        """The positions of such kernels, from last to first."""
+        kernels = ((at, op) for at, op in enumerate(self.ops) if isinstance(op, Kernel))
+        return [at for at, kernel in kernels if not kernel.updates and test(kernel)][::-1]
+
+    def result_bytes(self, position: int) -> int:
+        return sum(store.tensor.bytes for store in self._kernel(position).stores)
+
+    def _kernel(self, position: int) -> Kernel:
+        kernel = self.ops[position]
+        assert isinstance(kernel, Kernel)
+        return kernel
+
+    def sweep(self, merge: Callable[[int, Kernel, list[int]], None], positions: list[int]) -> None:
+        for position in positions:
+            producer = self._kernel(position)
+            users = set().union(*(self._users[tensor] for tensor in producer.results()))
+            merge(position, producer, sorted(users))
         for position in self._changed:
             if isinstance(kernel := self.ops[position], Kernel):
                 canonicalize(kernel)
         self._changed.clear()
 
     def merge_map(self, position: int, producer: Kernel, users: list[int]) -> None:
-        if _reduces(producer):
-            return
         tensor = producer.stores[0].tensor
         is_cheap = _is_cheaper_than_a_load(producer)
         for user in users if is_cheap else users[:1]:
@@ -93,10 +107,7 @@ class _Fuser:
             keep = [] if is_cheap else self._needed_elsewhere(producer, user)
             if keep and _reduces(consumer):
                 continue
-            read = sum(
-                math.prod(consumer.extents[axis] for axis in access.axes)
-                for access in _accesses(consumer, tensor)
-            )
+            read = sum(consumer.size(access.axes) for access in _accesses(consumer, tensor))
             if (is_cheap or read <= tensor.size) and (
                 merged := self._merged(producer, consumer, keep)
             ):
@@ -104,7 +115,7 @@ class _Fuser:
 
     def merge_into_epilogue(self, position: int, producer: Kernel, users: list[int]) -> None:
         consumer = self._consumer(position, producer, users[0])
-        if consumer is None or len(users) > 1 or not _reduces(producer):
+        if consumer is None or len(users) > 1:
             return
         tensor = producer.stores[0].tensor
         access, *other_accesses = _accesses(consumer, tensor)
@@ -134,15 +145,16 @@ class _Fuser:
                 canonicalize(merged)
                 merges[user] = merged
             else:
-                change = sum(self._cycles(merges[u]) - self._cycles(self.ops[u]) for u in merges)
+                change = sum(
+                    self._cycles(merges[u]) - self._cycles(self._kernel(u)) for u in merges
+                )
                 if (change := change - self._cycles(producer)) < least:
                     best, least = merges, change
         for user, merged in best.items():
             self._commit(position, user, merged)
         self._changed.clear()
 
-    def _cycles(self, kernel: Op | None) -> float:
-        assert isinstance(kernel, Kernel)
+    def _cycles(self, kernel: Kernel) -> float:
         schedule = schedule_of(kernel, self._target)
         return schedule.cycles if schedule else math.inf
 
@@ -169,8 +181,7 @@ class _Fuser:
         return merged if len(nodes) <= self._most_nodes and len(transfers) <= _MOST_LOADS else None
 
     def _commit(self, position: int, user: int, merged: Kernel) -> None:
-        producer = self.ops[position]
-        assert isinstance(producer, Kernel)
+        producer = self._kernel(position)
         self.ops[user] = merged
         self._changed.add(user)
         for tensor in producer.results():

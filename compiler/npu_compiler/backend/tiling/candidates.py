@@ -36,10 +36,12 @@ def families_of(kernel: Kernel, target: Target, allow_slivers: bool) -> list[Fam
     for axis in range(len(kernel.extents)):
         alike.setdefault(tuple([axis in group for group in groups]), []).append(axis)
 
-    on_array: Axes = NO_AXES
+    # The m, n and k of each product. Each should fill the array, all its axes taken together.
+    sides: list[Axes] = []
     for node in nodes:
         if node.op == MATMUL:
-            on_array |= node.folded | (free[node.args[0]] ^ free[node.args[1]])
+            left, right = (free[arg] for arg in node.args)
+            sides += [left - right, right - left, node.folded]
     families = []
     for axes in alike.values():
         axis, extents = axes[0], tuple([kernel.extents[axis] for axis in axes])
@@ -47,9 +49,9 @@ def families_of(kernel: Kernel, target: Target, allow_slivers: bool) -> list[Fam
             choices: Choices = ((1,) * len(axes),)
         elif axis in outer and axis in folded:
             choices = (extents,)  # Its reduction must be complete before any of it is stored.
-        elif axis in on_array:
-            granule = max(target.matrix.rows, target.matrix.columns)
-            choices = _choices(extents, granule, 1 if allow_slivers else granule // 2, target.cores)
+        elif shares := [kernel.size(side.difference(axes)) for side in sides if axis in side]:
+            granule = -(-max(target.matrix.rows, target.matrix.columns) // max(shares))
+            choices = _choices(extents, granule, 1 if allow_slivers else granule, target.cores)
         else:
             choices = _choices(extents, target.hbm.burst_bytes, 1, target.cores)
         loads = sum(node.op == LOAD and axis in free[node] for node in nodes)

@@ -6,7 +6,7 @@ busiest one sets the pace, and only the first loads and the last stores stand in
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -26,7 +26,9 @@ from npu_visa.target import Target
 # The scalar instructions that go with a loop's iteration, and with a DMA's address.
 _LOOP_INSTRUCTIONS, _ADDRESS_INSTRUCTIONS = 8, 6
 # The share of hidden work that is counted, to prefer less of it when nothing else differs.
-_TIE_BREAK = 0.02
+_TIE_BREAK = 0.01
+# What is lost when memory and the engines are equally busy.
+_CONTENTION = 0.1
 
 
 def product_axes(step: Step) -> tuple[Axes, Axes, Axes, Axes]:
@@ -41,8 +43,9 @@ class Estimate:
 
     cycles: np.ndarray
     busy: dict[str, Sizes]
-    sram_bytes: np.ndarray
+    # For each buffer.
     slots: list[Sizes]
+    slot_bytes: list[Sizes]
 
 
 class CostModel:
@@ -64,6 +67,7 @@ class CostModel:
         self._charges: dict[tuple[str, Loop, Axes], Sizes] = {}
         self._runnable: Sizes = sum(tile > 1 for tile in tiles) <= MAX_RANK
         self._charge_steps(list(nest.steps()))
+        self._vector_loops = {loop for resource, loop, _ in self._charges if resource == "vector"}
 
     def _span_of(self, dim: Affine) -> Sizes:
         (axis, scale), *others = dim.terms
@@ -157,8 +161,15 @@ class CostModel:
         total: dict[str, Sizes] = dict.fromkeys(resources, 0)
         once = total.copy()
         load_rounds: Sizes = 1
+        engines: dict[Loop, dict[str, Sizes]] = defaultdict(lambda: {"matrix": 0, "vector": 0})
         for (resource, loop, varies), cycles in self._charges.items():
-            total[resource] = total[resource] + repeats(loop, varies) * cycles
+            in_all = repeats(loop, varies) * cycles
+            total[resource] = total[resource] + in_all
+            if resource in ("matrix", "vector"):
+                # Engines overlap within a loop, and with the loops in it that need no vector work.
+                while loop.parent and loop not in self._vector_loops:
+                    loop = loop.parent
+                engines[loop][resource] = engines[loop][resource] + in_all
             once[resource] = once[resource] + cycles
             if resource in ("hbm in", "hbm out"):
                 load_rounds = np.maximum(load_rounds, repeats(loop, varies))
@@ -166,8 +177,10 @@ class CostModel:
         hbm = total["hbm in"] + total["hbm out"]
         memory = np.maximum(hbm, np.maximum(total["dma in"], total["dma out"]))
         fill, drain = (np.maximum(once[f"hbm {way}"], once[f"dma {way}"]) for way in ("in", "out"))
-        compute = np.maximum(total["matrix"], total["vector"])
-        compute = compute + np.minimum(total["matrix"], total["vector"]) / self._trips
+        compute: Sizes = 0
+        for loop, work in engines.items():
+            exposed = 1 if loop.alternates else 1 / repeats(loop, loop.axes)
+            compute = compute + np.maximum(*work.values()) + np.minimum(*work.values()) * exposed
         # A slot is refilled only once it has been used, so two rounds wait out one latency.
         latency = target.hbm.latency_cycles
         waiting = (load_rounds - 1) * latency * (2 if self._kernel.serial else 0.5)
@@ -176,11 +189,14 @@ class CostModel:
             memory + once["matrix"] + once["vector"],
             waiting + (memory + compute) / 2,
         )
+        # Traffic comes in bursts, so a resource that is nearly the busiest holds the others up too.
         cycles = np.maximum(np.maximum(bounds[0], bounds[1]), bounds[2])
-        cycles = cycles + _TIE_BREAK * (hbm + compute + total["scalar"])
+        cycles = cycles + _CONTENTION * np.minimum(memory, compute) ** 4 / cycles**3
+        cycles = cycles + _TIE_BREAK * (hbm + compute) + total["scalar"] / 2
         cycles = cycles + 2 * latency + (self._cores > 1) * target.barrier_cycles
 
         slots: list[Sizes] = []
+        slot_bytes: list[Sizes] = []
         sram: Sizes = np.zeros_like(self._tiles[0]) if self._tiles else np.zeros(1)
         for buffer in buffers:
             step = buffer.first_writer
@@ -189,11 +205,12 @@ class CostModel:
             )
             slots.append(1 + is_refilled * (buffer.slots - 1))
             size = self._layout_size(step.layout) * step.node.dtype.bytes
-            sram = sram + ceil_div(size, TILE_ALIGNMENT) * TILE_ALIGNMENT * slots[-1]
+            slot_bytes.append(ceil_div(size, TILE_ALIGNMENT) * TILE_ALIGNMENT)
+            sram = sram + slot_bytes[-1] * slots[-1]
         fits = self._runnable & (sram <= target.sram.bytes)
         busy = {name: total[name] for name in ("matrix", "vector", "scalar", "dma in", "dma out")}
         busy |= {"hbm": hbm, "hbm latency": waiting + 2 * latency}
-        return Estimate(np.where(fits, cycles, np.inf), busy, sram, slots)
+        return Estimate(np.where(fits, cycles, np.inf), busy, slots, slot_bytes)
 
     def _evaluations(self, order: Sequence[int], varies: Axes, trips: Sizes) -> Sizes:
         """A value lasts until an axis that it varies along moves."""

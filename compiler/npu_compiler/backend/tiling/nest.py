@@ -48,6 +48,8 @@ class Loop:
     accumulators: list[Step] = field(default_factory=list)
     # Stage 1 of the parent loop runs an iteration behind stage 0.
     stage: int = 0
+    # Whether the matrix and the vector engine must take turns, however it is skewed.
+    alternates: bool = False
 
     def steps(self) -> Iterator[Step]:
         for item in self.items:
@@ -220,13 +222,15 @@ def _skew(loop: Loop, needs: dict[Item, list[Item]]) -> None:
     Queues are in order. Without this, each engine would idle while the other worked on the tile.
     """
     upstream: dict[Item, set[Unit]] = {}
-    late: set[Item] = set()
+    waiting: list[Item] = []
     for item in loop.items:
         upstream[item] = set().union(*(upstream[other] | _units(other) for other in needs[item]))
-        if isinstance(item, Step) and item.unit is Unit.MATRIX and Unit.VECTOR in upstream[item]:
-            late = {item}
+        if Unit.MATRIX in _units(item) and Unit.VECTOR in upstream[item]:
+            waiting.append(item)
+    late = {item for item in waiting[-1:] if isinstance(item, Step)}
     if not late:
         return
+    loop.alternates = len(waiting) > 1 and Unit.MATRIX in upstream[waiting[-1]]
     follows_product = any(Unit.MATRIX in upstream[item] for item in late)
     for item in loop.items:
         if not late.isdisjoint(needs[item]):

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from npu_compiler.backend.dialect.affine import Axes
 from npu_compiler.backend.dialect.canonical import structure_of
 from npu_compiler.backend.dialect.graph import Graph, all_kernels
-from npu_compiler.backend.dialect.kernel import Kernel
+from npu_compiler.backend.dialect.kernel import LOAD, Kernel
 from npu_compiler.backend.tiling.buffers import assign_buffers
 from npu_compiler.backend.tiling.candidates import Family, families_of, loop_orders
-from npu_compiler.backend.tiling.cost import CostModel
+from npu_compiler.backend.tiling.cost import CostModel, Estimate
 from npu_compiler.backend.tiling.nest import build_nest
+from npu_compiler.backend.tiling.rates import Sizes
 from npu_compiler.errors import CompileError
 from npu_visa.target import Target
 
 # Candidates priced at once. A larger space is searched coarsely, then finely around the best.
 _BATCH = 1500
+_MOST_NESTS = 8
+_MOST_EXTRA_SLOTS = 2
 _MOST_REMEMBERED = 4096
+
+# For each family, the numbers of some of its choices.
+Grid = list[list[int]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,28 +81,36 @@ def schedule_kernels(graph: Graph, target: Target) -> None:
         schedule_kernel(kernel, target)
 
 
+class _Found(NamedTuple):
+    schedule: Schedule
+    # Which of its choices each family took.
+    picks: list[int]
+
+
 def _search(kernel: Kernel, target: Target, allow_slivers: bool) -> Schedule | None:
     families = families_of(kernel, target, allow_slivers)
     orders = loop_orders(families)
     if math.prod(kernel.extents) <= target.vector.lanes and not allow_slivers:
         # Too little work to share out, if it fits.
-        return _best(kernel, target, families, [[0]] * len(families), orders[:1])[0]
-    everything = [list(range(len(family.choices))) for family in families]
-    coarse = _thin(everything)
-    best, picks = _best(kernel, target, families, coarse, orders)
-    if best and coarse != everything:
-        reaches = [-(-len(full) // len(few)) for full, few in zip(everything, coarse)]
-        nearby = [
-            [i for i in full if abs(i - pick) <= reach]
-            for full, pick, reach in zip(everything, picks, reaches)
-        ]
-        finer, _ = _best(kernel, target, families, _thin(nearby), [best.order])
-        if finer and finer.cycles < best.cycles:
-            return finer
-    return best
+        found = _Space(kernel, target, families, [[0]] * len(families)).best(orders[:1])
+        return found.schedule if found else None
+    # A folded family that is split has a loop, and so a nest, that a whole one has not.
+    sides = []
+    for family in families:
+        choices = list(range(len(family.choices)))
+        sides.append([choices] if family.is_outer else [[0], choices[1:]])
+    grids = [list(grid) for grid in itertools.product(*sides) if all(grid)]
+    if len(grids) > _MOST_NESTS:
+        grids = grids[: _MOST_NESTS // 2] + grids[-_MOST_NESTS // 2 :]
+    spaces = [_Space(kernel, target, families, grid) for grid in grids]
+    results = [(found, space) for space in spaces if (found := space.best(orders))]
+    if not results:
+        return None
+    found, space = min(results, key=lambda result: result[0].schedule.cycles)
+    return space.refine(found).schedule
 
 
-def _thin(grid: list[list[int]]) -> list[list[int]]:
+def _thin(grid: Grid) -> Grid:
     """Drop evenly spaced points from the longest sides, keeping their ends, until a batch fits."""
     lengths = [len(side) for side in grid]
     while math.prod(lengths) > _BATCH and max(lengths) > 2:
@@ -105,48 +121,62 @@ def _thin(grid: list[list[int]]) -> list[list[int]]:
     ]
 
 
-def _best(
-    kernel: Kernel,
-    target: Target,
-    families: list[Family],
-    grid: list[list[int]],
-    orders: Sequence[tuple[int, ...]],
-) -> tuple[Schedule | None, list[int]]:
-    """The best point of the grid, and which choice of each family it is."""
-    count = math.prod(map(len, grid))
-    points = np.indices([len(side) for side in grid]).reshape(len(grid), count)
-    picks = [np.array(side)[row] for side, row in zip(grid, points)]
-    tiles = np.ones((len(kernel.extents), count))
-    splits = np.zeros(count, np.int64)
-    inner = [family for family in families if not family.is_outer]
-    for family, pick in zip(families, picks):
-        tiles[list(family.axes)] = np.array(family.choices)[pick].T
-        if not family.is_outer:
-            splits |= (pick > 0) << inner.index(family)
+class _Space:
+    """The candidates that share a loop nest."""
 
-    best, best_picks = None, []
-    for mask in sorted(set(splits.tolist())):
-        members = np.flatnonzero(splits == mask)
-        split = frozenset(a for i, f in enumerate(inner) if mask >> i & 1 for a in f.axes)
-        nest = build_nest(kernel, split)
-        buffers = list(dict.fromkeys(assign_buffers(nest).values()))
-        model = CostModel(kernel, target, list(tiles[:, members]), nest)
-        for order in orders:
-            estimate = model.estimate(order, buffers)
-            i = int(np.argmin(estimate.cycles))
-            if estimate.cycles[i] < (best.cycles if best else math.inf):
-                best = Schedule(
-                    tuple(map(int, tiles[:, members[i]])),
-                    order,
-                    split,
-                    tuple([int(_at(slots, i)) for slots in estimate.slots]),
-                    int(estimate.sram_bytes[i]),
-                    int(estimate.cycles[i]),
-                    max(estimate.busy, key=lambda name: _at(estimate.busy[name], i)),
-                )
-                best_picks = [int(pick[members[i]]) for pick in picks]
-    return best, best_picks
+    def __init__(self, kernel: Kernel, target: Target, families: list[Family], grid: Grid) -> None:
+        self._kernel, self._target, self._families, self._grid = kernel, target, families, grid
+        self._coarse = _thin(grid)
+        self._split = frozenset(
+            axis for family, side in zip(families, grid) if side[0] for axis in family.axes
+        )
+        self._nest = build_nest(kernel, self._split)
+        self._buffers = list(dict.fromkeys(assign_buffers(self._nest).values()))
+
+    def refine(self, found: _Found) -> _Found:
+        """Price the points that the coarse search skipped, around the best that it found."""
+        if self._coarse == self._grid:
+            return found
+        reaches = [-(-len(side) // len(few)) for side, few in zip(self._grid, self._coarse)]
+        nearby = [
+            [i for i in side if abs(i - pick) <= reach]
+            for side, pick, reach in zip(self._grid, found.picks, reaches)
+        ]
+        finer = self.best([found.schedule.order], _thin(nearby))
+        return finer if finer and finer.schedule.cycles < found.schedule.cycles else found
+
+    def best(self, orders: Sequence[tuple[int, ...]], grid: Grid | None = None) -> _Found | None:
+        grid = grid or self._coarse
+        count = math.prod(map(len, grid))
+        points = np.indices([len(side) for side in grid]).reshape(len(grid), count)
+        tiles = np.ones((len(self._kernel.extents), count))
+        for family, side, row in zip(self._families, grid, points):
+            tiles[list(family.axes)] = np.array([family.choices[i] for i in side]).T[:, row]
+        model = CostModel(self._kernel, self._target, list(tiles), self._nest)
+        estimates = {order: model.estimate(order, self._buffers) for order in orders}
+        order = min(estimates, key=lambda order: estimates[order].cycles.min())
+        estimate = estimates[order]
+        i = int(estimate.cycles.argmin())
+        if estimate.cycles[i] == math.inf:
+            return None
+        slots, sram_bytes = self._allot_slots(estimate, i)
+        limiter = max(estimate.busy, key=lambda name: _at(estimate.busy[name], i))
+        sizes, cycles = tuple(map(int, tiles[:, i])), int(estimate.cycles[i])
+        schedule = Schedule(sizes, order, self._split, slots, sram_bytes, cycles, limiter)
+        return _Found(schedule, [side[row[i]] for side, row in zip(grid, points)])
+
+    def _allot_slots(self, estimate: Estimate, i: int) -> tuple[tuple[int, ...], int]:
+        """SRAM that is left over lets loads run further ahead, to ride out bursts of traffic."""
+        slots = [_at(count, i) for count in estimate.slots]
+        sizes = [_at(size, i) for size in estimate.slot_bytes]
+        used = sum(count * size for count, size in zip(slots, sizes))
+        loads = [n for n, buffer in enumerate(self._buffers) if buffer.first_writer.node.op == LOAD]
+        for n in sorted(loads, key=sizes.__getitem__) * _MOST_EXTRA_SLOTS:
+            if slots[n] > 1 and used + sizes[n] <= self._target.sram.bytes:
+                slots[n] += 1
+                used += sizes[n]
+        return tuple(slots), used
 
 
-def _at(values: np.ndarray | float, i: int) -> float:
-    return float(values[i] if isinstance(values, np.ndarray) and values.ndim else values)
+def _at(values: Sizes, i: int) -> int:
+    return int(values[i] if isinstance(values, np.ndarray) and values.ndim else values)
