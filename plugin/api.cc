@@ -16,6 +16,7 @@
 #include "plugin/host_transfer.h"
 #include "plugin/loaded_executable.h"
 #include "plugin/memory.h"
+#include "plugin/profiler.h"
 
 namespace npu::plugin {
 namespace {
@@ -82,9 +83,9 @@ PJRT_Api MakeApi() {
   api.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, PJRT_API_MAJOR, kMinorVersion};
   api.PJRT_Plugin_Initialize = Entry<Initialize>;
   api.PJRT_Plugin_Attributes = Entry<Attributes>;
-  for (const auto bind :
-       {BindUnimplemented, BindError, BindEvent, BindClient, BindDevice, BindDeviceDescription,
-        BindMemory, BindBuffer, BindExecutable, BindLoadedExecutable, BindCopyToDeviceStream}) {
+  for (const auto bind : {BindUnimplemented, BindError, BindEvent, BindClient, BindDevice,
+                          BindDeviceDescription, BindMemory, BindBuffer, BindExecutable,
+                          BindLoadedExecutable, BindCopyToDeviceStream, BindProfiler}) {
     bind(api);
   }
   return api;

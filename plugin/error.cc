@@ -25,11 +25,7 @@ PJRT_Error* Translate() {
   }
 }
 
-void Delete(PJRT_Error* error) {
-  if (error != kOutOfHostMemory) delete error;
-}
-
-void Destroy(PJRT_Error_Destroy_Args* args) { Delete(args->error); }
+void Destroy(PJRT_Error_Destroy_Args* args) { DeleteError(args->error); }
 
 void Message(PJRT_Error_Message_Args* args) {
   Expose(args->error->message, args->message, args->message_size);
@@ -47,9 +43,13 @@ PJRT_Error* CurrentError() noexcept {
   }
 }
 
+void DeleteError(PJRT_Error* error) noexcept {
+  if (error != kOutOfHostMemory) delete error;
+}
+
 void ThrowIfError(PJRT_Error* error) {
   if (error == nullptr) return;
-  const std::unique_ptr<PJRT_Error, decltype(&Delete)> owned(error, Delete);
+  const std::unique_ptr<PJRT_Error, decltype(&DeleteError)> owned(error, DeleteError);
   throw Error(static_cast<ErrorCode>(owned->code), owned->message);
 }
 

@@ -17,6 +17,7 @@ namespace npu::plugin {
 
 // Translates the exception being handled. The caller owns the result.
 PJRT_Error* CurrentError() noexcept;
+void DeleteError(PJRT_Error* error) noexcept;
 
 // Throws what a framework's callback returned, if anything, and destroys it.
 void ThrowIfError(PJRT_Error* error);

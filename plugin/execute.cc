@@ -12,6 +12,7 @@
 #include "plugin/interrupt.h"
 #include "plugin/loaded_executable.h"
 #include "plugin/recording.h"
+#include "plugin/spool.h"
 
 namespace npu::plugin {
 namespace {
@@ -63,11 +64,12 @@ std::exception_ptr Launch(const CompiledProgram& compiled, PJRT_Device& device,
   const InterruptScope interrupt;
   LaunchOptions launch;
   launch.cancel = interrupt.flag();
-  launch.trace_events = Recording::TraceEventsWanted();
+  Recording::Prepare(launch);
   ConnectHost(options, /*device_index=*/0, launch);
   try {
-    LaunchResult result = device.chip.Launch(compiled.executable(),
-                                             TakeArguments(compiled, buffers, options), launch);
+    const std::vector<Argument> arguments = TakeArguments(compiled, buffers, options);
+    Spool(compiled.executable(), arguments, launch);
+    LaunchResult result = device.chip.Launch(compiled.executable(), arguments, launch);
     Recording::AddToAll(result.statistics);
     for (size_t i = 0; i < types.size(); ++i) {
       results[i] = new PJRT_Buffer(&device, types[i], std::move(result.outputs[i]));

@@ -7,6 +7,7 @@
 
 #include "plugin/api.h"
 #include "plugin/recording.h"
+#include "plugin/spool.h"
 #include "simulator/bindings.h"
 
 namespace py = pybind11;
@@ -16,6 +17,8 @@ PYBIND11_MODULE(_native, module) {
 
   npu::BindSimulator(module);
   module.def("set_stablehlo_version", npu::plugin::SetStablehloVersion, py::arg("version"));
+  module.def("spool_launches_to", npu::plugin::SpoolLaunchesTo, py::arg("folder"));
+  module.attr("MOST_TRACE_EVENTS") = npu::plugin::kMostTraceEvents;
   py::class_<Recording>(module, "Recording")
       .def(py::init<int64_t>(), py::arg("trace_events"))
       .def("stop", &Recording::Stop)
@@ -23,8 +26,10 @@ PYBIND11_MODULE(_native, module) {
         py::list entries;
         for (const Recording::Entry& entry : recording.entries()) {
           const auto program = reinterpret_cast<uintptr_t>(entry.statistics.program.get());
-          entries.append(
-              py::make_tuple(program, npu::ToPython(entry.statistics), entry.count, entry.start));
+          py::dict statistics = npu::ToPython(entry.statistics);
+          // It is valid for as long as the recording is.
+          statistics["binary"] = py::memoryview::from_memory(*entry.statistics.program->image);
+          entries.append(py::make_tuple(program, statistics, entry.count, entry.start));
         }
         return entries;
       });

@@ -64,4 +64,9 @@ void AppendField(std::string& message, uint64_t number, std::string_view bytes) 
   message.append(bytes);
 }
 
+void AppendField(std::string& message, uint64_t number, uint64_t integer) {
+  AppendVarint(message, number << 3 | kVarint);
+  AppendVarint(message, integer);
+}
+
 }  // namespace npu::plugin

@@ -1,4 +1,4 @@
-// Just enough of the protocol buffer wire format for compile options and serialised executables.
+// Just enough of the protocol buffer wire format for compile options, executables and profiles.
 #ifndef PLUGIN_PROTOBUF_H_
 #define PLUGIN_PROTOBUF_H_
 
@@ -30,6 +30,7 @@ class Message {
 };
 
 void AppendField(std::string& message, uint64_t number, std::string_view bytes);
+void AppendField(std::string& message, uint64_t number, uint64_t integer);
 
 }  // namespace npu::plugin
 

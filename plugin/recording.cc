@@ -28,8 +28,8 @@ bool SameCost(const Statistics& a, const Statistics& b) {
     return x.instruction == y.instruction && x.count == y.count && x.bytes == y.bytes;
   };
   return a.program == b.program && a.sram_peak_bytes == b.sram_peak_bytes &&
-         a.hbm_peak_bytes == b.hbm_peak_bytes && SameBytes(a.sites, b.sites) &&
-         SameBytes(a.cores, b.cores) &&
+         a.hbm_peak_bytes == b.hbm_peak_bytes && a.hbm_least_bytes == b.hbm_least_bytes &&
+         SameBytes(a.sites, b.sites) && SameBytes(a.cores, b.cores) &&
          std::equal(a.host_transfers.begin(), a.host_transfers.end(), b.host_transfers.begin(),
                     b.host_transfers.end(), same_transfer);
 }
@@ -52,11 +52,12 @@ std::vector<Recording::Entry> Recording::entries() const {
   return entries_;
 }
 
-int64_t Recording::TraceEventsWanted() {
+void Recording::Prepare(LaunchOptions& options) {
   const std::lock_guard lock(registry.mutex);
-  int64_t wanted = 0;
-  for (const Recording* each : registry.active) wanted = std::max(wanted, each->trace_room_);
-  return wanted;
+  for (const Recording* each : registry.active) {
+    options.trace_events = std::max(options.trace_events, each->trace_room_);
+    options.timeline = true;
+  }
 }
 
 void Recording::AddToAll(const Statistics& statistics) {
@@ -84,6 +85,7 @@ void Recording::Add(const Statistics& statistics) {
   copy.dropped_events += copy.trace.size() - kept;
   copy.trace.resize(kept);
   copy.trace.shrink_to_fit();
+  if (!programs_.insert(copy.program.get()).second) copy.timeline.clear();
 }
 
 }  // namespace npu::plugin

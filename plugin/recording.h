@@ -4,17 +4,22 @@
 
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
+#include "simulator/launch_options.h"
 #include "simulator/statistics.h"
 
 namespace npu::plugin {
+
+// A trace keeps this many instructions, the earliest: as JSON, about as much as a browser can open.
+inline constexpr int64_t kMostTraceEvents = 400'000;
 
 // Takes in every launch of every client and thread, from its construction until `Stop`.
 class Recording {
  public:
   // Launches that cost the same share an entry, so that a long loop of them takes no more memory.
-  // One that was traced has an entry to itself.
+  // One that was traced has an entry to itself. Only a program's first entry has a timeline.
   struct Entry {
     Statistics statistics;
     int64_t count = 0;
@@ -30,8 +35,8 @@ class Recording {
   void Stop();
   std::vector<Entry> entries() const;
 
-  // The most events that any recording has room for.
-  static int64_t TraceEventsWanted();
+  // Asks of a launch what the recordings need.
+  static void Prepare(LaunchOptions& options);
   static void AddToAll(const Statistics& statistics);
 
  private:
@@ -40,6 +45,7 @@ class Recording {
   int64_t trace_room_;
   Cycle cycles_ = 0;
   std::vector<Entry> entries_;
+  std::unordered_set<const Program*> programs_;
   std::unordered_multimap<Cycle, size_t> untraced_by_cycles_;  // Indexes `entries_`.
 };
 

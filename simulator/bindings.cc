@@ -40,7 +40,13 @@ py::bytes ToBytes(const std::byte* data, int64_t size) {
 }
 
 // The hooks must outlive the launch.
-void ConnectHooks(py::handle send, py::handle recv, LaunchOptions& options) {
+void ConnectHooks(py::handle send, py::handle recv, py::handle on_failure, LaunchOptions& options) {
+  if (!on_failure.is_none()) {
+    options.on_failure = [on_failure](const Statistics& statistics) {
+      const py::gil_scoped_acquire gil;
+      on_failure(TraceToPython(statistics));
+    };
+  }
   if (!send.is_none()) {
     options.send = [send](int64_t channel, const std::byte* data, int64_t size) {
       const py::gil_scoped_acquire gil;
@@ -89,16 +95,17 @@ LaunchResult LaunchOnNewDevice(const Executable& executable,
 py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs, bool timing_only,
               int64_t trace_events, bool trace_scalars, bool check,
               std::optional<int64_t> max_cycles, std::map<std::string, int64_t> trip_counts,
-              std::map<std::string, bool> branches, const py::object& send,
-              const py::object& recv) {
+              std::map<std::string, bool> branches, const py::object& send, const py::object& recv,
+              const py::object& on_failure) {
   LaunchOptions options;
+  options.timeline = true;
   options.trace_events = trace_events;
   options.trace_scalars = trace_scalars;
   options.check = check;
   options.max_cycles = max_cycles.value_or(options.max_cycles);
   options.trip_counts = std::move(trip_counts);
   options.branches = std::move(branches);
-  ConnectHooks(send, recv, options);
+  ConnectHooks(send, recv, on_failure, options);
   ConnectSignals(options);
 
   const BytesView image(binary);
@@ -170,7 +177,8 @@ void BindSimulator(py::module_& module) {
              py::arg("trace_events") = 0, py::arg("trace_scalars") = false,
              py::arg("check") = false, py::arg("max_cycles") = py::none(),
              py::arg("trip_counts") = py::dict(), py::arg("branches") = py::dict(),
-             py::arg("send") = py::none(), py::arg("recv") = py::none());
+             py::arg("send") = py::none(), py::arg("recv") = py::none(),
+             py::arg("on_failure") = py::none());
 }
 
 }  // namespace npu

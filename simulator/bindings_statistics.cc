@@ -1,5 +1,8 @@
+#include <pybind11/stl.h>
+
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "simulator/bindings.h"
@@ -38,13 +41,35 @@ std::map<int, Work> SumBy(int Site::* key, const Statistics& statistics) {
   return sums;
 }
 
+// For each kernel, the source of the op that it is named for, or else of its first instruction.
+std::map<int, const Source*> MainSources(const Statistics& statistics) {
+  const Program& program = *statistics.program;
+  std::map<int, const Source*> sources;
+  for (const Site& site : statistics.sites) {
+    const Source& source = program.sources[site.source];
+    const std::string& name = program.kernels[site.kernel].name;
+    const Source*& main = sources[site.kernel];
+    if (main == nullptr || (source.op == name && main->op != name)) main = &source;
+  }
+  return sources;
+}
+
+py::dict KernelRow(int index, const Kernel& kernel, const Source& source,
+                   const ByEngine<Cycle>& busy) {
+  py::dict engines;
+  for (int unit = 0; unit < kEngineCount; ++unit) engines[kUnitNames[unit]] = busy[unit];
+  return py::dict("index"_a = index, "name"_a = ToText(kernel.name), "note"_a = ToText(kernel.note),
+                  "file"_a = ToText(source.file), "line"_a = source.line, "busy"_a = engines);
+}
+
 py::list Kernels(const Statistics& statistics) {
   py::list rows;
-  rows.append(With(py::dict("name"_a = "launch", "note"_a = ""), Work{statistics.launch_cycles}));
+  rows.append(With(KernelRow(-1, Kernel{"launch", ""}, {}, {}), Work{statistics.launch_cycles}));
+  const std::map<int, const Source*> sources = MainSources(statistics);
   for (const auto& [index, work] : SumBy(&Site::kernel, statistics)) {
     const Kernel& kernel = statistics.program->kernels[index];
     rows.append(
-        With(py::dict("name"_a = ToText(kernel.name), "note"_a = ToText(kernel.note)), work));
+        With(KernelRow(index, kernel, *sources.at(index), statistics.kernel_busy[index]), work));
   }
   return rows;
 }
@@ -93,7 +118,23 @@ py::list Assumptions(const Statistics& statistics) {
   return sentences;
 }
 
-py::dict Trace(const Statistics& statistics) {
+py::list Timeline(const Statistics& statistics) {
+  py::list tracks;
+  for (size_t core = 0; core < statistics.timeline.size(); ++core) {
+    for (int engine = static_cast<int>(Unit::kScalar) + 1; engine < kEngineCount; ++engine) {
+      py::list stretches;
+      for (const Stretch& each : statistics.timeline[core][engine]) {
+        stretches.append(py::make_tuple(each.start, each.end, each.occupied, each.kernel));
+      }
+      tracks.append(py::make_tuple(core, kUnitNames[engine], stretches));
+    }
+  }
+  return tracks;
+}
+
+}  // namespace
+
+py::dict TraceToPython(const Statistics& statistics) {
   const Program& program = *statistics.program;
   py::list events;
   std::set<int> traced;
@@ -114,8 +155,6 @@ py::dict Trace(const Statistics& statistics) {
                   "instructions"_a = instructions);
 }
 
-}  // namespace
-
 py::str ToText(std::string_view text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
   if (decoded == nullptr) throw py::error_already_set();
@@ -130,12 +169,16 @@ py::dict ToPython(const Statistics& statistics) {
   With(result, statistics.total);
   result["sram_peak_bytes"] = statistics.sram_peak_bytes;
   result["hbm_peak_bytes"] = statistics.hbm_peak_bytes;
+  result["hbm_least_bytes"] = statistics.hbm_least_bytes;
+  result["activity"] = py::dict("matrix_macs"_a = statistics.activity.matrix_macs,
+                                "sram_bytes"_a = statistics.activity.sram_bytes);
   result["kernels"] = Kernels(statistics);
   result["sources"] = Sources(statistics);
   result["engines"] = Engines(statistics);
   result["host_callbacks"] = HostCallbacks(statistics);
   result["assumptions"] = Assumptions(statistics);
-  result["trace"] = Trace(statistics);
+  result["timeline"] = Timeline(statistics);
+  result["trace"] = TraceToPython(statistics);
   return result;
 }
 

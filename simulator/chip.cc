@@ -128,11 +128,20 @@ bool Chip::Meet() {
   return true;
 }
 
+Statistics Chip::Abandon() {
+  for (bool all_ended = false; !all_ended; timer_.Advance()) {
+    all_ended = true;
+    for (Core& core : cores_) all_ended &= core.Abandon();
+  }
+  return std::move(statistics_);
+}
+
 Statistics Chip::Finish() {
   if (launch_.checker) launch_.checker->CheckOutputs();
   timer_.Finish();
   for (const Core& core : cores_) {
     statistics_.sram_peak_bytes = std::max(statistics_.sram_peak_bytes, core.sram_peak_bytes());
+    statistics_.activity += core.activity();
   }
   for (const BufferSpec& buffer : launch_.program.buffers) {
     int64_t& peak = statistics_.hbm_peak_bytes;

@@ -31,6 +31,8 @@ class Chip {
   bool RunRound();
   // For when they have.
   Statistics Finish();
+  // For when the launch has failed: times what had been issued, so that the trace is complete.
+  Statistics Abandon();
 
  private:
   void RunCores();

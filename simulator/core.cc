@@ -54,6 +54,14 @@ void Core::Run(int64_t most_effort, bool must_progress) noexcept {
   }
 }
 
+bool Core::Abandon() {
+  if (state_ == State::kHalted || state_ == State::kAtBarrier) return true;
+  if (records_.full()) return false;
+  Emit(Record::Kind::kEnd, latest_);
+  state_ = State::kHalted;
+  return true;
+}
+
 void Core::ThrowTrap() const {
   const std::string where =
       Concat(" (core ", id_, ", ", DescribeInstruction(launch_.program, latest_), ")");
@@ -195,6 +203,9 @@ bool Core::Issue(const Instruction& instruction) {
   } else if (operation_.unit == Unit::kMatrix) {
     record.cost = launch_.rates.OfMatrix(operation_);
     record.touch.accumulates_product = operation_.accumulates;
+    const int width =
+        std::max(SizeOf(operation_.tiles[1].dtype), SizeOf(operation_.tiles[2].dtype));
+    activity_.matrix_macs[std::min(width / 2, 2)] += record.cost.macs;
   } else {
     DescribeTransfer(record);
   }
@@ -235,6 +246,9 @@ void Core::DescribeSram(Touch& touch) {
     const bool is_written = i == 0 && operation_.Writes();
     touch.sram.Set(is_written ? SramIntervals::kWritten : next_read++, place.span);
     sram_peak_bytes_ = std::max(sram_peak_bytes_, place.span.end);
+    // What is broadcast is read once.
+    activity_.sram_bytes +=
+        std::min(place.span.size(), place.elements * SizeOf(operation_.tiles[i].dtype));
   }
 }
 

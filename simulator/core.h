@@ -32,6 +32,8 @@ class alignas(64) Core {
   void StartRound() { effort_ = 0; }
   // Goes on from a barrier or a host transfer.
   void Resume() { state_ = State::kRunnable; }
+  // Ends its records where it stands. Returns false if they have no room for that yet.
+  bool Abandon();
 
   // The barrier or host transfer at which it stopped.
   uint32_t stopped_at() const { return latest_; }
@@ -40,6 +42,7 @@ class alignas(64) Core {
   [[noreturn]] void ThrowTrap() const;
 
   int64_t sram_peak_bytes() const { return sram_peak_bytes_; }
+  const Activity& activity() const { return activity_; }
 
  private:
   // These return false if the core must stop, to run the same instruction later.
@@ -77,6 +80,7 @@ class alignas(64) Core {
   int64_t most_effort_ = 0;
   bool must_progress_ = false;
   int64_t sram_peak_bytes_ = 0;
+  Activity activity_;
   std::exception_ptr trap_;
 };
 

@@ -50,9 +50,14 @@ std::vector<bool> FindDisposable(const std::vector<Argument>& arguments) {
 Statistics Simulate(const Executable& executable, std::vector<Memory> buffers,
                     const LaunchOptions& options, bool timing_only) {
   Chip chip(executable, std::move(buffers), options, timing_only);
-  while (chip.RunRound()) {
+  try {
+    while (chip.RunRound()) {
+    }
+    return chip.Finish();
+  } catch (...) {
+    if (options.on_failure) options.on_failure(chip.Abandon());
+    throw;
   }
-  return chip.Finish();
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 namespace npu {
 
 class ThreadPool;
+struct Statistics;
 
 struct LaunchOptions {
   // The host's ends of `send` and `recv`. They run on the launching thread with no lock held, and
@@ -31,6 +32,10 @@ struct LaunchOptions {
   int64_t trace_events = 0;
   // Trace scalar instructions too, which makes the trace a log of all that ran.
   bool trace_scalars = false;
+  // If the launch fails, this is first given the trace of what it had issued.
+  std::function<void(const Statistics&)> on_failure;
+  // Keep an outline of the whole launch, whose size is bounded.
+  bool timeline = false;
   // Trap on reading memory that was never written, and on leaving part of a result unwritten.
   bool check = false;
 

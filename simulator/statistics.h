@@ -3,6 +3,7 @@
 #define SIMULATOR_STATISTICS_H_
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -15,6 +16,8 @@ using Cycle = int64_t;
 
 // A core's engines, indexed by `Unit`.
 inline constexpr int kEngineCount = 5;
+template <typename T>
+using ByEngine = std::array<T, kEngineCount>;
 
 // Why an engine that had work did not do it.
 enum class Stall : uint8_t {
@@ -93,6 +96,26 @@ struct TraceEvent {
   Cycle done = 0;  // Its result was ready.
 };
 
+// Neighbouring instructions of one engine, which occupied it for some of these cycles.
+struct Stretch {
+  Cycle start = 0;
+  Cycle end = 0;
+  Cycle occupied = 0;
+  uint32_t kernel = 0;  // That of the first.
+};
+
+// What takes energy, beyond that which `Work` counts.
+struct Activity {
+  std::array<int64_t, 3> matrix_macs = {};  // With operands of 8, 16 and 32 bits.
+  int64_t sram_bytes = 0;                   // Read and written.
+
+  Activity& operator+=(const Activity& other) {
+    for (size_t i = 0; i < matrix_macs.size(); ++i) matrix_macs[i] += other.matrix_macs[i];
+    sram_bytes += other.sram_bytes;
+    return *this;
+  }
+};
+
 struct Statistics {
   std::shared_ptr<const Program> program;  // Gives the indices below their names.
   bool timing_only = false;
@@ -102,6 +125,10 @@ struct Statistics {
   std::vector<std::array<EngineCycles, kEngineCount>> cores;
   int64_t sram_peak_bytes = 0;  // The highest address that any core touched.
   int64_t hbm_peak_bytes = 0;   // The launch's arguments, results, constants and scratch.
+  int64_t hbm_least_bytes = 0;  // Its traffic, with no scratch and nothing moved twice.
+  Activity activity;
+  std::vector<ByEngine<Cycle>> kernel_busy;  // By kernel: the most that any core's engine did.
+  std::vector<ByEngine<std::vector<Stretch>>> timeline;  // Of the first few cores.
   std::vector<HostTransfer> host_transfers;
   std::vector<Assumption> assumptions;
   std::vector<TraceEvent> trace;  // By starting cycle.

@@ -22,14 +22,19 @@ def run(
     branches: Mapping[str, bool] = ...,
     send: Callable[[int, bytes], object] | None = None,
     recv: Callable[[int, int], _Buffer] | None = None,
+    on_failure: Callable[[dict[str, Any]], object] | None = None,
 ) -> tuple[list[bytes], dict[str, Any]]: ...
 
 # The plugin's own, from plugin/module.cc.
 
+MOST_TRACE_EVENTS: int
+
 def set_stablehlo_version(version: Sequence[int]) -> None: ...
+def spool_launches_to(folder: bytes) -> None: ...
 
 class Recording:
     def __init__(self, trace_events: int) -> None: ...
     def stop(self) -> None: ...
     # (an id of the program, statistics, how many launches cost that, the first one's start)
+    # The statistics have a view of the `binary` too, which must not outlive the recording.
     def entries(self) -> list[tuple[int, dict[str, Any], int, int]]: ...

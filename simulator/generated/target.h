@@ -33,6 +33,13 @@ struct Target {
   int64_t hbm_bytes_per_cycle = 0;  // Bandwidth, shared by cores, reads and writes.
   int64_t hbm_latency_cycles = 0;  // From a request to its first byte.
   int64_t hbm_burst_bytes = 0;  // DMA pays for every aligned burst that it touches.
+  int64_t energy_mac8_fj = 100;  // Femtojoules for an array's MAC on 8-bit operands.
+  int64_t energy_mac16_fj = 500;  // Femtojoules for an array's MAC on 16-bit operands.
+  int64_t energy_mac32_fj = 2000;  // Femtojoules for an array's MAC on f32.
+  int64_t energy_vector_element_fj = 1000;  // Femtojoules for an element of a vector instruction.
+  int64_t energy_sram_byte_fj = 2000;  // Femtojoules for reading or writing a byte of SRAM.
+  int64_t energy_hbm_byte_fj = 40000;  // Femtojoules for reading or writing a byte of HBM.
+  int64_t energy_core_static_mw = 0;  // Milliwatts that each core draws, busy or not.
 };
 
 }  // namespace npu
@@ -60,6 +67,13 @@ struct Target {
   X(hbm_bytes, "hbm.bytes", 1024, 70368744177664, true) \
   X(hbm_bytes_per_cycle, "hbm.bytes_per_cycle", 1, 1073741824, true) \
   X(hbm_latency_cycles, "hbm.latency_cycles", 0, 1000000000, true) \
-  X(hbm_burst_bytes, "hbm.burst_bytes", 1, 65536, true)
+  X(hbm_burst_bytes, "hbm.burst_bytes", 1, 65536, true) \
+  X(energy_mac8_fj, "energy.mac8_fj", 0, 1000000000, false) \
+  X(energy_mac16_fj, "energy.mac16_fj", 0, 1000000000, false) \
+  X(energy_mac32_fj, "energy.mac32_fj", 0, 1000000000, false) \
+  X(energy_vector_element_fj, "energy.vector_element_fj", 0, 1000000000, false) \
+  X(energy_sram_byte_fj, "energy.sram_byte_fj", 0, 1000000000, false) \
+  X(energy_hbm_byte_fj, "energy.hbm_byte_fj", 0, 1000000000, false) \
+  X(energy_core_static_mw, "energy.core_static_mw", 0, 1000000000, false)
 
 #endif  // SIMULATOR_GENERATED_TARGET_H_

@@ -50,6 +50,7 @@ void ChipTimer::Finish() {
   statistics_.cores.reserve(cores_.size());
   for (CoreTimer& core : cores_) statistics_.cores.push_back(core.Finish(end, &core == &latest));
 
+  ledger_.Finish();
   statistics_.launch_cycles = target_.launch_cycles;
   for (const Site& site : statistics_.sites) statistics_.total += site.work;
   statistics_.total.cycles = end;

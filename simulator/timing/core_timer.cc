@@ -32,6 +32,7 @@ void CoreTimer::Advance() {
   wake_ = kNever;
   while (!records_.empty()) {
     Record& record = records_.front();
+    ledger_.CountBusy(core_, Unit::kScalar, record.instruction, record.scalar_cycles);
     scalar().BusyUntil(now() + std::exchange(record.scalar_cycles, 0));
     if (!Consume(record)) {
       state_ = State::kNeedsChannel;
@@ -59,6 +60,7 @@ bool CoreTimer::Consume(const Record& record) {
   }
   const Cycle start = now();
   scalar().BusyUntil(start + 1);
+  ledger_.CountBusy(core_, Unit::kScalar, record.instruction, 1);
   ledger_.TraceScalar({core_, static_cast<int>(record.instruction), start, start, now(), now()});
   return true;
 }
@@ -78,8 +80,11 @@ bool CoreTimer::Issue(const Record& record) {
   work.macs += cost.macs;
   work.padded_macs += cost.padded_macs;
   work.vector_elements += cost.vector_elements;
-  (record.touch.hbm == Touch::Hbm::kWrites ? work.hbm_written_bytes : work.hbm_read_bytes) +=
-      cost.hbm_bytes;
+  const bool writes = record.touch.hbm == Touch::Hbm::kWrites;
+  (writes ? work.hbm_written_bytes : work.hbm_read_bytes) += cost.hbm_bytes;
+  ledger_.CountTraffic(record.touch.buffer, writes, cost.hbm_bytes);
+  ledger_.CountBusy(core_, Unit::kScalar, record.instruction, 1);
+  ledger_.CountBusy(core_, record.unit, record.instruction, cost.cycles);
   return true;
 }
 
@@ -172,8 +177,8 @@ void CoreTimer::Compute(Unit unit, Entry& entry) {
   const Cycle start = engine.until;
   engine.BusyUntil(start + entry.cycles);
   entry.done = engine.until + entry.latency;
-  ledger_.Trace(
-      {core_, static_cast<int>(entry.instruction), entry.issued, start, engine.until, entry.done});
+  ledger_.TraceTile(unit, {core_, static_cast<int>(entry.instruction), entry.issued, start,
+                           engine.until, entry.done});
 }
 
 // A request goes out as soon as it is ready, so its latency passes behind the transfers before it.
@@ -195,8 +200,8 @@ void CoreTimer::FinishTransfer(Unit unit, Cycle time) {
   engine.BusyUntil(start + std::max(entry.cycles, hbm_rate_.Ceil(entry.hbm_bytes)));
   engine.StallUntil(time, Stall::kHbmBandwidth);
   entry.done = engine.until;
-  ledger_.Trace(
-      {core_, static_cast<int>(entry.instruction), entry.issued, start, entry.done, entry.done});
+  ledger_.TraceTile(unit, {core_, static_cast<int>(entry.instruction), entry.issued, start,
+                           entry.done, entry.done});
 
   if (queue.timed < queue.ready) StartTransfer(unit);
   for (bool again = true; again;) {

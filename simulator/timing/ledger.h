@@ -3,26 +3,41 @@
 #define SIMULATOR_TIMING_LEDGER_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "simulator/executable.h"
 #include "simulator/launch_options.h"
 #include "simulator/statistics.h"
+#include "simulator/timing/timeline.h"
 
 namespace npu::timing {
 
 class Ledger {
  public:
-  Ledger(const Executable& executable, const LaunchOptions& options, Statistics& statistics)
-      : executable_(executable),
-        trace_events_(options.trace_events),
-        trace_scalars_(options.trace_scalars),
-        statistics_(statistics) {
-    statistics.sites = executable.sites();
-  }
+  Ledger(const Executable& executable, const LaunchOptions& options, Statistics& statistics);
 
   size_t site_count() const { return statistics_.sites.size(); }
   uint32_t SiteOf(uint32_t instruction) const { return executable_.SiteOf(instruction); }
   Work& WorkOf(uint32_t site) { return statistics_.sites[site].work; }
+
+  void CountBusy(int core, Unit unit, uint32_t instruction, Cycle cycles) {
+    if (cycles == 0) return;  // An empty program has no instruction to name.
+    const size_t kernel = program_.instructions[instruction].kernel;
+    busy_[kernel * program_.target.cores + core][static_cast<int>(unit)] += cycles;
+  }
+
+  void CountTraffic(uint32_t buffer, bool writes, int64_t bytes) {
+    if (bytes != 0) (writes ? traffic_[buffer].written : traffic_[buffer].read) += bytes;
+  }
+
+  void TraceTile(Unit unit, const TraceEvent& event) {
+    if (static_cast<size_t>(event.core) < timelines_.size()) {
+      timelines_[event.core][static_cast<int>(unit)].Add(
+          {event.start, event.end, event.end - event.start,
+           program_.instructions[event.instruction].kernel});
+    }
+    Trace(event);
+  }
 
   void Trace(const TraceEvent& event) {
     if (trace_events_ <= 0) return;
@@ -37,11 +52,25 @@ class Ledger {
     if (trace_scalars_) Trace(event);
   }
 
+  // Writes the figures that need the whole launch.
+  void Finish();
+
  private:
+  struct Traffic {
+    int64_t read = 0;
+    int64_t written = 0;
+  };
+
+  int64_t LeastTraffic() const;
+
   const Executable& executable_;
+  const Program& program_;
   const int64_t trace_events_;
   const bool trace_scalars_;
   Statistics& statistics_;
+  std::vector<ByEngine<Cycle>> busy_;          // By kernel, then by core.
+  std::vector<Traffic> traffic_;               // By buffer.
+  std::vector<ByEngine<Timeline>> timelines_;  // By core.
 };
 
 }  // namespace npu::timing

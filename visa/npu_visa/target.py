@@ -99,6 +99,23 @@ class Hbm:
     burst_bytes: int = _size("DMA pays for every aligned burst that it touches.", 1, 2**16)
 
 
+def _femtojoules(doc: str, default: int) -> Any:
+    return _count(f"Femtojoules for {doc}.", 0, 10**9, default)
+
+
+@dataclass(frozen=True)
+class Energy:
+    """What a report's estimate charges. The defaults are round figures, fitted to no silicon."""
+
+    mac8_fj: int = _femtojoules("an array's MAC on 8-bit operands", 100)
+    mac16_fj: int = _femtojoules("an array's MAC on 16-bit operands", 500)
+    mac32_fj: int = _femtojoules("an array's MAC on f32", 2000)
+    vector_element_fj: int = _femtojoules("an element of a vector instruction", 1000)
+    sram_byte_fj: int = _femtojoules("reading or writing a byte of SRAM", 2000)
+    hbm_byte_fj: int = _femtojoules("reading or writing a byte of HBM", 40000)
+    core_static_mw: int = _count("Milliwatts that each core draws, busy or not.", 0, 10**9, 0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """A chip. Make one with `load_target`, which validates it."""
@@ -114,6 +131,7 @@ class Target:
     scalar: ScalarUnit
     sram: Sram
     hbm: Hbm
+    energy: Energy
 
     def to_dict(self) -> dict[str, int]:
         """Every key's value, by its dotted name."""

@@ -1,0 +1,28 @@
+// Writes each launch's binary and inputs to a folder, for `npu profile --save`.
+//
+// Launches never touch Python, so these files are raw, and python/libnpu/cli/_replays.py packs
+// them. Launch number N, counting from 1, leaves:
+//
+//   N.npu     its binary, which is a hard link if the program has been launched before
+//   N.host    all that it received from the host, if it made any host transfer
+//   N.inputs  its arguments' bytes, end to end
+#ifndef PLUGIN_SPOOL_H_
+#define PLUGIN_SPOOL_H_
+
+#include <string>
+#include <vector>
+
+#include "simulator/device.h"
+
+namespace npu::plugin {
+
+// An empty name stops the spooling.
+void SpoolLaunchesTo(std::string folder);
+
+// For before the launch, so that one which traps is kept too. Wraps the options' host callbacks.
+void Spool(const Executable& executable, const std::vector<Argument>& arguments,
+           LaunchOptions& options);
+
+}  // namespace npu::plugin
+
+#endif  // PLUGIN_SPOOL_H_
