@@ -1,9 +1,10 @@
 # Every target first makes a virtual environment, and builds libnpu into it.
 #
-#   make demo    train a small transformer on the NPU, print its report and write a trace
-#   make test    run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
-#   make lint    run ruff, mypy and clang-format, and check the generated files
-#   make format  apply ruff's and clang-format's fixes
+#   make demo        train a small transformer on the NPU, print its report and write a trace
+#   make test        run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
+#   make test-torch  run the PyTorch tests, in an environment of their own
+#   make lint        run ruff, mypy and clang-format, and check the generated files
+#   make format      apply ruff's and clang-format's fixes
 
 # The first Python that is new enough.
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
@@ -13,6 +14,9 @@ BUILD ?= build/$(notdir $(VENV))
 # More requirements, such as jax==0.10.2.
 PINS ?=
 WERROR ?= OFF
+TORCH_VENV ?= .venv-torch
+# It installs conda-forge's CPU build of torch, which is 1 GB. Without it, PyPI's takes 7 GB.
+MICROMAMBA ?= $(shell command -v micromamba)
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -25,9 +29,9 @@ FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: demo test lint format install clean
+.PHONY: demo test test-torch torch-tests lint format install clean
 .DELETE_ON_ERROR:
-.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/lint.txt $(VENV)/installed
+.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
 
 demo: install
 	$(BIN)/python examples/train_transformer.py --trace build/demo-trace.json
@@ -36,6 +40,16 @@ test: install $(VENV)/test.txt
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-torch: $(TORCH_VENV)/bin/pip
+	$(MAKE) --no-print-directory torch-tests VENV=$(TORCH_VENV)
+
+# torch_xla needs libpython, and keeps to one format of program for the life of a process.
+torch-tests: LIBRARIES = $$($(BIN)/python -c 'import sys; print(sys.base_prefix)')/lib
+torch-tests: PYTEST = LD_LIBRARY_PATH=$(LIBRARIES)$(LD_LIBRARY_PATH:%=:%) $(BIN)/python -m pytest
+torch-tests: install $(VENV)/torch.txt
+	XLA_STABLEHLO_COMPILE=0 $(PYTEST) tests/torch $(PYTEST_ARGS)
+	XLA_STABLEHLO_COMPILE=1 $(PYTEST) tests/torch/test_modes.py tests/torch/test_profile.py
 
 lint: install $(VENV)/lint.txt
 	$(BIN)/ruff check .
@@ -52,7 +66,7 @@ format: $(VENV)/lint.txt
 install: $(VENV)/installed
 
 clean:
-	rm -rf build $(VENV)
+	rm -rf build $(VENV) $(TORCH_VENV)
 
 $(VENV)/build.txt: pyproject.toml
 	$(if $(PYTHON),,$(error libnpu needs Python 3.11 or newer; name it with PYTHON=))
@@ -63,6 +77,18 @@ $(VENV)/build.txt: pyproject.toml
 $(VENV)/test.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)/build.txt
 	$(call requirements,["project"]["optional-dependencies"]["$*"]) > $@
 	$(BIN)/pip install --quiet --requirement $@
+
+$(TORCH_VENV)/bin/pip:
+ifeq ($(MICROMAMBA),)
+	$(PYTHON) -m venv $(TORCH_VENV)
+else
+	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $(TORCH_VENV)) --override-channels \
+		--channel conda-forge python=3.11 pip 'pytorch=2.9.*=cpu_generic*'
+endif
+
+$(VENV)/torch.txt: $(VENV)/build.txt tests/torch/requirements.txt
+	$(call requirements,["project"]["optional-dependencies"]["torch"]) > $@
+	$(BIN)/pip install --quiet --requirement $@ --requirement tests/torch/requirements.txt
 
 # Editable, so Python's sources are read in place. The build folder is kept, so only the C++ that
 # has changed is compiled again.

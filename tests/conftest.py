@@ -9,6 +9,8 @@ import pytest
 os.environ["NPU_TARGET"] = "tiny"
 os.environ["NPU_CACHE"] = "off"
 
+collect_ignore = ["torch"]  # That folder has an environment of its own: see `make test-torch`.
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the golden files")

@@ -10,18 +10,26 @@ from collections.abc import Iterator
 from libnpu import _native
 from libnpu._client import device_target
 from libnpu._report import Launch, Report, make_report
+from libnpu._torch import installation
+from libnpu._torch import launches as torch_launches
 from libnpu._trace import MOST_EVENTS, write_trace
+from npu_visa.binary import Code
 
 
 class Profile:
     def __init__(self, trace_events: int) -> None:
+        torch_launches.wait()
         self._recording = _native.Recording(trace_events)
         self._final: Report | None = None
+        self._code: dict[int, Code] = {}
 
     @property
     def report(self) -> Report:
         """The cost of the block's launches. Inside the block, it is that of those made so far."""
-        return self._final or make_report(device_target(), self._launches())
+        if self._final:
+            return self._final
+        torch_launches.wait()
+        return make_report(device_target(), self._launches())
 
     def _launches(self) -> list[Launch]:
         # A function that is compiled for two shapes is two programs of one name.
@@ -33,7 +41,11 @@ class Profile:
                 name = statistics["program"]
                 uses[name] += 1
                 names[program] = name if uses[name] == 1 else f"{name}#{uses[name]}"
-            launches.append(Launch(statistics | {"program": names[program]}, times, start))
+            binary = statistics.pop("binary")
+            if program not in self._code:
+                self._code[program] = Code.of(binary)
+            statistics["program"] = names[program]
+            launches.append(Launch(statistics, times, start, self._code[program]))
         return launches
 
     def _finish(self) -> list[Launch]:
@@ -60,6 +72,10 @@ def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
         measured = Profile(MOST_EVENTS if file else 0)
         try:
             yield measured
+            torch_launches.wait()
+        except Exception as error:
+            installation.explain(error)
+            raise
         finally:
             launches = measured._finish()
             if file:

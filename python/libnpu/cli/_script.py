@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 import libnpu
+from libnpu._torch import installation
 from libnpu.cli import _files, _programs
 from npu_visa.target import Target
 
@@ -59,6 +60,7 @@ def _run(script: str, arguments: list[str]) -> int:
         print(stop.code, file=sys.stderr)
         return 1
     except Exception as error:
+        installation.explain(error)
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next
