@@ -67,7 +67,9 @@ def test_training_agrees_with_cpu(device, mode, precision):
     assert bool(metrics.counter_value("StableHloCompile")) == SENDS_STABLEHLO
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int64", "float16", "float64", "complex64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "int16", "int64", "float16", "float64", "complex64"]
+)
 def test_values_cross_to_the_device_and_back(device, dtype):
     x = torch.arange(24).view(2, 3, 4).remainder(5).to(getattr(torch, dtype)).transpose(0, 1)
     assert torch.equal(x.to(device).permute(2, 0, 1).cpu(), x.permute(2, 0, 1))

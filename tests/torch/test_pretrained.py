@@ -1,4 +1,4 @@
-"""Models from the Hugging Face hub agree with PyTorch on CPU, on the least input that each takes."""
+"""Models from the Hugging Face hub agree with PyTorch on CPU, on small inputs."""
 
 import pytest
 import torch

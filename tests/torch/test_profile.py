@@ -9,7 +9,7 @@ import torch_xla
 from torch import nn
 from torch_xla.debug.profiler import Trace
 from torch_xla.experimental.mark_pattern_utils import StableHLOCompositeBuilder
-from torch_xla.stablehlo import StableHLOGraphModule, save_as_stablehlo
+from torch_xla.stablehlo import save_as_stablehlo
 
 import libnpu
 from libnpu import cli
@@ -84,7 +84,7 @@ def test_a_saved_program_compiles_and_runs(tmp_path, monkeypatch, file):
     monkeypatch.chdir(tmp_path)
     model, x = Gated(), torch.randn(8, 16)
     save_as_stablehlo(torch.export.export(model, (x,)), "saved")
-    assert "stablehlo.composite" in StableHLOGraphModule.load("saved").get_stablehlo_text()
+    assert "stablehlo.composite" in (tmp_path / "saved/functions/forward.mlir").read_text()
     places = json.loads((tmp_path / "saved/functions/forward.meta").read_text())["input_locations"]
     np.savez("in.npz", *(np.load(f"saved/data/{at['name']}") if at["name"] else x for at in places))
 

@@ -34,5 +34,5 @@ class NpuPlugin(DevicePlugin):
 
 def _record_sources() -> None:
     """A program is often compiled before a profile starts, so it must carry its lines already."""
-    if not {"XLA_IR_DEBUG", "XLA_HLO_DEBUG"} & os.environ.keys():
+    if "XLA_IR_DEBUG" not in os.environ:
         torch_xla._XLAC._set_ir_debug(True)
