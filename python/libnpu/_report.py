@@ -8,15 +8,24 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
+from libnpu import _plain
+from libnpu._appendix import Appendix, Material, make_appendix
+from npu_visa.binary import Code
 from npu_visa.target import Target, make_target
 
 _FORMAT = "libnpu-report"
 # Goes up when a key is removed or changes its meaning. Readers ignore keys that they do not know.
 _VERSION = 1
+# The report's properties, which its JSON gives too.
+_DERIVED = (
+    *("seconds", "launches", "hbm_bytes", "limited_by", "cycles_by_limit"),
+    *("estimated_joules", "estimated_joules_by_part"),
+)
 
 
 class Launch(NamedTuple):
@@ -25,6 +34,7 @@ class Launch(NamedTuple):
     statistics: Mapping[str, Any]
     times: int = 1
     start: int = 0  # The cycle at which the first began.
+    code: Code | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +63,15 @@ class KernelWork(Work):
     program: str
     name: str
     note: str
+    file: str
+    line: int
+    busy: dict[str, int]  # By resource: the cycles that the kernel's work takes it.
+
+    @property
+    def limited_by(self) -> str:
+        """The busiest resource, or "latency" if even that one is at work under half the time."""
+        resource = max(self.busy, key=self.busy.__getitem__, default="latency")
+        return resource if 2 * self.busy.get(resource, 0) >= self.cycles else "latency"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +105,14 @@ class HostTransfer:
     bytes: int
 
 
-def _rows(row_type: type) -> Any:
-    return field(repr=False, metadata={"rows": row_type})
+@dataclass(frozen=True, kw_only=True)
+class Activity:
+    """What takes energy, beyond that which `Work` counts."""
+
+    macs8: int
+    macs16: int
+    macs32: int
+    sram_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,13 +126,16 @@ class Report(Work):
     timing_only: bool
     sram_peak_bytes: int
     hbm_peak_bytes: int
+    hbm_least_bytes: int
+    activity: Activity = field(repr=False)
     assumptions: tuple[str, ...]
-    programs: tuple[ProgramWork, ...] = _rows(ProgramWork)
-    kernels: tuple[KernelWork, ...] = _rows(KernelWork)
-    scopes: tuple[ScopeWork, ...] = _rows(ScopeWork)
-    lines: tuple[LineWork, ...] = _rows(LineWork)
-    engines: tuple[EngineCycles, ...] = _rows(EngineCycles)
-    host_callbacks: tuple[HostTransfer, ...] = _rows(HostTransfer)
+    programs: tuple[ProgramWork, ...] = field(repr=False)
+    kernels: tuple[KernelWork, ...] = field(repr=False)
+    scopes: tuple[ScopeWork, ...] = field(repr=False)
+    lines: tuple[LineWork, ...] = field(repr=False)
+    engines: tuple[EngineCycles, ...] = field(repr=False)
+    host_callbacks: tuple[HostTransfer, ...] = field(repr=False)
+    _appendix: Appendix | list[Material] = field(repr=False, compare=False)
 
     @property
     def seconds(self) -> float:
@@ -117,6 +145,37 @@ class Report(Work):
     def launches(self) -> int:
         return sum(program.launches for program in self.programs)
 
+    @property
+    def cycles_by_limit(self) -> dict[str, int]:
+        """The kernels' cycles, summed by the resource that limits them, most first."""
+        cycles: Counter[str] = Counter()
+        for kernel in self.kernels:
+            cycles[kernel.limited_by] += kernel.cycles
+        return dict((+cycles).most_common())
+
+    @property
+    def limited_by(self) -> str:
+        return next(iter(self.cycles_by_limit), "")
+
+    @property
+    def estimated_joules_by_part(self) -> dict[str, float]:
+        """Counts of activity times the target's `energy` keys."""
+        cost, count = self.target.energy, self.activity
+        femtojoules = {
+            "matrix": count.macs8 * cost.mac8_fj
+            + count.macs16 * cost.mac16_fj
+            + count.macs32 * cost.mac32_fj,
+            "vector": self.vector_elements * cost.vector_element_fj,
+            "sram": count.sram_bytes * cost.sram_byte_fj,
+            "hbm": self.hbm_bytes * cost.hbm_byte_fj,
+        }
+        static = self.target.cores * cost.core_static_mw / 1e3 * self.seconds
+        return {part: value / 1e15 for part, value in femtojoules.items()} | {"static": static}
+
+    @property
+    def estimated_joules(self) -> float:
+        return sum(self.estimated_joules_by_part.values())
+
     def __str__(self) -> str:
         from libnpu._table import render
 
@@ -124,14 +183,16 @@ class Report(Work):
 
     def to_json(self) -> str:
         """Every figure, with the format's version and the target's keys."""
-        head = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "seconds": self.seconds,
-            "hbm_bytes": self.hbm_bytes,
-        }
-        target = {"name": self.target.name, "keys": self.target.to_dict()}
-        return json.dumps(head | dataclasses.asdict(self) | {"target": target}, indent=1) + "\n"
+        return _plain.dump(
+            {"format": _FORMAT, "version": _VERSION}
+            | {name: getattr(self, name) for name in _DERIVED}
+            | _plain.public_fields(self)
+            | {
+                "target": {"name": self.target.name, "keys": self.target.to_dict()},
+                "kernels": [vars(row) | {"limited_by": row.limited_by} for row in self.kernels],
+            }
+            | _plain.public_fields(appendix_of(self))
+        )
 
     @staticmethod
     def from_json(text: str | bytes) -> Report:
@@ -147,54 +208,72 @@ class Report(Work):
                 f"the report has version {data.get('version')}, and this release reads {_VERSION}"
             )
         try:
-            data["target"] = make_target(data["target"]["name"], data["target"]["keys"])
-            return _from_plain(Report, data | {"assumptions": tuple(data["assumptions"])})
-        except KeyError as error:
-            raise ValueError(f"the report is damaged: it has no {error}") from None
-        except (TypeError, AttributeError) as error:
+            name = _plain.restore(str, data["target"]["name"], "name")
+            target = make_target(name, dict(data["target"]["keys"]))
+            appendix = _plain.restore(Appendix, data)
+            return _plain.restore(Report, data, target=target, _appendix=appendix)
+        except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"the report is damaged: {error}") from None
+
+
+def appendix_of(report: Report) -> Appendix:
+    kept = report._appendix
+    return kept if isinstance(kept, Appendix) else make_appendix(kept)
 
 
 Row = TypeVar("Row")
 
-
-def _from_plain(row_type: Any, data: Mapping[str, Any]) -> Any:
-    values = {}
-    for each in dataclasses.fields(row_type):
-        value = data[each.name]
-        if inner := each.metadata.get("rows"):
-            value = tuple(_from_plain(inner, row) for row in value)
-        elif each.type in ("int", "str", "bool") and type(value).__name__ != each.type:
-            raise TypeError(f"{each.name!r} is {value!r}")
-        values[each.name] = value
-    return row_type(**values)
-
-
 _WORK = tuple(each.name for each in dataclasses.fields(Work))
+# Kernels that agree in these share a row.
+_KERNEL_KEYS = ("program", "name", "note", "file", "line")
 # Rows of the simulator's statistics, each with the number of times that it counts.
 Weighted = Iterable[tuple[Mapping[str, Any], int]]
 
 
-def _add_up(row_type: type[Row], rows: Weighted, summed: Sequence[str]) -> tuple[Row, ...]:
-    """Merge rows that agree in all but the `summed` fields, largest first by the first of those."""
+def _add_up(
+    row_type: type[Row], rows: Weighted, summed: Sequence[str], ranked: bool = True
+) -> tuple[Row, ...]:
+    """Merge rows that agree in all but the `summed` fields, `ranked` by the first of those."""
     keys = [each.name for each in dataclasses.fields(row_type) if each.name not in summed]  # type: ignore[arg-type]
-    sums: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    sums: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
     for row, count in rows:
-        sums[tuple(row[key] for key in keys)].update({name: row[name] * count for name in summed})
-    ordered = sorted(sums.items(), key=lambda item: -item[1][summed[0]])
+        _add_to(sums[tuple(row[key] for key in keys)], {name: row[name] for name in summed}, count)
+    ordered = sorted(sums.items(), key=lambda item: -item[1][summed[0]] if ranked else 0)
     return tuple(row_type(**dict(zip(keys, key, strict=True)), **total) for key, total in ordered)
 
 
-def _add_up_engines(rows: Weighted) -> tuple[EngineCycles, ...]:
-    sums: dict[tuple[int, str], tuple[Counter[str], Counter[str]]] = {}
-    for row, count in rows:
-        states, stalls = sums.setdefault((row["core"], row["engine"]), (Counter(), Counter()))
-        states.update(busy=row["busy"] * count, idle=row["idle"] * count)
-        stalls.update({cause: cycles * count for cause, cycles in row["stalled"].items()})
-    return tuple(
-        EngineCycles(core=core, engine=engine, stalled=dict(stalls), **states)
-        for (core, engine), (states, stalls) in sums.items()
-    )
+def _add_to(total: dict[str, Any], values: Mapping[str, Any], count: int) -> None:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            _add_to(total.setdefault(name, {}), value, count)
+        else:
+            total[name] = total.get(name, 0) + value * count
+
+
+def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[str, Any]:
+    """The simulator gives the engines' cycles, and leaves out those of HBM and of launching."""
+    if kernel["index"] < 0:
+        return {**kernel, "busy": {"launch": kernel["cycles"]}}
+    traffic = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
+    hbm = -(-traffic // target.hbm.bytes_per_cycle)
+    return {**kernel, "busy": {"hbm_bandwidth": hbm, **kernel["busy"]}}
+
+
+def _materials(
+    launches: Sequence[Launch], programs: Sequence[ProgramWork], kernels: Sequence[KernelWork]
+) -> list[Material]:
+    row_of = {tuple(vars(row)[key] for key in _KERNEL_KEYS): i for i, row in enumerate(kernels)}
+    materials: dict[str, Material] = {}
+    for statistics, _, _, code in launches:
+        if (name := statistics["program"]) not in materials:
+            rows = {
+                kernel["index"]: row_of[name, *(kernel[key] for key in _KERNEL_KEYS[1:])]
+                for kernel in statistics["kernels"]
+            }
+            materials[name] = Material(
+                name, code, statistics["cycles"], statistics["timeline"], rows
+            )
+    return [materials[program.name] for program in programs]
 
 
 def named_scope(name_stack: str) -> str:
@@ -206,26 +285,40 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
     """The cost of launches that ran one after another."""
 
     def rows(table: str) -> Weighted:
-        for statistics, count, _ in launches:
-            for row in statistics[table]:
-                yield {"program": statistics["program"], **row}, count
+        for launch in launches:
+            for row in launch.statistics[table]:
+                yield {"program": launch.statistics["program"], **row}, launch.times
 
     def peak(name: str) -> int:
         return max((launch.statistics[name] for launch in launches), default=0)
 
-    programs = [({**s, "name": s["program"], "launches": 1}, count) for s, count, _ in launches]
+    def total(figure: Callable[[Mapping[str, Any]], int]) -> int:
+        return sum(figure(launch.statistics) * launch.times for launch in launches)
+
+    wholes = (({**s, "name": s["program"], "launches": 1}, times) for s, times, *_ in launches)
+    programs = _add_up(ProgramWork, wholes, (*_WORK, "launches"))
+    parts = ((_with_all_resources(row, target), times) for row, times in rows("kernels"))
+    kernels = _add_up(KernelWork, parts, (*_WORK, "busy"))
     scopes = (({**row, "scope": named_scope(row["scope"])}, n) for row, n in rows("sources"))
+    engines = _add_up(EngineCycles, rows("engines"), ("busy", "stalled", "idle"), ranked=False)
     return Report(
-        **{name: sum(row[name] * count for row, count in programs) for name in _WORK},
+        **{name: total(itemgetter(name)) for name in (*_WORK, "hbm_least_bytes")},
         target=target,
         timing_only=any(launch.statistics["timing_only"] for launch in launches),
         sram_peak_bytes=peak("sram_peak_bytes"),
         hbm_peak_bytes=peak("hbm_peak_bytes"),
+        activity=Activity(
+            macs8=total(lambda s: s["activity"]["matrix_macs"][0]),
+            macs16=total(lambda s: s["activity"]["matrix_macs"][1]),
+            macs32=total(lambda s: s["activity"]["matrix_macs"][2]),
+            sram_bytes=total(lambda s: s["activity"]["sram_bytes"]),
+        ),
         assumptions=tuple(text for launch in launches for text in launch.statistics["assumptions"]),
-        programs=_add_up(ProgramWork, programs, (*_WORK, "launches")),
-        kernels=_add_up(KernelWork, rows("kernels"), _WORK),
+        programs=programs,
+        kernels=kernels,
         scopes=_add_up(ScopeWork, scopes, _WORK),
         lines=_add_up(LineWork, rows("sources"), _WORK),
-        engines=_add_up_engines(rows("engines")),
+        engines=engines,
         host_callbacks=_add_up(HostTransfer, rows("host_callbacks"), ("count", "bytes")),
+        _appendix=_materials(launches, programs, kernels),
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from libnpu import _native
 from libnpu._report import Launch, Report, make_report
 from libnpu._trace import MOST_EVENTS, write_trace
-from npu_visa.binary import decode_signature
+from npu_visa.binary import Code, decode_signature
 from npu_visa.program import Buffer, Role
 
 
@@ -31,10 +32,14 @@ def run(
     max_cycles: int | None = None,
     trip_counts: Mapping[str, int] | None = None,
     branches: Mapping[str, bool] | None = None,
+    log: Callable[[Mapping[str, Any]], object] | None = None,
+    host_replies: bytes | None = None,
 ) -> Result:
     """Launch a binary once, on the target that it names, and write its timeline to `trace`.
 
     A timing-only run takes None for an input that is unknown, and may leave out the last ones.
+    `log` is given a trace of every instruction, even if the run fails. `host_replies` stands in for
+    the host: it holds all that the program receives, and what the program sends is dropped.
     Raises ValueError for a damaged binary or wrong inputs, and `_native.SimulatorError`, a
     RuntimeError, if the program traps.
     """
@@ -55,19 +60,29 @@ def run(
             binary,
             contents,
             timing_only=timing_only,
-            trace_events=MOST_EVENTS if file else 0,
+            trace_events=MOST_EVENTS if file or log else 0,
+            trace_scalars=bool(log),
+            on_failure=log,
             check=check,
             max_cycles=max_cycles,
             trip_counts=dict(trip_counts or {}),
             branches=dict(branches or {}),
+            **({} if host_replies is None else _replayed_host(host_replies)),
         )
+        if log:
+            log(statistics["trace"])
         if file:
             write_trace(file, program.target, [Launch(statistics)])
     results = [buffer for buffer in program.buffers if buffer.role is Role.OUTPUT]
     return Result(
         [_array_of(data, buffer) for data, buffer in zip(outputs, results, strict=False)],
-        make_report(program.target, [Launch(statistics)]),
+        make_report(program.target, [Launch(statistics, code=Code.of(binary))]),
     )
+
+
+def _replayed_host(replies: bytes) -> dict[str, Any]:
+    stream = io.BytesIO(replies)
+    return {"send": lambda channel, data: None, "recv": lambda channel, size: stream.read(size)}
 
 
 def _type_of(buffer: Buffer) -> str:

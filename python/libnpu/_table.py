@@ -1,62 +1,74 @@
-"""A report as text for a terminal."""
+"""A report as text for a terminal. The page takes its sentences from here too."""
 
 from __future__ import annotations
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from libnpu._report import Report, Work
+from libnpu import _text
+from libnpu._report import KernelWork, Report, Work
+from libnpu._text import count, percent, place, printable, size
 
-_MOST_ROWS = 8
-_LABEL_WIDTH = 52
+MOST_ROWS = 8
 
 Row = TypeVar("Row", bound=Work)
 
 
 def render(report: Report) -> str:
     if not report.launches:
-        return f"Nothing ran on the NPU ({report.target.name})."
+        return title(report)
     several = len(report.programs) > 1
-    sections = [_summary(report), _engines(report)]
+    figures = _text.columns([["", *row] for row in summary(report).items()], left=(1, 2))
+    sections = [[title(report), *figures], _text.columns(engines(report))]
     if several:
         sections.append(
             _shares("program", report, report.programs, lambda p: f"{p.name} x{p.launches:,}")
         )
-    sections.append(
-        _shares("kernel", report, report.kernels, lambda k: f"{k.program}: " * several + k.name)
-    )
+    sections.append(_shares("kernel", report, report.kernels, lambda k: kernel_name(k, several)))
     if any(row.scope for row in report.scopes):
         sections.append(_shares("scope", report, report.scopes, lambda s: s.scope or "(none)"))
     if any(row.file for row in report.lines):
         sections.append(
-            _shares("source line", report, report.lines, lambda s: _place(s.file, s.line, s.op))
+            _shares("source line", report, report.lines, lambda s: place(s.file, s.line, s.op))
         )
-    sections.append(_notes(report))
-    return "\n\n".join(filter(None, map("\n".join, sections)))
+    return paragraphs([*sections, notes(report)])
 
 
-def _summary(report: Report) -> Iterator[str]:
-    target = report.target
-    launches = "1 launch" if report.launches == 1 else f"{report.launches:,} launches"
+def paragraphs(sections: Iterable[Iterable[str]]) -> str:
+    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
+
+
+def title(report: Report) -> str:
+    name = printable(report.target.name)
+    if not report.launches:
+        return f"Nothing ran on the NPU ({name})."
     mode = ", timing only" if report.timing_only else ""
-    bandwidth = _percent(report.hbm_bytes, report.cycles * target.hbm.bytes_per_cycle)
-    yield f"{launches} on {_printable(target.name)}{mode}"
-    yield f"  time    {report.cycles:,} cycles, {_time(report.seconds)} at {target.clock_mhz} MHz"
-    yield f"  MACs    {_count(report.macs)} useful, {_count(report.padded_macs)} with padding"
-    yield (
-        f"  HBM     {_size(report.hbm_read_bytes)} read, {_size(report.hbm_written_bytes)} "
-        f"written, {bandwidth} of the bandwidth"
-    )
-    yield (
-        f"  memory  {_size(report.hbm_peak_bytes)} of {_size(target.hbm.bytes)} HBM, "
-        f"{_size(report.sram_peak_bytes)} of {_size(target.sram.bytes)} SRAM a core"
-    )
+    return f"{_text.counted(report.launches, 'launch', 'launches')} on {name}{mode}"
 
 
-def _engines(report: Report) -> Iterator[str]:
-    """Each engine's time, averaged over the cores."""
+def summary(report: Report) -> dict[str, str]:
+    target = report.target
+    bandwidth = percent(report.hbm_bytes, report.cycles * target.hbm.bytes_per_cycle)
+    least = report.hbm_least_bytes
+    excess = (
+        f"{report.hbm_bytes / least:.2f}x the least possible ({size(least)}), " if least else ""
+    )
+    parts = _text.shares(report.estimated_joules_by_part)
+    return {
+        "time": f"{report.cycles:,} cycles, {_text.time(report.seconds)} at {target.clock_mhz} MHz",
+        "limit": _text.shares(report.cycles_by_limit),
+        "MACs": f"{count(report.macs)} useful, {count(report.padded_macs)} with padding",
+        "HBM": f"{size(report.hbm_read_bytes)} read, {size(report.hbm_written_bytes)} written, "
+        f"{excess}{bandwidth} of the bandwidth",
+        "memory": f"{size(report.hbm_peak_bytes)} of {size(target.hbm.bytes)} HBM, "
+        f"{size(report.sram_peak_bytes)} of {size(target.sram.bytes)} SRAM a core",
+        "energy": f"{_text.energy(report.estimated_joules)}, an estimate{parts and ': '}{parts}",
+    }
+
+
+def engines(report: Report) -> list[list[str]]:
+    """A heading, and each engine's time, averaged over the cores."""
     total = report.cycles * report.target.cores
     rows = [["engine", "busy", "stalled", "idle", "mostly on"]]
     for name in dict.fromkeys(row.engine for row in report.engines):
@@ -64,79 +76,42 @@ def _engines(report: Report) -> Iterator[str]:
         stalls = sum((Counter(row.stalled) for row in cores), Counter[str]())
         states = sum(row.busy for row in cores), stalls.total(), sum(row.idle for row in cores)
         cause = stalls.most_common(1)[0][0] if stalls else ""
-        rows.append([name, *(_percent(cycles, total) for cycles in states), cause])
-    return _columns(rows)
+        rows.append([name, *(percent(cycles, total) for cycles in states), cause])
+    return rows
+
+
+def kernel_name(kernel: KernelWork, with_program: bool) -> str:
+    return f"{kernel.program}: " * with_program + place(kernel.file, kernel.line, kernel.name)
+
+
+def notes(report: Report) -> Iterator[str]:
+    if report.hbm_peak_bytes > report.target.hbm.bytes:
+        yield f"This does not fit: it needs {size(report.hbm_peak_bytes)} of HBM."
+    for row in report.host_callbacks:
+        where = place(row.file, row.line, row.op)
+        yield f"Host callback: {where}, {row.direction} x{row.count:,}, {size(row.bytes)}"
+    for assumption in report.assumptions:
+        yield f"Assumed: {assumption}"
 
 
 def _shares(
-    title: str, report: Report, rows: Sequence[Row], label: Callable[[Row], str]
+    heading: str, report: Report, rows: Sequence[Row], name_of: Callable[[Row], str]
 ) -> Iterator[str]:
-    def cells(name: str, group: Sequence[Work]) -> list[str]:
+    def cells(name: str, group: Sequence[Work], limit: str = "") -> list[str]:
         cycles = sum(work.cycles for work in group)
         return [
-            _shortened(_printable(name)),
+            _text.label(name),
             f"{cycles:,}",
-            _percent(cycles, report.cycles),
-            _count(sum(work.macs for work in group)),
-            _size(sum(work.hbm_bytes for work in group)),
+            percent(cycles, report.cycles),
+            count(sum(work.macs for work in group)),
+            size(sum(work.hbm_bytes for work in group)),
+            limit,
         ]
 
-    table = [[title, "cycles", "share", "MACs", "HBM"]]
-    table += [cells(label(row), [row]) for row in rows[:_MOST_ROWS]]
-    if rest := rows[_MOST_ROWS:]:
+    table = [[heading, "cycles", "share", "MACs", "HBM", "limit" * (rows is report.kernels)]]
+    for row in rows[:MOST_ROWS]:
+        limit = row.limited_by if isinstance(row, KernelWork) else ""
+        table.append(cells(name_of(row), [row], limit))
+    if rest := rows[MOST_ROWS:]:
         table.append(cells(f"({len(rest):,} more)", rest))
-    return _columns(table)
-
-
-def _notes(report: Report) -> Iterator[str]:
-    if report.hbm_peak_bytes > report.target.hbm.bytes:
-        yield f"This does not fit: it needs {_size(report.hbm_peak_bytes)} of HBM."
-    for row in report.host_callbacks:
-        place = _printable(_place(row.file, row.line, row.op))
-        yield f"Host callback: {place}, {row.direction} x{row.count:,}, {_size(row.bytes)}"
-    for assumption in report.assumptions:
-        yield f"Assumed: {_printable(assumption)}"
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for label, *figures in rows:
-        aligned = (cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=True))
-        yield "  ".join([label.ljust(widths[0]), *aligned]).rstrip()
-
-
-def _place(file: str, line: int, op: str) -> str:
-    return f"{os.path.basename(file)}:{line} {op}" if file else op or "(unknown)"
-
-
-def _printable(name: str) -> str:
-    """Names come from the user's program, and must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else "?" for char in name)
-
-
-def _shortened(label: str) -> str:
-    half = (_LABEL_WIDTH - 2) // 2
-    return label if len(label) <= _LABEL_WIDTH else f"{label[:half]}..{label[-half:]}"
-
-
-def _percent(part: int, whole: int) -> str:
-    return f"{part / whole:.1%}" if whole else "-"
-
-
-def _scaled(value: float, step: int, units: Sequence[str]) -> str:
-    power = 0
-    while value >= step and power < len(units) - 1:
-        value, power = value / step, power + 1
-    return f"{value:.{0 if power == 0 or value >= 100 else 1}f} {units[power]}".rstrip()
-
-
-def _count(value: int) -> str:
-    return _scaled(value, 1000, ["", "k", "M", "G", "T", "P"])
-
-
-def _size(value: int) -> str:
-    return _scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB"])
-
-
-def _time(seconds: float) -> str:
-    return _scaled(seconds * 1e9, 1000, ["ns", "us", "ms", "s"])
+    return _text.columns(table, left=(0, 5))

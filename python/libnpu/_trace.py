@@ -10,11 +10,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
+from libnpu import _native
 from libnpu._report import Launch, named_scope
 from npu_visa.target import Target
 
-# A trace keeps this many instructions, the earliest: about 100 MB, which a browser can open.
-MOST_EVENTS = 400_000
+MOST_EVENTS = _native.MOST_TRACE_EVENTS
 
 Event = dict[str, Any]
 

@@ -22,7 +22,8 @@ def work(cycles, macs=0, read=0, written=0):
 
 def statistics(program, cycles, peak, scope="mlp"):
     """A launch of 20 cycles, and one kernel that takes the rest."""
-    kernel = work(cycles - 20, macs=4000, read=1024, written=512)
+    kernel = work(cycles - 20, macs=4000, read=512, written=256)
+    place = {"file": "/src/model.py", "line": 7}
     stalls = {"dma_in": 30, "barrier": 10}
     return kernel | {
         "program": program,
@@ -30,13 +31,16 @@ def statistics(program, cycles, peak, scope="mlp"):
         "timing_only": False,
         "sram_peak_bytes": peak,
         "hbm_peak_bytes": 4 * peak,
+        "hbm_least_bytes": 512,
+        "activity": {"matrix_macs": [1000, 2000, 1000], "sram_bytes": 3000},
+        "timeline": [],
         "kernels": [
-            work(20) | {"name": "launch", "note": ""},
-            kernel | {"name": "dot", "note": ""},
+            work(20) | {"index": -1, "name": "launch", "note": "", "file": "", "line": 0},
+            kernel | {"index": 0, "name": "dot", "note": "", "busy": {"matrix": 50}} | place,
         ],
         "sources": [
             work(20) | {"op": "launch", "scope": "", "file": "", "line": 0},
-            kernel | {"op": "dot_general", "scope": scope, "file": "/src/model.py", "line": 7},
+            kernel | {"op": "dot_general", "scope": scope} | place,
         ],
         "engines": [
             {"core": core, "engine": "matrix", "busy": 50, "stalled": stalls, "idle": cycles - 90}
@@ -55,7 +59,7 @@ def report():
 
 def test_work_adds_up_and_peaks_do_not(report):
     assert (report.launches, report.cycles, report.seconds) == (4, 1000, 10e-6)
-    assert (report.macs, report.hbm_bytes) == (16_000, 6144)
+    assert (report.macs, report.hbm_bytes) == (16_000, 3072)
     assert (report.sram_peak_bytes, report.hbm_peak_bytes) == (2048, 8192)
     assert report.engines[1].stalled == {"dma_in": 120, "barrier": 40}
 
@@ -77,7 +81,7 @@ def test_names_cannot_steer_the_terminal():
 
 def test_json_has_its_version_and_target_and_reads_back(report):
     data = json.loads(report.to_json())
-    assert (data["version"], data["cycles"], data["hbm_bytes"]) == (1, 1000, 6144)
+    assert (data["version"], data["cycles"], data["hbm_bytes"]) == (1, 1000, 3072)
     assert (data["target"]["name"], data["target"]["keys"]["matrix.rows"]) == ("tiny", 8)
     assert libnpu.Report.from_json(report.to_json()) == report
 

@@ -82,6 +82,23 @@ def decode_signature(data: bytes) -> Program:
     return _verified(_read_signature(Reader(data)))
 
 
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A binary's kernels, kept for decoding later, apart from constants that may be large."""
+
+    buffers: list[Buffer]
+    encoded: bytes
+
+    @staticmethod
+    def of(data: bytes) -> Code:
+        reader = Reader(data)
+        buffers = [dataclasses.replace(each, data=b"") for each in _read_signature(reader).buffers]
+        return Code(buffers, wire.seal([bytes(reader.take(reader.remaining))]))
+
+    def decode(self) -> list[Kernel]:
+        return _CodeReader(Reader(self.encoded), self.buffers).read()
+
+
 def _target_bytes(target: Target) -> bytes:
     keys = (string(key) + unsigned(value) for key, value in target.to_dict().items())
     return b"".join([string(target.name), unsigned(len(KEYS)), *keys])

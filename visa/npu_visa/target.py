@@ -189,6 +189,14 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, int]:
     return _validated(_as_mapping(overrides or {}))
 
 
+def parse_setting(key: str, value: str) -> tuple[str, int]:
+    """A key's dotted name, and a value for it that may be out of range."""
+    name = key.strip().lower()
+    if name not in KEYS:
+        raise TargetError(f"unknown key {name!r}{_hint(name)}")
+    return name, _parsed(name, value.strip())
+
+
 def make_target(name: str, values: Mapping[str, Any]) -> Target:
     """A target from the values of its keys. Keys that have defaults may be left out."""
     defaults = {name: key.default for name, key in KEYS.items() if key.default is not None}
@@ -304,6 +312,14 @@ def _hint(name: str) -> str:
 
 
 def _value_of(name: str, value: Any) -> int:
+    key, number = KEYS[name], _parsed(name, value)
+    if not key.least <= number <= key.most:
+        limits = f"from {key.format(key.least)} to {key.format(key.most)}"
+        raise TargetError(f"{name} must be {limits}, not {value}")
+    return number
+
+
+def _parsed(name: str, value: Any) -> int:
     key = KEYS[name]
     if key.is_flag:
         flags = {"true": True, "1": True, "false": False, "0": False}
@@ -316,9 +332,6 @@ def _value_of(name: str, value: Any) -> int:
     if number is None:
         wanted = "a size such as 8 MiB, 8 MB or 8388608" if key.is_size else "a whole number"
         raise TargetError(f"{name} must be {wanted}, not {value!r}")
-    if not key.least <= number <= key.most:
-        limits = f"from {key.format(key.least)} to {key.format(key.most)}"
-        raise TargetError(f"{name} must be {limits}, not {value}")
     return number
 
 

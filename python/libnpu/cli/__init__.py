@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from libnpu._text import printable
 from libnpu.cli._arguments import make_parser
 
 __all__ = ["main"]
@@ -24,8 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has seen enough. Python would try to flush again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except KeyboardInterrupt:
-        print("npu: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interruption:
+        print("npu: interrupted", *interruption.args, sep="; ", file=sys.stderr)
         return 128 + signal.SIGINT
     except Exception as error:
         if args.traceback:
@@ -49,4 +50,4 @@ def _describe(error: Exception) -> str:
 
 def _one_line(message: str) -> str:
     """Messages quote files, which must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else "?" for char in " ".join(message.splitlines()))
+    return printable(" ".join(message.splitlines()))

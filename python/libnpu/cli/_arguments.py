@@ -40,6 +40,9 @@ def make_parser() -> argparse.ArgumentParser:
     _add_inputs(sub, "the arguments, in order")
     sub.add_argument("--outputs", metavar="FILE", help="save the results as .npz, or one as .npy")
     _add_measurements(sub)
+    sub.add_argument("--timing-only", action="store_true", help="count cycles; needs no inputs")
+    sub.add_argument("--check", action="store_true", help="trap on reading unwritten memory")
+    sub.add_argument("--log", action="store_true", help="print each instruction with its cycle")
     _add_launch_options(sub)
     _add_compiler_options(sub)
 
@@ -59,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = add("profile", _script.profile)
     _add_measurements(sub)
+    sub.add_argument("--save", metavar="FOLDER", help="keep every launch, for `npu run` to replay")
     _add_target(sub)
     sub.add_argument("script", help="a Python file")
     rest = sub.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
@@ -66,7 +70,29 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = add("report", _commands.report)
     sub.add_argument("report", help="JSON that --report or Report.to_json wrote")
+    page = "write a page, by default to REPORT, ending in .html"
+    sub.add_argument("--html", nargs="?", const=True, metavar="FILE", help=page)
+
+    sub = add("diff", _commands.diff)
+    sub.add_argument("before", help="a saved report")
+    sub.add_argument("after", help="another")
+
+    _add_sweep(add("sweep", _commands.sweep))
     return parser
+
+
+def _add_sweep(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", help="StableHLO (.mlir) or virtual VISA (.visa)")
+    _add_repeated(
+        parser, "--vary", required=True, metavar="KEY=A,B,C", help="a key of the target, and values"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: PROGRAM-sweep.csv")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=_count, metavar="N", help="processes (default: one a CPU)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    _add_inputs(parser, "arguments that settle shapes, loops or indices")
+    _add_launch_options(parser)
+    _add_compiler_options(parser)
 
 
 def _add_binary_output(parser: argparse.ArgumentParser) -> None:
@@ -102,22 +128,20 @@ def _add_measurements(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_launch_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--timing-only", action="store_true", help="count cycles; needs no inputs")
-    parser.add_argument("--check", action="store_true", help="trap on reading unwritten memory")
     parser.add_argument("--max-cycles", type=_count, metavar="N", help="stop a run that is longer")
     _add_repeated(
         parser,
         "--trip-count",
         type=_keyed(_count),
         metavar="[WHERE=]N",
-        help="with --timing-only, how often a loop that depends on data goes round",
+        help="in a timing-only run, how often a loop that depends on data goes round",
     )
     _add_repeated(
         parser,
         "--branch",
         type=_keyed(_truth),
         metavar="[WHERE=]true|false",
-        help="with --timing-only, whether a branch that depends on data is taken",
+        help="in a timing-only run, whether a branch that depends on data is taken",
     )
 
 

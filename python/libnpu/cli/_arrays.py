@@ -9,10 +9,13 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 _NPY_MAGIC = b"\x93NUMPY"
+# In a saved launch, the bytes that its host callbacks returned.
+_HOST_REPLIES = "npu.host_replies"
 _POSITIONAL = re.compile(r"arr_[0-9]+")
 # What zipfile and NumPy raise for a damaged file.
 _DAMAGE = (
@@ -26,7 +29,14 @@ Named = tuple[str | None, np.ndarray]
 
 def read(paths: Sequence[str]) -> list[Named]:
     """The arrays of .npz and .npy files, in order."""
-    return [named for path in paths for named in _read_file(path)]
+    return read_launch(paths)[0]
+
+
+def read_launch(paths: Sequence[str]) -> tuple[list[Named], bytes | None]:
+    """The arrays, and what the host replied, if they are those of a launch that called it."""
+    arrays = [named for path in paths for named in _read_file(path)]
+    replies = [array.tobytes() for name, array in arrays if name == _HOST_REPLIES]
+    return [named for named in arrays if named[0] != _HOST_REPLIES], next(iter(replies), None)
 
 
 def arrange(arrays: Sequence[Named], names: Sequence[str]) -> list[np.ndarray | None]:
@@ -43,14 +53,23 @@ def arrange(arrays: Sequence[Named], names: Sequence[str]) -> list[np.ndarray | 
     return [array for _, array in arrays]
 
 
-def write(path: Path, arrays: Sequence[np.ndarray], *, as_npy: bool) -> None:
+def write(
+    path: Path,
+    arrays: Sequence[np.ndarray],
+    *,
+    as_npy: bool = False,
+    host_replies: bytes | None = None,
+) -> None:
     # The format has no names for the types that NumPy lacks, so they are saved as plain bytes.
     plain = [a.view(f"V{a.itemsize}") if a.dtype.isbuiltin == 2 else a for a in arrays]
+    extra: dict[str, Any] = {}
+    if host_replies is not None:
+        extra[_HOST_REPLIES] = np.frombuffer(host_replies, np.uint8)
     with path.open("wb") as file:
         if as_npy:
             np.save(file, plain[0])
         else:
-            np.savez(file, *plain)
+            np.savez(file, *plain, **extra)
 
 
 def _read_file(path: str) -> list[Named]:
@@ -69,13 +88,14 @@ def _read_file(path: str) -> list[Named]:
         raise ValueError(f"{path} holds two arrays of one name")
     if not any(map(_POSITIONAL.fullmatch, arrays)):
         return list(arrays.items())
+    replies = [(_HOST_REPLIES, arrays.pop(_HOST_REPLIES))] if _HOST_REPLIES in arrays else []
     positions = [f"arr_{position}" for position in range(len(arrays))]
     if arrays.keys() != set(positions):
         raise ValueError(
             f"the order of the arrays in {path} is unclear ({', '.join(arrays)}); "
             "save them as numpy.savez(file, *arrays) does"
         )
-    return [(None, arrays[name]) for name in positions]
+    return [*((None, arrays[name]) for name in positions), *replies]
 
 
 def _is_clutter(member: str) -> bool:

@@ -6,14 +6,19 @@ NumPy, the simulator and the compiler are imported only by the commands that use
 from __future__ import annotations
 
 import argparse
+import functools
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from libnpu.cli import _files, _programs
+from libnpu._text import printable
+from libnpu.cli import _files, _log, _programs
 from npu_visa import binary, listing
 from npu_visa.program import Buffer, Role
 from npu_visa.target import KEYS, built_in_targets, load_target
+
+if TYPE_CHECKING:
+    from libnpu._report import Report
 
 _MOST_RESULTS_SHOWN = 8
 
@@ -52,11 +57,13 @@ def run(args: argparse.Namespace) -> None:
 
     if args.timing_only and args.outputs:
         raise ValueError("a run with --timing-only computes no values for --outputs")
+    if args.timing_only and args.check:
+        raise ValueError("a run with --timing-only touches no memory for --check to watch")
     if (args.trip_count or args.branch) and not args.timing_only:
         raise ValueError("--trip-count and --branch are for runs with --timing-only")
     wanted = args.outputs, args.report, args.trace
     with _files.staged(*wanted, inputs=[args.program, *args.inputs]) as (outputs, saved, trace):
-        arrays = _arrays.read(args.inputs)
+        arrays, host_replies = _arrays.read_launch(args.inputs)
         data = _programs.load(args, [array.shape for _, array in arrays])
         with _programs.blaming(args.program):
             buffers = binary.decode_signature(data).buffers
@@ -74,9 +81,9 @@ def run(args: argparse.Namespace) -> None:
             timing_only=args.timing_only,
             trace=trace,
             check=args.check,
-            max_cycles=args.max_cycles,
-            trip_counts=dict(args.trip_count),
-            branches=dict(args.branch),
+            log=functools.partial(_log.print_log, data) if args.log else None,
+            host_replies=host_replies,
+            **_programs.launch_options(args),
         )
         if outputs:
             _arrays.write(outputs, result.outputs, as_npy=as_npy)
@@ -101,11 +108,41 @@ def targets(args: argparse.Namespace) -> None:
 
 
 def report(args: argparse.Namespace) -> None:
-    """Print a saved report as a table."""
+    """Print a saved report as a table, or write it as a web page."""
+    from libnpu import _page
+
+    saved = _read_report(args.report)
+    if args.html is None:
+        print(saved)
+        return
+    page = str(Path(args.report).with_suffix(".html")) if args.html is True else args.html
+    _files.write(page, _page.render(saved).encode(), inputs=[args.report])
+    if not _files.is_stream(page):
+        print(printable(f"Wrote {page}."))
+
+
+def diff(args: argparse.Namespace) -> None:
+    """Show what changed between two saved reports."""
+    from libnpu import _diff
+
+    print(_diff.render(_read_report(args.before), _read_report(args.after)))
+
+
+def sweep(args: argparse.Namespace) -> None:
+    """Compile and estimate a program on every chip in a grid, and write CSV and a plot.
+
+    A sweep that was interrupted resumes when the same command is run again.
+    """
+    from libnpu.cli._sweep import command
+
+    command.sweep(args)
+
+
+def _read_report(path: str) -> Report:
     from libnpu._report import Report
 
-    with _programs.blaming(args.report):
-        print(Report.from_json(Path(args.report).read_bytes()))
+    with _programs.blaming(path):
+        return Report.from_json(Path(path).read_bytes())
 
 
 def _binary_path(args: argparse.Namespace) -> str:

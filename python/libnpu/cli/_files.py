@@ -19,12 +19,22 @@ def staged(*outputs: str | None, inputs: Iterable[str] = ()) -> Iterator[list[Pa
     for output in outputs:
         if output == "":
             raise ValueError("an output's file name is empty")
-        if output and not _is_stream(output):
+        if output and not is_stream(output):
             if use := taken.get(os.path.realpath(output)):
                 raise ValueError(f"{output} is already {use}; choose another name")
             taken[os.path.realpath(output)] = "an output"
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(_stand_in(output)) if output else None for output in outputs]
+
+
+def check_writable(*outputs: str, inputs: Iterable[str] = ()) -> None:
+    """For work so long that it may be killed, which would leave `staged` files behind."""
+    with contextlib.suppress(_Rehearsal), staged(*outputs, inputs=inputs):
+        raise _Rehearsal
+
+
+class _Rehearsal(Exception):
+    pass
 
 
 def write(output: str, data: bytes, inputs: Iterable[str] = ()) -> None:
@@ -33,7 +43,7 @@ def write(output: str, data: bytes, inputs: Iterable[str] = ()) -> None:
         path.write_bytes(data)
 
 
-def _is_stream(output: str) -> bool:
+def is_stream(output: str) -> bool:
     """A pipe or a device is written in place, since a rename would remove it."""
     path = Path(output)
     is_descriptor = output.startswith(("/dev/std", "/dev/fd/"))
@@ -42,7 +52,7 @@ def _is_stream(output: str) -> bool:
 
 @contextlib.contextmanager
 def _stand_in(output: str) -> Iterator[Path]:
-    if _is_stream(output):
+    if is_stream(output):
         yield Path(output)
         return
     final = Path(os.path.realpath(output))  # A link keeps pointing at the new file.

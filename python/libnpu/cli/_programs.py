@@ -8,14 +8,48 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from npu_visa import assembler, binary, finalizer
 from npu_visa.errors import AssemblyError, TargetError
+from npu_visa.program import Program
 from npu_visa.target import Target, default_target, load_target
 from npu_visa.text import decode_text
 
 # Blank lines and comments, then a directive. No StableHLO starts with a dot.
 _STARTS_AS_LISTING = re.compile(r"(?:\s|(?:#|;|//).*)*+\.[A-Za-z]")
+
+
+class Recipe(NamedTuple):
+    """A program that can be built for any target."""
+
+    path: str
+    text: bytes
+    fuse: bool
+    input_shapes: tuple[tuple[int, ...], ...]
+
+    @property
+    def is_listing(self) -> bool:
+        start = decode_text(self.text[: 2**16])
+        return self.path.lower().endswith(".visa") or bool(_STARTS_AS_LISTING.match(start))
+
+    def build(self, target: Target) -> bytes:
+        if self.is_listing:
+            return binary.encode(finalizer.finalize(self._parse_for(target)))
+        module = self.text
+        if module.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's > does.
+            module = decode_text(module).encode()
+
+        import npu_compiler
+
+        options = npu_compiler.Options(
+            fuse=self.fuse, input_shapes=self.input_shapes or None, file_name=self.path
+        )
+        return npu_compiler.compile(module, target, options)
+
+    def _parse_for(self, target: Target) -> Program:
+        # Given as overrides, the target's keys win over the listing's own `.set`s.
+        return assembler.parse(self.text, self.path, target, target.to_dict())
 
 
 @contextlib.contextmanager
@@ -33,15 +67,41 @@ def chosen_target(args: argparse.Namespace) -> Target:
     return load_target(args.target or default_target(), args.set)
 
 
+def launch_options(args: argparse.Namespace) -> dict[str, Any]:
+    guesses = {"trip_counts": dict(args.trip_count), "branches": dict(args.branch)}
+    return {"max_cycles": args.max_cycles, **guesses}
+
+
 def load(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]] = ()) -> bytes:
-    data, suffix = Path(args.program).read_bytes(), Path(args.program).suffix.lower()
+    recipe = _recipe(args, input_shapes)
     with blaming(args.program):
-        if binary.is_binary(data) or suffix == ".npu":
-            _check_options_fit(args, data)
-            return data
-        if suffix == ".visa" or _STARTS_AS_LISTING.match(decode_text(data[: 2**16])):
-            return _assemble(args, data)
-        return _compile(args, data, input_shapes)
+        if _is_binary(recipe):
+            _check_options_fit(args, recipe.text)
+            return recipe.text
+        if recipe.is_listing:
+            return _assemble(args, recipe.text)
+        return recipe.build(chosen_target(args))
+
+
+def read_recipe(
+    args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]
+) -> tuple[Recipe, Target]:
+    """The program, and the target that `load` would build it for."""
+    recipe = _recipe(args, input_shapes)
+    if _is_binary(recipe):
+        raise ValueError(f"{args.program} is tiled for one chip; give the StableHLO or the listing")
+    if recipe.is_listing:
+        return recipe, assembler.parse(recipe.text, args.program, args.target, args.set).target
+    return recipe, chosen_target(args)
+
+
+def _recipe(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]) -> Recipe:
+    text = Path(args.program).read_bytes()
+    return Recipe(args.program, text, not args.no_fuse, tuple(input_shapes))
+
+
+def _is_binary(recipe: Recipe) -> bool:
+    return binary.is_binary(recipe.text) or recipe.path.lower().endswith(".npu")
 
 
 def load_listing(args: argparse.Namespace) -> bytes:
@@ -55,19 +115,6 @@ def load_listing(args: argparse.Namespace) -> bytes:
 def _assemble(args: argparse.Namespace, text: bytes) -> bytes:
     program = assembler.parse(text, args.program, args.target, args.set)
     return binary.encode(finalizer.finalize(program))
-
-
-def _compile(args: argparse.Namespace, module: bytes, shapes: Sequence[tuple[int, ...]]) -> bytes:
-    target = chosen_target(args)
-    if module.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's > writes.
-        module = decode_text(module).encode()
-
-    import npu_compiler
-
-    options = npu_compiler.Options(
-        fuse=not args.no_fuse, input_shapes=tuple(shapes) or None, file_name=args.program
-    )
-    return npu_compiler.compile(module, target, options)
 
 
 def _check_options_fit(args: argparse.Namespace, data: bytes) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import runpy
 import sys
@@ -22,7 +23,7 @@ def profile(args: argparse.Namespace) -> int:
     Options go ahead of the script. All that follows it is the script's own.
     """
     Path(args.script).open("rb").close()  # A missing script is our error, and needs no traceback.
-    for option in ("--report", "--trace", "--target", "--set"):
+    for option in ("--report", "--trace", "--save", "--target", "--set"):
         if any(argument.partition("=")[0] == option for argument in args.arguments):
             print(f"npu: note: {option} follows the script, and goes to it", file=sys.stderr)
     with (
@@ -30,13 +31,19 @@ def profile(args: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory() as folder,
     ):
         _choose_device(_programs.chosen_target(args), Path(folder))
-        with libnpu.profile(trace=trace) as measured:
+        with _saving(args.save), libnpu.profile(trace=trace) as measured:
             status = _run(args.script, args.arguments)
         if saved:
             saved.write_text(measured.report.to_json(), encoding="utf-8")
     if status == 0 or measured.report.launches:
         print(measured.report)
     return status
+
+
+def _saving(folder: str | None) -> contextlib.AbstractContextManager[None]:
+    from libnpu.cli import _replays
+
+    return contextlib.nullcontext() if folder is None else _replays.saving(Path(folder))
 
 
 def _choose_device(target: Target, folder: Path) -> None:

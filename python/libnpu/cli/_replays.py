@@ -1,0 +1,57 @@
+"""`npu profile --save`: each launch as a binary and an .npz file, which `npu run` replays."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from libnpu import _native, _text
+from libnpu.cli import _arrays
+from npu_visa.binary import decode_signature
+from npu_visa.program import Role
+
+
+@contextlib.contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    """Keep the launches that are made inside the block. plugin/spool.h describes the raw files."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ValueError(f"--save needs a new or empty folder, and {folder} is neither")
+    folder.mkdir(parents=True, exist_ok=True)
+    # The path is absolute, since the script may change the working folder.
+    spool = Path(tempfile.mkdtemp(prefix=".spool-", dir=folder.resolve()))
+    _native.spool_launches_to(os.fsencode(spool))
+    try:
+        yield
+    finally:
+        _native.spool_launches_to(b"")
+        numbers = sorted(int(path.stem) for path in spool.glob("*.inputs"))
+        for number in numbers:
+            _pack(spool / str(number), f"{number:0{max(len(str(numbers[-1])), 4)}}")
+        shutil.rmtree(spool)
+        launches = _text.counted(len(numbers), "launch", "launches")
+        print(_text.printable(f"npu: saved {launches} in {folder}"), file=sys.stderr)
+
+
+def _pack(raw: Path, number: str) -> None:
+    binary, inputs, host = (raw.with_suffix(suffix) for suffix in (".npu", ".inputs", ".host"))
+    program = decode_signature(binary.read_bytes())
+    name = re.sub(r"[^\w-]", "_", program.name, flags=re.ASCII)[:64]
+    stem = raw.parent.parent / f"{number}-{name}"
+    with inputs.open("rb") as file:
+        arrays = [
+            np.frombuffer(file.read(buffer.bytes), buffer.dtype.numpy).reshape(buffer.shape)
+            for buffer in program.buffers
+            if buffer.role is Role.INPUT
+        ]
+    replies = host.read_bytes() if host.exists() else None
+    _arrays.write(stem.with_suffix(".npz"), arrays, host_replies=replies)
+    binary.rename(stem.with_suffix(".npu"))
+    inputs.unlink()

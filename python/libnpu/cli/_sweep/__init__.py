@@ -1,0 +1,1 @@
+"""`npu sweep`: one program, compiled and estimated for every chip in a grid."""

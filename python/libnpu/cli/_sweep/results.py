@@ -1,0 +1,100 @@
+"""A finished sweep as CSV, as a plot and as a table."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from libnpu import _chart, _text
+from libnpu._markup import Markup, tag
+from libnpu.cli._sweep.points import FIGURES, OK, Outcome, Point
+from npu_visa.target import KEYS
+
+Results = Sequence[tuple[Point, Outcome]]
+
+# A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_PANELS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "seconds": ("time", _text.time),
+    "estimated_joules": ("energy (an estimate)", _text.energy),
+}
+_PANEL_WIDTH, _PLOT_WIDTH, _PLOT_HEIGHT, _MOST_TICKS = 500, 400, 280, 7
+
+
+def write_csv(path: Path, program: str, target: str, results: Results) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        # With all text quoted, a reader that splits at semicolons finds no formula inside a cell.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow([*results[0][0], "status", *FIGURES, "program", "target", "reason"])
+        for point, (status, reason, figures) in results:
+            cells = [*map(int, point.values()), status, *(figures.get(n, "") for n in FIGURES)]
+            writer.writerow(map(_inert, [*cells, program, target, reason]))
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = _text.printable(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def table(results: Results) -> Iterator[str]:
+    rows = [[*results[0][0], "cycles", "time", "energy (est.)", "HBM", "limit"]]
+    for point, (status, reason, figures) in results:
+        cells = [KEYS[key].format(value) for key, value in point.items()]
+        if status == OK:
+            cells += [f"{figures['cycles']:,}", _text.time(figures["seconds"])]
+            cells += [_text.energy(figures["estimated_joules"]), _text.size(figures["hbm_bytes"])]
+            rows.append([*cells, figures["limited_by"]])
+        else:
+            rows.append([*cells, *"----", _text.printable(f"{status}: {reason}")])
+    return _text.columns(rows, left=(len(rows[0]) - 1,))
+
+
+def plot(title: str, axes: Mapping[str, Sequence[int]], results: Results) -> Markup:
+    """The first key runs across, and each setting of the others is a line."""
+    key, values = next(iter(axes)), sorted(next(iter(axes.values())))
+    series: dict[str, dict[int, Outcome]] = defaultdict(dict)
+    for point, outcome in results:
+        name = ", ".join(f"{k} = {KEYS[k].format(v)}" for k, v in point.items() if k != key)
+        series[name][values.index(point[key])] = outcome
+    colours = dict(zip(series, itertools.cycle(_chart.COLOURS)))
+    ticks = [(i, KEYS[key].format(value)) for i, value in enumerate(values)]
+    stride = math.ceil(len(ticks) / _MOST_TICKS)
+    across = _chart.Axis(key, lambda index: (index + 0.5) / len(values), ticks[::stride])
+
+    marks = [_chart.text(title, 20, 24, font_size=14, font_weight="bold")]
+    for panel, (figure, (name, text_of)) in enumerate(_PANELS.items()):
+        most = max(outcome.figures.get(figure, 0) for _, outcome in results)
+        up = _chart.linear_axis(name, most, text_of)
+        frame = _chart.Frame(panel * _PANEL_WIDTH + 80, 64, _PLOT_WIDTH, _PLOT_HEIGHT, across, up)
+        marks += frame.axes()
+        for label, outcomes in series.items():
+            marks += _series(frame, figure, label, outcomes, colours[label])
+    entries = [(name, colour) for name, colour in colours.items() if name]
+    width, top = len(_PANELS) * _PANEL_WIDTH, _PLOT_HEIGHT + 124
+    legend, height = _chart.legend(entries, 80, top, width - 100)
+    if any(outcome.status != OK for _, outcome in results):
+        marks.append(_chart.text("A cross marks a point with no result.", width - 20, 24, "end"))
+    return _chart.picture(title, width, top + height + 4, marks, legend)
+
+
+def _series(
+    frame: _chart.Frame, figure: str, name: str, outcomes: Mapping[int, Outcome], colour: str
+) -> Iterator[Markup]:
+    for has_result, run in itertools.groupby(sorted(outcomes), lambda i: outcomes[i].status == OK):
+        if not has_result:
+            for index in run:
+                x, y = frame.x(index), frame.y(0) - 6
+                about = tag("title", f"{name}\n{outcomes[index].reason}".strip())
+                yield tag("path", about, d=f"M{x - 4:g} {y - 4:g}l8 8m0-8l-8 8", stroke=colour)
+            continue
+        points = [(index, outcomes[index].figures[figure]) for index in run]
+        yield frame.line(points, stroke=colour, stroke_width=2)
+        for index, value in points:
+            about = tag("title", f"{name}\n{_PANELS[figure][1](value)}".strip())
+            yield tag("circle", about, cx=frame.x(index), cy=frame.y(value), r=3.5, fill=colour)
