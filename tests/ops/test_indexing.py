@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 INDICES = np.random.default_rng(1).integers(-50, 50, (23, 5)).astype(np.int32)
 
@@ -44,3 +45,19 @@ def test_batched_scatter(agrees):
 
 def test_gradient_of_an_embedding(agrees):
     agrees(jax.grad(lambda table, i: jnp.sin(table[i]).sum()), "f32[50,21]", INDICES)
+
+
+def test_scatter_of_windows_that_overlap_in_part(agrees):
+    numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
+    agrees(
+        lambda x, i, u: lax.scatter_add(x, i, u, numbers), "i32[40]", INDICES[:, :1], "i32[23,9]"
+    )
+
+
+def test_scatter_with_a_combiner_of_several_ops(agrees):
+    agrees(lambda x, i: x.at[i].apply(lambda v: v * 2 + 1), "i32[31,3]", INDICES)
+
+
+def test_a_repeated_infinity_stays_in_its_row(agrees):
+    updates = np.array([1, np.inf, 2, np.inf, 3], np.float32)
+    agrees(lambda x, i, u: x.at[i].add(u), "f32[4]", np.array([0, 1, 0, 1, 2]), updates)

@@ -22,6 +22,8 @@ from npu_visa.target import Target
 _MOST_NODES, _MOST_LOADS, _SRAM_PER_NODE = 160, 24, 256
 # A producer may be computed again in each of this many users, to save storing it.
 _MOST_RECOMPUTES = 3
+# A merge often repeats work on every core. It must save this share of that work in cycles.
+_WORK_WEIGHT = 0.5
 
 
 def fuse_kernels(graph: Graph, target: Target) -> None:
@@ -145,18 +147,16 @@ class _Fuser:
                 canonicalize(merged)
                 merges[user] = merged
             else:
-                change = sum(
-                    self._cycles(merges[u]) - self._cycles(self._kernel(u)) for u in merges
-                )
-                if (change := change - self._cycles(producer)) < least:
+                change = sum(self._price(merges[u]) - self._price(self._kernel(u)) for u in merges)
+                if (change := change - self._price(producer)) < least:
                     best, least = merges, change
         for user, merged in best.items():
             self._commit(position, user, merged)
         self._changed.clear()
 
-    def _cycles(self, kernel: Kernel) -> float:
+    def _price(self, kernel: Kernel) -> float:
         schedule = schedule_of(kernel, self._target)
-        return schedule.cycles if schedule else math.inf
+        return schedule.price(_WORK_WEIGHT) if schedule else math.inf
 
     def _needed_elsewhere(self, producer: Kernel, user: int) -> list[Tensor]:
         return [store.tensor for store in producer.stores if self._users[store.tensor] - {user}]

@@ -9,9 +9,10 @@ from npu_compiler.backend.structure import (  # noqa: F401  (Importing them regi
     contraction,
     control,
     elementwise,
-    indexing,
+    gather,
     movement,
     reduction,
+    scatter,
 )
 from npu_compiler.backend.structure.rules import Lowering
 from npu_compiler.backend.structure.views import View

@@ -18,7 +18,7 @@ from npu_compiler.mlir import ir
 from npu_visa.dtypes import F32, DType
 
 
-def _identity(step: str, dtype: DType) -> int:
+def identity_of(step: str, dtype: DType) -> int:
     least, greatest = extremes(dtype)
     special = {"vmax": least, "vmin": greatest, "vand": wrap(-1, dtype), "vmul": bits_of(1, dtype)}
     return special.get(step, 0)
@@ -27,6 +27,17 @@ def _identity(step: str, dtype: DType) -> int:
 def _step_of(op: ir.Operation, dtype: DType) -> str:
     name = op.regions[0].blocks[0].operations[0].operation.name
     return instruction_for(INSTRUCTION_OF[name], dtype)
+
+
+def reduce_over(
+    builder: Builder, step: str, value: Node, dtype: DType, axes: Sequence[int]
+) -> Node:
+    """Sums and products of narrow floats are given in f32, so that they round once."""
+    rounds = dtype.is_float and dtype.bits < 32 and step in ("vadd", "vmul")
+    value = builder.convert(value, F32 if rounds else dtype)
+    if not axes:
+        return value
+    return Node("r" + step[1:], value.dtype, (value,), builder.source, folded=frozenset(axes))
 
 
 def _fold(
@@ -39,13 +50,10 @@ def _fold(
     rank: int,
 ) -> View:
     """Fold all the axes after the first `rank`."""
-    rounds = dtype.is_float and dtype.bits < 32 and step in ("vadd", "vmul")
-    wide = F32 if rounds else dtype
-    value = builder.convert(value, wide)
-    folded = frozenset(axis for axis in range(rank, len(extents)) if extents[axis] > 1)
-    if folded:
-        value = Node("r" + step[1:], wide, (value,), builder.source, folded=folded)
-    if init.base != _identity(step, init.dtype) or init.dtype is not dtype:
+    folded = [axis for axis in range(rank, len(extents)) if extents[axis] > 1]
+    value = reduce_over(builder, step, value, dtype, folded)
+    wide = value.dtype
+    if init.base != identity_of(step, init.dtype) or init.dtype is not dtype:
         value = builder.node(step, wide, value, builder.convert(builder.read(init), wide))
     return builder.compute(builder.convert(value, dtype), extents, rank)
 
@@ -78,7 +86,7 @@ def dilate(builder: Builder, x: View, factors: Sequence[int], fill: int) -> View
 def reduce_window(lowering: Lowering, op: ir.Operation, x: View, init: View) -> View:
     dtype, shape = lowering.type_of(op.result)
     rank, step = len(shape), _step_of(op, dtype)
-    ones, fill = [1] * rank, _identity(step, x.dtype)
+    ones, fill = [1] * rank, identity_of(step, x.dtype)
     strides, gaps = integers(op, "window_strides", ones), integers(op, "window_dilations", ones)
     indices = [
         Affine(-low, ((dim, strides[dim]), (rank + dim, gaps[dim])))

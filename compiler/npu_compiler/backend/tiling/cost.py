@@ -25,8 +25,8 @@ from npu_visa.target import Target
 
 # The scalar instructions that go with a loop's iteration, and with a DMA's address.
 _LOOP_INSTRUCTIONS, _ADDRESS_INSTRUCTIONS = 8, 6
-# The share of hidden work that is counted, to prefer less of it when nothing else differs.
-_TIE_BREAK = 0.01
+# Instructions count this much extra as work, which favours large tiles.
+_ISSUE_WEIGHT = 20
 # What is lost when memory and the engines are equally busy.
 _CONTENTION = 0.1
 
@@ -42,6 +42,8 @@ class Estimate:
     """Arrays with an entry for each candidate. One that cannot run takes infinitely long."""
 
     cycles: np.ndarray
+    # The cycles of all the chip's resources, added up: work that the overlap may hide.
+    work: Sizes
     busy: dict[str, Sizes]
     # For each buffer.
     slots: list[Sizes]
@@ -192,7 +194,6 @@ class CostModel:
         # Traffic comes in bursts, so a resource that is nearly the busiest holds the others up too.
         cycles = np.maximum(np.maximum(bounds[0], bounds[1]), bounds[2])
         cycles = cycles + _CONTENTION * np.minimum(memory, compute) ** 4 / cycles**3
-        cycles = cycles + _TIE_BREAK * (hbm + compute) + total["scalar"] / 2
         cycles = cycles + 2 * latency + (self._cores > 1) * target.barrier_cycles
 
         slots: list[Sizes] = []
@@ -210,7 +211,9 @@ class CostModel:
         fits = self._runnable & (sram <= target.sram.bytes)
         busy = {name: total[name] for name in ("matrix", "vector", "scalar", "dma in", "dma out")}
         busy |= {"hbm": hbm, "hbm latency": waiting + 2 * latency}
-        return Estimate(np.where(fits, cycles, np.inf), busy, slots, slot_bytes)
+        on_cores = sum(total[name] for name in resources if not name.startswith("hbm"))
+        work = hbm + (on_cores + _ISSUE_WEIGHT * total["scalar"]) * self._cores / target.cores
+        return Estimate(np.where(fits, cycles, np.inf), work, busy, slots, slot_bytes)
 
     def _evaluations(self, order: Sequence[int], varies: Axes, trips: Sizes) -> Sizes:
         """A value lasts until an axis that it varies along moves."""

@@ -26,6 +26,8 @@ from npu_visa.target import Target
 # Candidates priced at once. A larger space is searched coarsely, then finely around the best.
 _BATCH = 1500
 _MOST_NESTS = 8
+# A cycle of hidden work counts as this much of an elapsed one: it costs energy, and host time.
+_WORK_WEIGHT = 0.03
 _MOST_EXTRA_SLOTS = 2
 _MOST_REMEMBERED = 4096
 
@@ -44,7 +46,11 @@ class Schedule:
     slots: tuple[int, ...]
     sram_bytes: int
     cycles: int
+    work: int
     limiter: str
+
+    def price(self, weight: float = _WORK_WEIGHT) -> float:
+        return self.cycles + weight * self.work
 
 
 _remembered: dict[Hashable, Schedule | None] = {}
@@ -106,7 +112,7 @@ def _search(kernel: Kernel, target: Target, allow_slivers: bool) -> Schedule | N
     results = [(found, space) for space in spaces if (found := space.best(orders))]
     if not results:
         return None
-    found, space = min(results, key=lambda result: result[0].schedule.cycles)
+    found, space = min(results, key=lambda result: result[0].schedule.price())
     return space.refine(found).schedule
 
 
@@ -143,7 +149,7 @@ class _Space:
             for side, pick, reach in zip(self._grid, found.picks, reaches)
         ]
         finer = self.best([found.schedule.order], _thin(nearby))
-        return finer if finer and finer.schedule.cycles < found.schedule.cycles else found
+        return finer if finer and finer.schedule.price() < found.schedule.price() else found
 
     def best(self, orders: Sequence[tuple[int, ...]], grid: Grid | None = None) -> _Found | None:
         grid = grid or self._coarse
@@ -154,15 +160,16 @@ class _Space:
             tiles[list(family.axes)] = np.array([family.choices[i] for i in side]).T[:, row]
         model = CostModel(self._kernel, self._target, list(tiles), self._nest)
         estimates = {order: model.estimate(order, self._buffers) for order in orders}
-        order = min(estimates, key=lambda order: estimates[order].cycles.min())
-        estimate = estimates[order]
-        i = int(estimate.cycles.argmin())
+        prices = {order: e.cycles + _WORK_WEIGHT * e.work for order, e in estimates.items()}
+        order = min(prices, key=lambda order: prices[order].min())
+        estimate, i = estimates[order], int(prices[order].argmin())
         if estimate.cycles[i] == math.inf:
             return None
         slots, sram_bytes = self._allot_slots(estimate, i)
         limiter = max(estimate.busy, key=lambda name: _at(estimate.busy[name], i))
-        sizes, cycles = tuple(map(int, tiles[:, i])), int(estimate.cycles[i])
-        schedule = Schedule(sizes, order, self._split, slots, sram_bytes, cycles, limiter)
+        sizes = tuple(map(int, tiles[:, i]))
+        cycles, work = _at(estimate.cycles, i), _at(estimate.work, i)
+        schedule = Schedule(sizes, order, self._split, slots, sram_bytes, cycles, work, limiter)
         return _Found(schedule, [side[row[i]] for side, row in zip(grid, points)])
 
     def _allot_slots(self, estimate: Estimate, i: int) -> tuple[tuple[int, ...], int]:

@@ -1,0 +1,93 @@
+"""Gather: the vector engine turns indices into offsets for indexed DMA."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from npu_compiler.backend.dialect.bits import integer_range, wrap
+from npu_compiler.backend.dialect.kernel import LOAD, Node
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.rules import Lowering, integers, lowers
+from npu_compiler.backend.structure.views import View
+from npu_compiler.mlir import ir, stablehlo
+from npu_visa.dtypes import I32, I64, DType
+
+
+def index_columns(indices: View, vector_dim: int) -> list[View]:
+    """One view for each component of the index vectors."""
+    if vector_dim == len(indices.shape):
+        return [indices]
+    return [indices.pick(vector_dim, k) for k in range(indices.shape[vector_dim])]
+
+
+def walk_of(
+    x: View,
+    shape: Sequence[int],
+    window_axes: Sequence[int],
+    collapsed: Sequence[int],
+    batching: dict[int, int],
+) -> View:
+    """x as the iteration space walks it, before the indices are added."""
+    sliced = [dim for dim in range(len(x.shape)) if dim not in collapsed and dim not in batching]
+    strides = [0] * len(shape)
+    for dim, axis in (*zip(sliced, window_axes), *batching.items()):
+        strides[axis] = x.strides[dim]
+    return x._replace(shape=tuple(shape), strides=tuple(strides))
+
+
+def batching_axes(
+    operand_dims: Sequence[int], index_dims: Sequence[int], vector_dim: int, axes: Sequence[int]
+) -> dict[int, int]:
+    return {dim: axes[d - (d > vector_dim)] for dim, d in zip(operand_dims, index_dims)}
+
+
+def offset_type(tensor: Tensor) -> DType:
+    return I64 if tensor.bytes >> 31 else I32
+
+
+def clamp_index(builder: Builder, index: Node, limit: int) -> Node:
+    low, high = integer_range(index.dtype)
+    if low < 0:
+        index = builder.node("vmax", index.dtype, index, builder.splat(0, index.dtype))
+    bound = builder.splat(wrap(min(limit, high), index.dtype), index.dtype)
+    return builder.node("vmin", index.dtype, index, bound)
+
+
+def offset_of(
+    builder: Builder, starts: Sequence[Node], strides: Sequence[int], dtype: DType
+) -> Node:
+    terms = []
+    for start, stride in zip(starts, strides):
+        term = builder.convert(start, dtype)
+        if stride != 1:
+            term = builder.node("vmul", dtype, term, builder.splat(stride, dtype))
+        terms.append(term)
+    if not terms:
+        return builder.splat(0, dtype)
+    return reduce(lambda a, b: builder.node("vadd", dtype, a, b), terms)
+
+
+@lowers("gather")
+def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View:
+    shape = lowering.type_of(op.result)[1]
+    if x.is_splat:
+        return x._replace(shape=shape, strides=(0,) * len(shape))
+    numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
+    sizes, vector_dim = integers(op, "slice_sizes"), numbers.index_vector_dim
+    index_axes = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
+    batching = batching_axes(
+        numbers.operand_batching_dims, numbers.start_indices_batching_dims, vector_dim, index_axes
+    )
+    x = lowering.in_hbm(x)
+    assert isinstance(x.base, Tensor)
+    starts = [
+        clamp_index(lowering, lowering.read(column, index_axes), x.shape[dim] - max(sizes[dim], 1))
+        for column, dim in zip(index_columns(indices, vector_dim), numbers.start_index_map)
+    ]
+    strides = [x.strides[dim] for dim in numbers.start_index_map]
+    offset = offset_of(lowering, starts, strides, offset_type(x.base))
+    walk = walk_of(x, shape, numbers.offset_dims, numbers.collapsed_slice_dims, batching)
+    value = Node(LOAD, x.dtype, (offset,), lowering.source, x.base, walk.access())
+    return lowering.compute(value, shape)
