@@ -5,6 +5,7 @@
 // lanes that are merged at the end. The choice depends on extents and strides alone.
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "simulator/engines/converter.h"
 #include "simulator/engines/engines.h"
@@ -27,6 +28,12 @@ bool FoldsAlong(const Axis& kept, const Axis& folded) {
   // Transposing short rows costs less than merging their lanes.
   if (folded.extent < 2 * kFoldLanes) return false;
   return kept.strides[1] == 0 || std::abs(folded.strides[1]) <= std::abs(kept.strides[1]);
+}
+
+double DistinctElements(const Tile& tile) {
+  double count = 1;
+  for (int i = 0; i < tile.rank; ++i) count *= tile.strides[i] == 0 ? 1 : tile.extents[i];
+  return count;
 }
 
 class Reduction {
@@ -140,6 +147,11 @@ void Reduce(Opcode opcode, const Tile& dst, const Tile* sources, bool accumulate
   const Tile* stable[kMaxSources] = {};
   for (int s = 0; s < source_count; ++s) {
     stable[s] = &snapshots[s].Protect(sources[s], dst, SpanOf(dst, dst));
+  }
+
+  // The loops follow the first source, so that should be the one that is broadcast the least.
+  if (source_count == 2 && DistinctElements(*stable[1]) > DistinctElements(*stable[0])) {
+    std::swap(stable[0], stable[1]);
   }
 
   Nest kept;

@@ -18,8 +18,24 @@ NPU_INLINE void CopyRowsBy(Plane dst, Plane src, int64_t rows, int64_t bytes) {
   }
 }
 
+// The host's prefetcher does not follow short rows that lie far apart, as a tile's do in HBM.
+inline void CopyFarRows(Plane dst, Plane src, int64_t rows, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  const int64_t ahead = 1 + 4096 / bytes;
+  for (int64_t row = 0; row < rows; ++row) {
+    if (row + ahead < rows) {
+      const std::byte* const later = src.data + (row + ahead) * src.row_stride;
+      for (int64_t i = 0; i < bytes; i += kLine) __builtin_prefetch(later + i);
+    }
+    CopyRowsBy<32>(dst.At(row, 0), src.At(row, 0), 1, bytes);
+  }
+}
+
 inline void CopyRows(Plane dst, Plane src, int64_t rows, int64_t bytes) {
-  if (bytes > 512) {
+  if (bytes >= 32 && bytes <= 2048 && rows > 16 &&
+      src.row_stride >= std::max<int64_t>(2 * bytes, 1024)) {
+    CopyFarRows(dst, src, rows, bytes);
+  } else if (bytes > 512) {
     for (int64_t row = 0; row < rows; ++row) {
       std::memcpy(dst.data + row * dst.row_stride, src.data + row * src.row_stride, bytes);
     }
