@@ -2,7 +2,7 @@
 
 #include <map>
 #include <set>
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "simulator/bindings.h"
@@ -41,15 +41,18 @@ std::map<int, Work> SumBy(int Site::* key, const Statistics& statistics) {
   return sums;
 }
 
-// For each kernel, the source of the op that it is named for, or else of its first instruction.
+// For each kernel, the source with most MACs among those of the op that it is named for.
 std::map<int, const Source*> MainSources(const Statistics& statistics) {
   const Program& program = *statistics.program;
+  std::map<int, std::pair<bool, int64_t>> best;
   std::map<int, const Source*> sources;
   for (const Site& site : statistics.sites) {
     const Source& source = program.sources[site.source];
-    const std::string& name = program.kernels[site.kernel].name;
-    const Source*& main = sources[site.kernel];
-    if (main == nullptr || (source.op == name && main->op != name)) main = &source;
+    const std::pair rank(source.op == program.kernels[site.kernel].name, site.work.macs);
+    if (sources.count(site.kernel) == 0 || rank > best[site.kernel]) {
+      best[site.kernel] = rank;
+      sources[site.kernel] = &source;
+    }
   }
   return sources;
 }

@@ -34,11 +34,17 @@ def linear_axis(title: str, most: float, text_of: Callable[[float], str]) -> Axi
     return Axis(title, lambda value: value / (steps * step), ticks)
 
 
-def log_axis(title: str, values: Sequence[float]) -> Axis:
+def _in_full(power_of_ten: float) -> str:
+    return f"{power_of_ten:,.0f}" if power_of_ten >= 1 else f"{power_of_ten:g}"
+
+
+def log_axis(
+    title: str, values: Sequence[float], text_of: Callable[[float], str] = _in_full
+) -> Axis:
     """The whole decades that hold some positive values."""
     low = math.floor(math.log10(min(values) / 1.2))
     high = math.ceil(math.log10(max(values) * 1.2))
-    ticks = [(10.0**p, f"{10.0**p:,.{max(-p, 0)}f}") for p in range(low, high + 1)]
+    ticks = [(10.0**p, text_of(10.0**p)) for p in range(low, high + 1)]
     return Axis(title, lambda value: (math.log10(value) - low) / (high - low), ticks)
 
 

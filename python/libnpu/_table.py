@@ -32,7 +32,10 @@ def render(report: Report) -> str:
         sections.append(
             _shares("source line", report, report.lines, lambda s: place(s.file, s.line, s.op))
         )
-    return paragraphs([*sections, notes(report)])
+    remarks = list(notes(report))
+    if rest := remarks[MOST_ROWS:]:
+        remarks[MOST_ROWS:] = [f"({len(rest):,} more, which the report's JSON lists)"]
+    return paragraphs([*sections, remarks])
 
 
 def paragraphs(sections: Iterable[Iterable[str]]) -> str:

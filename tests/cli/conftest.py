@@ -25,14 +25,21 @@ class Command:
 
     def __call__(self, line):
         """What a command prints, which must succeed."""
-        outcome = self._run(line)
+        outcome = self.outcome(line)
         assert (outcome.status, outcome.err) == (0, "")
         return outcome.out
+
+    def outcome(self, line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *self._capture.readouterr())
 
     def error(self, line):
         """The one line with which a command fails, having written nothing."""
         before = set(Path().iterdir())
-        outcome = self._run(line)
+        outcome = self.outcome(line)
         assert outcome.status != 0
         assert outcome.err.startswith("npu: ") and outcome.err.count("\n") == 1
         assert "internal error" not in outcome.err
@@ -43,13 +50,6 @@ class Command:
         command = [sys.executable, *python.split(), "-m", "libnpu.cli", *line.split()]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         return Outcome(done.returncode, done.stdout, done.stderr)
-
-    def _run(self, line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return Outcome(status, *self._capture.readouterr())
 
 
 @pytest.fixture

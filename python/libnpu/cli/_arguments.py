@@ -69,7 +69,8 @@ def make_parser() -> argparse.ArgumentParser:
     rest.required = False
 
     sub = add("report", _commands.report)
-    sub.add_argument("report", help="JSON that --report or Report.to_json wrote")
+    saved = sub.add_argument("report", help="JSON that --report or Report.to_json wrote")
+    saved.required = False  # In `--html report.json`, the option takes it.
     page = "write a page, by default to REPORT, ending in .html"
     sub.add_argument("--html", nargs="?", const=True, metavar="FILE", help=page)
 

@@ -111,6 +111,10 @@ def report(args: argparse.Namespace) -> None:
     """Print a saved report as a table, or write it as a web page."""
     from libnpu import _page
 
+    if args.report is None:
+        if not isinstance(args.html, str):
+            raise ValueError("name a report, as in `npu report report.json`")
+        args.report, args.html = args.html, True
     saved = _read_report(args.report)
     if args.html is None:
         print(saved)

@@ -23,6 +23,7 @@ _PANELS: dict[str, tuple[str, Callable[[float], str]]] = {
     "estimated_joules": ("energy (an estimate)", _text.energy),
 }
 _PANEL_WIDTH, _PLOT_WIDTH, _PLOT_HEIGHT, _MOST_TICKS = 500, 400, 280, 7
+_MOST_LINEAR_RATIO = 20
 
 
 def write_csv(path: Path, program: str, target: str, results: Results) -> None:
@@ -69,8 +70,11 @@ def plot(title: str, axes: Mapping[str, Sequence[int]], results: Results) -> Mar
 
     marks = [_chart.text(title, 20, 24, font_size=14, font_weight="bold")]
     for panel, (figure, (name, text_of)) in enumerate(_PANELS.items()):
-        most = max(outcome.figures.get(figure, 0) for _, outcome in results)
-        up = _chart.linear_axis(name, most, text_of)
+        found = [outcome.figures[figure] for _, outcome in results if outcome.status == OK] or [0]
+        if 0 < min(found) < max(found) / _MOST_LINEAR_RATIO:
+            up = _chart.log_axis(f"{name}, on a log scale", found, text_of)
+        else:
+            up = _chart.linear_axis(name, max(found), text_of)
         frame = _chart.Frame(panel * _PANEL_WIDTH + 80, 64, _PLOT_WIDTH, _PLOT_HEIGHT, across, up)
         marks += frame.axes()
         for label, outcomes in series.items():
@@ -89,7 +93,7 @@ def _series(
     for has_result, run in itertools.groupby(sorted(outcomes), lambda i: outcomes[i].status == OK):
         if not has_result:
             for index in run:
-                x, y = frame.x(index), frame.y(0) - 6
+                x, y = frame.x(index), frame.top + frame.height - 6
                 about = tag("title", f"{name}\n{outcomes[index].reason}".strip())
                 yield tag("path", about, d=f"M{x - 4:g} {y - 4:g}l8 8m0-8l-8 8", stroke=colour)
             continue

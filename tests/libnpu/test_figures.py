@@ -1,0 +1,109 @@
+"""The report's least traffic, limits, energy and timeline, on kernels small enough to work out."""
+
+from itertools import pairwise
+
+import pytest
+
+from libnpu import _runtime
+from libnpu._report import appendix_of
+from npu_visa import assembler, binary, finalizer
+
+PRELUDE = """
+    .input x u8[4096]
+    .input state u8[4096] donated
+    .output y u8[4096]
+    .output new_state u8[4096] alias state
+    .scratch spare u8[4096]
+    .kernel k
+    .tile a 4096
+    .tile b 4096
+    .tile c 4096
+"""
+LOAD = "load u8[4096]@a, u8[4096]@x\n"
+PRODUCT = "matmul f32[32,8]@c, f32[32,8]@a, f32[8,8]@b, 0, 0\n"
+
+
+def report_of(body, **keys):
+    settings = {"cores": 1} | {key.replace("__", "."): value for key, value in keys.items()}
+    program = assembler.parse(PRELUDE + body, target="tiny", overrides=settings)
+    return _runtime.run(binary.encode(finalizer.finalize(program)), timing_only=True).report
+
+
+def repeated(body, times):
+    return f"again:\n{body}add i, i, 1\nblt i, {times}, again\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "traffic", "least"),
+    [
+        (LOAD * 3, 3 * 4096, 4096),
+        ("load u8[64]@a, u8[64]@x", 64, 64),
+        ("store u8[4096]@y, u8[4096]@a\n" * 2, 2 * 4096, 4096),
+        ("store u8[32]@state+64, u8[32]@a", 32, 32),
+        ("store u8[4096]@spare, u8[4096]@a\nload u8[4096]@b, u8[4096]@spare", 2 * 4096, 0),
+    ],
+)
+def test_the_least_traffic_has_no_repeats_and_no_scratch(body, traffic, least):
+    report = report_of(body)
+    assert (report.hbm_bytes, report.hbm_least_bytes) == (traffic, least)
+
+
+@pytest.mark.parametrize(
+    ("body", "keys", "limit"),
+    [
+        (LOAD, {}, "hbm_bandwidth"),
+        (LOAD, {"hbm__bytes_per_cycle": 1024}, "dma_in"),
+        (LOAD, {"hbm__latency_cycles": 1000}, "latency"),
+        (LOAD, {"launch_cycles": 1000}, "launch"),
+        (PRODUCT, {}, "matrix"),
+        ("vneg f32[1024]@a, f32[1024]@b", {}, "vector"),
+        (repeated("", 100), {}, "scalar"),
+        # One core of eight does all the work.
+        (f"coreid id\nbne id, 0, done\n{PRODUCT}done:", {"cores": 8}, "matrix"),
+    ],
+)
+def test_the_limiting_resource(body, keys, limit):
+    report = report_of(body, **keys)
+    assert report.limited_by == limit
+    assert sum(report.cycles_by_limit.values()) == report.cycles
+
+
+def test_energy_is_activity_times_the_targets_table():
+    report = report_of(
+        f"{LOAD}{PRODUCT}"
+        "matmul f32[4,8]@c, bf16[4,8]@a, bf16[8,8]@b, 0, 0\n"
+        "matmul i32[2,8]@c, i8[2,8]@a, i8[8,8]@b, 0, 0\n"
+        "vneg f32[100]@a, f32[100:0]@b",
+        cores=2,
+        energy__mac8_fj=1,
+        energy__mac16_fj=10,
+        energy__mac32_fj=100,
+        energy__vector_element_fj=3,
+        energy__sram_byte_fj=5,
+        energy__hbm_byte_fj=7,
+        energy__core_static_mw=11,
+    )
+    sram_bytes = 4096 + (1024 + 1024 + 256) + (128 + 64 + 128) + (64 + 16 + 64) + (400 + 4)
+    one_core = {
+        "matrix": 2048 * 100 + 256 * 10 + 128 * 1,
+        "vector": 100 * 3,
+        "sram": sram_bytes * 5,
+        "hbm": 4096 * 7,
+        "static": report.cycles * 11 * 10_000,  # A milliwatt for 10 ns is 10,000 fJ.
+    }
+    parts = {part: joules * 1e15 / 2 for part, joules in report.estimated_joules_by_part.items()}
+    assert parts == pytest.approx(one_core)
+    assert report.estimated_joules * 1e15 == pytest.approx(2 * sum(one_core.values()))
+    assert "an estimate" in str(report)
+
+
+@pytest.mark.parametrize("times", [10, 50_000])
+def test_the_timeline_is_bounded_and_covers_the_whole_launch(times):
+    report = report_of(repeated("vneg f32[16]@a, f32[16]@a\n", times), cores=6)
+    (timeline,) = appendix_of(report).timelines
+    assert {track.core for track in timeline.tracks} == {0, 1, 2, 3}
+    track = next(track for track in timeline.tracks if track.engine == "vector")
+    assert min(times, 200) <= len(track.starts) <= min(times, 1024)
+    assert sum(track.occupied) == 2 * times
+    assert track.ends[-1] + report.target.vector.latency_cycles == report.cycles
+    assert all(a[1] <= b[0] for a, b in pairwise(zip(track.starts, track.ends)))
