@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from npu_compiler import backend, cache, frontend, mlir
@@ -40,6 +42,19 @@ def compile(
     return compiled
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make many objects and little garbage, so collections would only slow large programs."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:
     with mlir.context(len(program)):
         module = frontend.load(program, job.options)

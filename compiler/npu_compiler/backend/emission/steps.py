@@ -181,8 +181,8 @@ class StepEmitter:
 
     def _product(self, step: Step, here: Position, accumulate: Scalar) -> None:
         node = step.node
-        batch, m, n, k = (self._dims(sorted(axes)) for axes in product_axes(step))
         (lhs, lhs_type), (rhs, rhs_type) = zip(step.inputs, (arg.dtype for arg in node.args))
+        batch, m, n, k = (self._dims(sorted(a)) for a in product_axes(node, lhs.free, rhs.free))
         rows, columns, depth = (math.prod(map(self._full_span, dims)) for dims in (m, n, k))
         target, bits = self._assembly.target, max(lhs_type.bits, rhs_type.bits)
         as_given = matrix_cycles(target, bits, rows, columns, depth)

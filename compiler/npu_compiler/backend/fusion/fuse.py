@@ -19,7 +19,7 @@ from npu_compiler.backend.tiling.schedule import schedule_of
 from npu_visa.target import Target
 
 # Bounds on a kernel, so that its tiles stay large and merging stays quick.
-_MOST_NODES, _MOST_LOADS, _SRAM_PER_NODE = 160, 24, 256
+_MOST_NODES, _MOST_LOADS, _MOST_PRODUCTS, _SRAM_PER_NODE = 160, 24, 2, 256
 # A producer may be computed again in each of this many users, to save storing it.
 _MOST_RECOMPUTES = 3
 # A merge often repeats work on every core. It must save this share of that work in cycles.
@@ -42,8 +42,12 @@ def _reduces(kernel: Kernel) -> bool:
     return any(node.folded for node in kernel.nodes())
 
 
+def _products(kernel: Kernel) -> int:
+    return sum(node.op in (MATMUL, "rdot") for node in kernel.nodes())
+
+
 def _contracts(kernel: Kernel) -> bool:
-    return any(node.op in (MATMUL, "rdot") for node in kernel.nodes())
+    return _products(kernel) > 0
 
 
 def _is_cheaper_than_a_load(kernel: Kernel) -> bool:
@@ -145,6 +149,8 @@ class _Fuser:
                 if (merged := self._merged(producer, consumer, keep)) is None:
                     break
                 canonicalize(merged)
+                if _products(merged) > _MOST_PRODUCTS:
+                    break
                 merges[user] = merged
             else:
                 change = sum(self._price(merges[u]) - self._price(self._kernel(u)) for u in merges)

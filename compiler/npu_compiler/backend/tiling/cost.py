@@ -7,7 +7,7 @@ busiest one sets the pace, and only the first loads and the last stores stand in
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
 from npu_compiler.backend.dialect.canonical import hbm_steps
-from npu_compiler.backend.dialect.kernel import LOAD, Kernel
+from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, STORE, Kernel, Node, free_axes
 from npu_compiler.backend.tiling.buffers import Buffer
 from npu_compiler.backend.tiling.nest import Layout, Loop, Step
 from npu_compiler.backend.tiling.rates import Sizes, burst_bytes, ceil_div, matrix_cycles
@@ -31,10 +31,38 @@ _ISSUE_WEIGHT = 20
 _CONTENTION = 0.1
 
 
-def product_axes(step: Step) -> tuple[Axes, Axes, Axes, Axes]:
-    """A matmul's batch, m, n and k axes."""
-    left, right = (operand.free & step.free for operand in step.inputs)
-    return left & right, left - right, right - left, step.node.folded
+def product_axes(node: Node, left: Axes, right: Axes) -> tuple[Axes, Axes, Axes, Axes]:
+    """A matmul's batch, m, n and k axes, from those of its operands."""
+    left, right = left - node.folded, right - node.folded
+    return left & right, left - right, right - left, node.folded
+
+
+def least_cycles(kernel: Kernel, target: Target) -> float:
+    """What no schedule can beat: everything done once, by all cores, with full overlap."""
+    nodes = kernel.nodes()
+    free = free_axes(nodes)
+    matrix = vector = traffic = 0.0
+    for node in nodes:
+        if node.op == MATMUL:
+            matrix += _product_cycles(target, node, kernel.size, *(free[arg] for arg in node.args))
+        elif node.op in (LOAD, STORE):
+            traffic += min(kernel.size(free[node]) * node.dtype.bytes, node.tensor.bytes)
+        else:
+            slowdown = target.vector.slow_factor if node.is_slow else 1
+            vector += kernel.size(free[node] | node.folded) * slowdown / target.vector.lanes
+    busiest = max(
+        matrix / target.cores, vector / target.cores, traffic / target.hbm.bytes_per_cycle
+    )
+    return busiest + 2 * target.hbm.latency_cycles
+
+
+def _product_cycles(
+    target: Target, node: Node, size: Callable[[Axes], Sizes], left: Axes, right: Axes
+) -> Sizes:
+    batch, m, n, k = map(size, product_axes(node, left, right))
+    bits = max(arg.dtype.bits for arg in node.args)
+    either_way = (matrix_cycles(target, bits, *sides, k) for sides in ((m, n), (n, m)))
+    return batch * np.minimum(*either_way)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +115,7 @@ class CostModel:
         for step in steps:
             node, issued = step.node, 1
             if step.unit is Unit.MATRIX:
-                self._charge("matrix", step.loop, step.varies, self._product_cycles(step))
+                self._charge_product(step)
             elif step.unit is Unit.VECTOR:
                 space = step.free | node.folded if node.folded else step.layout
                 passes[step.loop, step.varies, space, node.is_slow] += 1
@@ -102,14 +130,13 @@ class CostModel:
         for loop in {step.loop for step in steps}:
             self._charge("scalar", loop, loop.axes, _LOOP_INSTRUCTIONS)
 
-    def _product_cycles(self, step: Step) -> Sizes:
+    def _charge_product(self, step: Step) -> None:
         for operand in step.inputs:
             if any(scale > 1 for dim in operand.layout for _, scale in dim.terms):
                 self._runnable = self._runnable & self._has_unit_stride(operand.layout)
-        batch, m, n, k = map(self._elements, product_axes(step))
-        bits = max(arg.dtype.bits for arg in step.node.args)
-        either_way = (matrix_cycles(self._target, bits, *mn, k) for mn in ((m, n), (n, m)))
-        return batch * np.minimum(*either_way)
+        left, right = (operand.free for operand in step.inputs)
+        cycles = _product_cycles(self._target, step.node, self._elements, left, right)
+        self._charge("matrix", step.loop, step.varies, cycles)
 
     def _has_unit_stride(self, layout: Layout) -> Sizes:
         result: Sizes = True

@@ -17,7 +17,7 @@ from npu_compiler.backend.dialect.graph import Graph, all_kernels
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel
 from npu_compiler.backend.tiling.buffers import assign_buffers
 from npu_compiler.backend.tiling.candidates import Family, families_of, loop_orders
-from npu_compiler.backend.tiling.cost import CostModel, Estimate
+from npu_compiler.backend.tiling.cost import CostModel, Estimate, least_cycles
 from npu_compiler.backend.tiling.nest import build_nest
 from npu_compiler.backend.tiling.rates import Sizes
 from npu_compiler.errors import CompileError
@@ -26,6 +26,8 @@ from npu_visa.target import Target
 # Candidates priced at once. A larger space is searched coarsely, then finely around the best.
 _BATCH = 1500
 _MOST_NESTS = 8
+# The search stops at a schedule that is this near the least possible cycles.
+_TOLERANCE = 0.01
 # A cycle of hidden work counts as this much of an elapsed one: it costs energy, and host time.
 _WORK_WEIGHT = 0.03
 _MOST_EXTRA_SLOTS = 2
@@ -108,8 +110,15 @@ def _search(kernel: Kernel, target: Target, allow_slivers: bool) -> Schedule | N
     grids = [list(grid) for grid in itertools.product(*sides) if all(grid)]
     if len(grids) > _MOST_NESTS:
         grids = grids[: _MOST_NESTS // 2] + grids[-_MOST_NESTS // 2 :]
-    spaces = [_Space(kernel, target, families, grid) for grid in grids]
-    results = [(found, space) for space in spaces if (found := space.best(orders))]
+    least = least_cycles(kernel, target)
+    good_enough = least * (1 + _TOLERANCE) + target.hbm.latency_cycles + target.barrier_cycles
+    results = []
+    for grid in grids:
+        space = _Space(kernel, target, families, grid)
+        if found := space.best(orders):
+            if found.schedule.cycles <= good_enough:
+                return found.schedule
+            results.append((found, space))
     if not results:
         return None
     found, space = min(results, key=lambda result: result[0].schedule.price())
