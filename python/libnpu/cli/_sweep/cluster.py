@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Generator, Mapping
 
@@ -20,6 +21,8 @@ def outcomes(
         raise ValueError(
             "--scheduler needs Dask; install libnpu's extra `dask`, or `pip install distributed`"
         ) from None
+    # If the scheduler is lost, the points say so, and Dask's tracebacks would bury that.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -29,8 +32,9 @@ def outcomes(
             print(f"npu: waiting for {address} to have a worker", file=sys.stderr)
         # As the result of a task, the study is sent once and survives the loss of a worker.
         shared = client.submit(_identity, study, pure=False)
-        names = {client.submit(evaluate, shared, p, pure=False): name for name, p in points.items()}
-        for future in distributed.as_completed(list(names), loop=client.loop):
+        futures = client.map(evaluate, [shared] * len(points), list(points.values()), pure=False)
+        names = dict(zip(futures, points))
+        for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 outcome = future.result()
             except Exception as error:
