@@ -84,3 +84,14 @@ def test_convolution_with_its_gradients(agrees, name, layout):
         return y, pull_back(y)
 
     agrees(fn, "f32[2,17,19,6]" if layout == "NHWC" else "f32[2,6,17,19]", f"f32[{weights}]")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16"])
+def test_attention_over_keys_that_outgrow_sram(agrees, dtype):
+    def fn(q, k, v, lengths):
+        # The first tiles of some rows are masked whole.
+        visible = jnp.arange(len(k)) >= 400 * lengths[:, None].astype(int)
+        scores = jnp.where(visible, jnp.dot(q, k.T, preferred_element_type=jnp.float32), -jnp.inf)
+        return jnp.dot(jax.nn.softmax(scores).astype(v.dtype), abs(v))
+
+    agrees(fn, f"{dtype}[21,8]", f"{dtype}[3001,8]", f"{dtype}[3001,19]", "u8[21]")

@@ -30,7 +30,9 @@ def test_attention_writes_no_scores(tokens, is_causal):
         return jax.nn.dot_product_attention(q, k, v, is_causal=is_causal, implementation="xla")
 
     x = shaped(1, tokens, 4, 128)
-    assert on_server(attend, x, x, x).hbm_written_bytes == size_in_bytes(x)
+    report = on_server(attend, x, x, x)
+    assert report.hbm_written_bytes == size_in_bytes(x)
+    assert report.macs == 2 * tokens * x.size  # Nor does it compute them twice.
 
 
 @pytest.mark.parametrize("fn", [jax.nn.softmax, jax.nn.standardize, jax.nn.gelu])

@@ -6,10 +6,12 @@ from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, SPLAT, Kernel
 
 
 def name_of(kernel: Kernel) -> str:
-    """The user's op that does most of the work."""
+    """The user's op that does most of the work, and the type of the result."""
     nodes = [node for node in kernel.nodes() if node.op not in (LOAD, SPLAT) or node.args]
     main = max(reversed(nodes), key=lambda node: (node.op in (MATMUL, "rdot"), bool(node.folded)))
-    return main.source.op if main.source else main.op
+    result = kernel.stores[0].tensor
+    shape = ",".join(map(str, result.shape))
+    return f"{main.source.op if main.source else main.op} {result.dtype}[{shape}]"
 
 
 def explain(kernel: Kernel) -> str:

@@ -67,6 +67,11 @@ class StepEmitter:
             dims = [dim for dim in step.layout if self._full_span(dim) > 1]
             self._assembly.emit(node.op, *self._regions(step, dims, here))
 
+    def fill(self, step: Step, bits: int, here: Position) -> None:
+        dtype = step.node.dtype
+        tile = self._tile_region(step, dtype, self._dims(sorted(step.free)), here)
+        self._assembly.emit("vmov", tile, Splat(dtype, bits))
+
     def _dims(self, axes: Iterable[int]) -> list[Affine]:
         return [Affine.axis(axis) for axis in axes if self._tiles[axis] > 1]
 

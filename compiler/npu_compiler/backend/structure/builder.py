@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from npu_compiler.backend.dialect.bits import bits_of
+from npu_compiler.backend.dialect.bits import bits_of, extremes
 from npu_compiler.backend.dialect.folding import fold
 from npu_compiler.backend.dialect.graph import Arithmetic, Block, Graph, Op, Read
 from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel, Node
@@ -25,6 +25,13 @@ class _Scope:
     # Work that this block has done already, for itself and the blocks in it.
     registers: dict[Hashable, Register] = field(default_factory=dict)
     copies: dict[View, Tensor] = field(default_factory=dict)
+
+
+def _identity(op: str, dtype: DType) -> int | None:
+    """The operand that leaves the other as it is. 0 would turn a float's -0 into +0."""
+    if op in ("vmax", "vmin"):
+        return extremes(dtype)[op == "vmin"]
+    return 0 if op == "vadd" and not dtype.is_float else None
 
 
 class Builder:
@@ -89,6 +96,9 @@ class Builder:
         if is_scalar and all(view.is_splat for view in operands):
             args = [self.scalar(view) for view in operands]
             return View.splat(scalar_form(self.arithmetic, op, dtype, args), dtype, shape)
+        for view, other in zip(operands, operands[::-1]):
+            if other.base == _identity(op, dtype):
+                return view if view.shape else view.broadcast(shape)
         strides = zip(*(view.strides for view in operands if view.shape))
         extents = [extent if any(steps) else 1 for extent, steps in zip(shape, strides)]
         result = self.compute(self.node(op, dtype, *map(self.read, operands)), extents)

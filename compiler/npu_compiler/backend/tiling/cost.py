@@ -208,7 +208,9 @@ class CostModel:
         fill, drain = (np.maximum(once[f"hbm {way}"], once[f"dma {way}"]) for way in ("in", "out"))
         compute: Sizes = 0
         for loop, work in engines.items():
-            exposed = 1 if loop.alternates else 1 / repeats(loop, loop.axes)
+            # The engines take turns for one iteration each time that the loop is entered.
+            entries = repeats(loop.parent, loop.varies) if loop.parent else 1
+            exposed = 1 if loop.alternates else entries / repeats(loop, loop.axes)
             compute = compute + np.maximum(*work.values()) + np.minimum(*work.values()) * exposed
         # A slot is refilled only once it has been used, so two rounds wait out one latency.
         latency = target.hbm.latency_cycles

@@ -16,10 +16,11 @@ emitter then walks that same nest.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.bits import lowest_finite
 from npu_compiler.backend.dialect.canonical import hbm_steps
 from npu_compiler.backend.dialect.kernel import (
     BITCAST,
@@ -32,6 +33,13 @@ from npu_compiler.backend.dialect.kernel import (
     Node,
     free_axes,
 )
+from npu_compiler.backend.tiling.exponentials import (
+    Exponential,
+    exponential_in,
+    postpone_divisions,
+    with_operand,
+)
+from npu_visa.dtypes import F32, DType
 from npu_visa.isa import INSTRUCTIONS, Unit
 
 # The dimensions of a tile in SRAM, outermost first. Most are one axis; a window spans several.
@@ -67,6 +75,10 @@ class Step:
     free: Axes
     layout: Layout
     accumulates: bool = False
+    # It changes with every tile of its loop, though it lacks the loop's axes.
+    is_partial: bool = False
+    # If it copies what an accumulator held after the last iteration: the bits that that starts as.
+    initial: int | None = None
     stage: int = 0
     users: list[Step] = field(default_factory=list)
 
@@ -76,7 +88,7 @@ class Step:
 
     @property
     def varies(self) -> Axes:
-        return self.free | self.loop.axes if self.accumulates else self.free
+        return self.free | self.loop.axes if self.accumulates or self.is_partial else self.free
 
     @property
     def inputs(self) -> list[Step]:
@@ -102,7 +114,7 @@ def item_in(loop: Loop, step: Step) -> Item | None:
 
 def build_nest(kernel: Kernel, split: Axes) -> Loop:
     """`split` is the folded axes that take more than one tile."""
-    return _NestBuilder(kernel, split).outer
+    return _NestBuilder(postpone_divisions(kernel, split), split).outer
 
 
 class _NestBuilder:
@@ -117,7 +129,9 @@ class _NestBuilder:
             below = max([self._depth[arg] for arg in node.args], default=0)
             self._depth[node] = below + (not split.isdisjoint(node.folded))
         self._steps: dict[tuple[Loop, Node], Step] = {}
-        self._loops: dict[tuple[Loop, Axes, Axes, int], Loop] = {}
+        self._loops: dict[Hashable, Loop] = {}
+        # For a loop that finds a maximum: exp(x - the maximum so far), and by how much sums shrink.
+        self._running: dict[tuple[Loop, Node], tuple[Node, Step]] = {}
         self.outer = Loop(None, NO_AXES.union(*(self._free[store] for store in kernel.stores)))
         for store in kernel.stores:
             self._place(store, self.outer)
@@ -131,18 +145,83 @@ class _NestBuilder:
         if (loop, node) in self._steps:
             return self._steps[loop, node]
         inner, axes = loop, node.folded & self._split
+        if axes and (exponential := exponential_in(node)):
+            self._steps[loop, node] = self._running_sum(node, exponential, loop)
+            return self._steps[loop, node]
         if axes:
-            key = loop, axes, free, self._depth[node]
-            if key not in self._loops:
-                self._loops[key] = Loop(loop, axes, free)
-                loop.items.append(self._loops[key])
-            inner = self._loops[key]
+            inner = self._inner_loop(loop, axes, free, (free, self._depth[node]))
         operands = [self._operand(node, arg, inner) for arg in node.args]
         step = Step(node, inner, operands, free, self._layout(node, operands), bool(axes))
         if axes:
             inner.accumulators.append(step)
         self._steps[loop, node] = step
         return self._add(step)
+
+    def _inner_loop(self, parent: Loop, axes: Axes, varies: Axes, kind: Hashable) -> Loop:
+        if (parent, axes, kind) not in self._loops:
+            self._loops[parent, axes, kind] = Loop(parent, axes)
+            parent.items.append(self._loops[parent, axes, kind])
+        loop = self._loops[parent, axes, kind]
+        loop.varies |= varies
+        return loop
+
+    def _running_sum(self, node: Node, exponential: Exponential, parent: Loop) -> Step:
+        """sum = sum * exp(the last maximum - the maximum so far) + this tile's share."""
+        loop = self._inner_loop(parent, node.folded & self._split, self._free[node], exponential[1])
+        if (loop, exponential.power) not in self._running:
+            self._running[loop, exponential.power] = self._running_power(exponential, loop)
+        power, shrink = self._running[loop, exponential.power]
+        share = with_operand(node, exponential.argument, power)
+        self._adopt(share)
+        if shrink.node.dtype is not node.dtype:
+            shrink = self._partial("vconvert", node.dtype, shrink)
+        return self._carry(loop, "vfma", 0, shrink, self._fold_tile(share, loop))
+
+    def _running_power(self, exponential: Exponential, loop: Loop) -> tuple[Node, Step]:
+        dtype = exponential.maximum.dtype
+        # It starts finite, so that a tile that is all masked does not give -inf - -inf.
+        local = self._fold_tile(exponential.maximum, loop)
+        maximum = self._carry(loop, "vmax", lowest_finite(dtype), local)
+        last, now = maximum.inputs[0], maximum
+        if dtype.bits < 32:
+            last, now = (self._partial("vconvert", F32, step) for step in (last, now))
+        growth = self._partial("vsub", now.node.dtype, last, now)
+        shifted = exponential.power.args[0].with_args((exponential.maximum.args[0], maximum.node))
+        power = exponential.power.with_args((shifted,))
+        self._free[maximum.node] = maximum.free | loop.axes
+        self._steps[loop, maximum.node] = maximum
+        self._adopt(power)
+        return power, self._partial("vexp", now.node.dtype, growth)
+
+    def _adopt(self, node: Node) -> None:
+        """Learn the axes of nodes that were not in the kernel."""
+        if node not in self._free:
+            for arg in node.args:
+                self._adopt(arg)
+            self._free[node] = NO_AXES.union(*(self._free[a] for a in node.args)) - node.folded
+
+    def _fold_tile(self, node: Node, loop: Loop) -> Step:
+        operands = [self._operand(node, arg, loop) for arg in node.args]
+        free = self._free[node]
+        return self._add(Step(node, loop, operands, free, _dense(free), is_partial=True))
+
+    def _partial(self, op: str, dtype: DType, *operands: Step) -> Step:
+        last = operands[-1]
+        node = Node(op, dtype, tuple([step.node for step in operands]), last.node.source)
+        return self._add(
+            Step(node, last.loop, [*operands], last.free, last.layout, is_partial=True)
+        )
+
+    def _carry(self, loop: Loop, op: str, initial: int, *operands: Step) -> Step:
+        """An accumulator that each iteration sets to op(itself, *operands)."""
+        share = operands[-1]
+        node = Node("vmov", share.node.dtype, (share.node,), share.node.source)
+        recall = Step(node, loop, [], share.free, share.layout, is_partial=True, initial=initial)
+        accumulator = self._partial(op, node.dtype, self._add(recall), *operands)
+        accumulator.accumulates = True
+        recall.operands.append(accumulator)
+        loop.accumulators.append(accumulator)
+        return accumulator
 
     def _add(self, step: Step) -> Step:
         step.loop.items.append(step)
@@ -194,7 +273,7 @@ def _order(loop: Loop, has_inner_loops: bool) -> None:
     needs: dict[Item, list[Item]] = {}
     for item in loop.items:
         steps = item.steps() if isinstance(item, Loop) else (item,)
-        needs[item] = [operand for step in steps for operand in step.inputs]
+        needs[item] = [other for step in steps if step.initial is None for other in step.inputs]
         if has_inner_loops:
             held = (item_in(loop, step) for step in needs[item] if isinstance(step, Step))
             needs[item] = [other for other in held if other and other is not item]
@@ -227,7 +306,7 @@ def _skew(loop: Loop, needs: dict[Item, list[Item]]) -> None:
         upstream[item] = set().union(*(upstream[other] | _units(other) for other in needs[item]))
         if Unit.MATRIX in _units(item) and Unit.VECTOR in upstream[item]:
             waiting.append(item)
-    late = {item for item in waiting[-1:] if isinstance(item, Step)}
+    late: set[Item] = {item for item in waiting[-1:] if isinstance(item, Step)}
     if not late:
         return
     loop.alternates = len(waiting) > 1 and Unit.MATRIX in upstream[waiting[-1]]
@@ -240,7 +319,8 @@ def _skew(loop: Loop, needs: dict[Item, list[Item]]) -> None:
     early_needs = {other for item in loop.items if item not in late for other in needs[item]}
     for item in loop.items:
         is_plain_load = isinstance(item, Step) and item.node.op == LOAD and not item.operands
-        item.stage = item in late or (is_plain_load and item not in early_needs)
+        is_recall = isinstance(item, Step) and item.initial is not None
+        item.stage = item in late or ((is_plain_load or is_recall) and item not in early_needs)
 
 
 def _units(item: Item) -> set[Unit]:
