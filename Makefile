@@ -3,6 +3,7 @@
 #   make demo        train a small transformer on the NPU, print its report and write a trace
 #   make test        run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
 #   make test-torch  run the PyTorch tests, in an environment of their own
+#   make acceptance  run the conformance and acceptance suites in SUITES
 #   make lint        run ruff, mypy and clang-format, and check the generated files
 #   make format      apply ruff's and clang-format's fixes
 
@@ -14,6 +15,7 @@ BUILD ?= build/$(notdir $(VENV))
 # More requirements, such as jax==0.10.2.
 PINS ?=
 WERROR ?= OFF
+SUITES ?= ../shared
 TORCH_VENV ?= .venv-torch
 # It installs conda-forge's CPU build of torch, which is 1 GB. Without it, PyPI's takes 7 GB.
 MICROMAMBA ?= $(shell command -v micromamba)
@@ -29,9 +31,9 @@ FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: demo test test-torch torch-tests lint format install clean
+.PHONY: demo test acceptance test-torch torch-tests lint format install clean
 .DELETE_ON_ERROR:
-.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
+.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
 
 demo: install
 	$(BIN)/python examples/train_transformer.py --trace build/demo-trace.json
@@ -40,6 +42,17 @@ test: install $(VENV)/test.txt
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# These suites are kept beside the checkout, so this does nothing where they are absent.
+acceptance: RUNNER = NPU_CACHE=off $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
+acceptance: install $(VENV)/acceptance.txt
+ifneq ($(wildcard $(SUITES)/acceptance),)
+	for target in server tiny; do export NPU_TARGET=$$target; \
+		NPU_CACHE=off $(BIN)/python $(SUITES)/conformance/run_stablehlo.py --every 7 && \
+		$(RUNNER)/edge_cases.py || exit; done
+	for target in server edge; do NPU_TARGET=$$target $(RUNNER)/workloads.py || exit; done
+	$(BIN)/python $(SUITES)/acceptance/roofline.py
+endif
 
 test-torch: $(TORCH_VENV)/bin/pip
 	$(MAKE) --no-print-directory torch-tests VENV=$(TORCH_VENV)
@@ -74,9 +87,9 @@ $(VENV)/build.txt: pyproject.toml
 	$(call requirements,["build-system"]["requires"]) > $@
 	$(BIN)/pip install --quiet --requirement $@ cmake ninja
 
-$(VENV)/test.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)/build.txt
+$(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)/build.txt
 	$(call requirements,["project"]["optional-dependencies"]["$*"]) > $@
-	$(BIN)/pip install --quiet --requirement $@
+	$(BIN)/pip install --quiet --requirement $@ $(PINS)
 
 $(TORCH_VENV)/bin/pip:
 ifeq ($(MICROMAMBA),)

@@ -201,13 +201,13 @@ def source_of(op: ir.OpView | ir.Operation) -> Source:
 def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
     if isinstance(location, ir.CallSiteLoc):
         name, scopes, file, line = _read_location(location.callee)
-        call, outer_scopes, *call_position = _read_location(location.caller)
+        call, outer_scopes, call_file, call_line = _read_location(location.caller)
         if call.startswith(COMPOSITE_PREFIX):
             name, scopes = call, []
         elif call:
             outer_scopes.append(call)
         if not file:
-            file, line = str(call_position[0]), int(call_position[1])
+            file, line = call_file, call_line
         return name or call, outer_scopes + scopes, file, line
     if isinstance(location, ir.NameLoc):
         child = location.child_loc

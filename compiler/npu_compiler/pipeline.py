@@ -44,7 +44,7 @@ def compile(
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Passes make many objects and little garbage, so collections would only slow large programs."""
+    """Passes make many objects and little garbage, so collecting it would only slow them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
