@@ -15,6 +15,7 @@ from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import COMPOUND, CORE
 from npu_compiler.frontend.rules import Rule, rule_for
+from npu_compiler.frontend.rules.scatter import absorb_into_scatters
 from npu_compiler.job import Job
 from npu_compiler.mlir import UnknownTypeError, dtype_of, ir, main_of
 from npu_visa.dtypes import I32, I64, Kind
@@ -62,6 +63,8 @@ class _Decomposer:
         for op in ops:
             if op.name == "stablehlo.case" and (branch := _known_branch(op)) is not None:
                 self._visit_ops(splice(branch, op))
+                continue
+            if op.name == "stablehlo.set_dimension_size" and absorb_into_scatters(op):
                 continue
             for result in op.results:
                 if result.type not in self._types:

@@ -3,6 +3,7 @@
 import json
 
 import jax
+import numpy as np
 import pytest
 
 from npu_compiler import CompileError, Options, frontend, hlo, mlir
@@ -68,6 +69,21 @@ def test_donors_in_hlo_go_to_the_results_that_update_them(front, normal):
     arguments, results = front.transform(hlo.to_stablehlo(proto + donors))[1].signature
     assert [argument.donated for argument in arguments] == [False, True, True]
     assert [result.alias for result in results] == [None, "arg2", "arg1"]
+
+
+def test_a_scatter_of_as_many_updates_as_a_mask_has(front):
+    indices, updates = (f"tensor<?x{t}, #stablehlo.bounds<3>>" for t in ("i32", "f32"))
+    program = f"""func.func @main(%x: {F}, %at: tensor<3xi32>, %new: {F}, %n: tensor<i32>) -> {F} {{
+      %0 = stablehlo.set_dimension_size %at, %n, dim = 0 : (tensor<3xi32>, tensor<i32>) -> {indices}
+      %1 = stablehlo.set_dimension_size %new, %n, dim = 0 : ({F}, tensor<i32>) -> {updates}
+      %2 = "stablehlo.scatter"(%x, %0, %1) ({{
+        ^bb0(%old: tensor<f32>, %update: tensor<f32>): stablehlo.return %update : tensor<f32>
+      }}) {{scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+        scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}
+        : ({F}, {indices}, {updates}) -> {F}
+      return %2 : {F} }}"""
+    x, at = np.float32([1, 2, 3]), np.int32([2, 0, 1])
+    assert front.run(program, x, at, 10 * x, np.int32(2))[0].tolist() == [20, 2, 10]
 
 
 def test_damaged_hlo_is_refused():

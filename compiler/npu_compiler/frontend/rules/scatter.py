@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.regions import ScalarFunction
 from npu_compiler.frontend.rules.table import decomposes
@@ -34,6 +35,31 @@ def scatter(op: ir.Operation, *operands: Tensor) -> list[Tensor] | None:
         ]
 
     return [x.reshape(*shape) for x in b.repeat(size, update, [x.reshape(x.size) for x in inputs])]
+
+
+def absorb_into_scatters(resize: ir.Operation) -> bool:
+    """Remove a `set_dimension_size` that only says how many of a scatter's updates apply.
+
+    This is how torch_xla writes `masked_scatter`. The spare indices become -1, and are skipped.
+    """
+    x, size = map(Tensor.of, resize.operands)
+    axis = value_of(resize, "dimension")
+    uses = [(use.owner.operation, use.operand_number) for use in resize.result.uses]
+    for user, number in uses:
+        if user.name != "stablehlo.scatter" or number < len(user.results):
+            return False
+        numbers = stablehlo.ScatterDimensionNumbers(user.attributes["scatter_dimension_numbers"])
+        are_indices = number == len(user.results)
+        if axis in ([numbers.index_vector_dim] if are_indices else numbers.update_window_dims):
+            return False
+    for user, number in uses:
+        operand = x
+        if number == len(user.results):
+            with ir.InsertionPoint(resize), resize.location:
+                operand = b.where(b.iota(x.shape, axis, size.dtype) < size, x.astype(I64), -1)
+        user.operands[number] = operand.value
+    resize.erase()
+    return True
 
 
 def _locate(
