@@ -64,3 +64,7 @@ def test_gradient_of_max_pooling(agrees):
 
 def test_argmax_cumsum_sort_and_top_k(agrees):
     agrees(lambda x: (x.argmax(1), x.cumsum(1), x.argsort(1), lax.top_k(x, 3)), "i32[5,301]")
+
+
+def test_cores_share_a_long_reduction(agrees):
+    agrees(lambda x, y: (x.sum(), x.max(0), x.T @ x, (y > 6).any()), "i8[4000,3]", "i32[2,3000]")

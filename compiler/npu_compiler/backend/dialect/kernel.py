@@ -136,6 +136,12 @@ def free_axes(nodes: Iterable[Node]) -> dict[Node, Axes]:
     return free
 
 
+def product_axes(folded: Axes, left: Axes, right: Axes) -> tuple[Axes, Axes, Axes, Axes]:
+    """A product's batch, m, n and k axes, from those of its operands."""
+    left, right = left - folded, right - folded
+    return left & right, left - right, right - left, folded
+
+
 @dataclass(slots=True, eq=False)
 class Kernel:
     """No axis that is in use has an extent below 2."""

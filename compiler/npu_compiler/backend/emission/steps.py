@@ -8,11 +8,18 @@ from dataclasses import dataclass
 
 from npu_compiler.backend.dialect.affine import Affine, row_major_strides
 from npu_compiler.backend.dialect.graph import Placement
-from npu_compiler.backend.dialect.kernel import IOTA, LOAD, MATMUL, STORE, Access, Node
+from npu_compiler.backend.dialect.kernel import (
+    IOTA,
+    LOAD,
+    MATMUL,
+    STORE,
+    Access,
+    Node,
+    product_axes,
+)
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.emission.assembly import Assembly
 from npu_compiler.backend.tiling.buffers import Buffer
-from npu_compiler.backend.tiling.cost import product_axes
 from npu_compiler.backend.tiling.nest import Layout, Step
 from npu_compiler.backend.tiling.rates import matrix_cycles
 from npu_visa.dtypes import DType
@@ -187,7 +194,9 @@ class StepEmitter:
     def _product(self, step: Step, here: Position, accumulate: Scalar) -> None:
         node = step.node
         (lhs, lhs_type), (rhs, rhs_type) = zip(step.inputs, (arg.dtype for arg in node.args))
-        batch, m, n, k = (self._dims(sorted(a)) for a in product_axes(node, lhs.free, rhs.free))
+        batch, m, n, k = (
+            self._dims(sorted(a)) for a in product_axes(node.folded, lhs.free, rhs.free)
+        )
         rows, columns, depth = (math.prod(map(self._full_span, dims)) for dims in (m, n, k))
         target, bits = self._assembly.target, max(lhs_type.bits, rhs_type.bits)
         as_given = matrix_cycles(target, bits, rows, columns, depth)

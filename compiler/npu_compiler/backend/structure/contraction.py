@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
-from npu_compiler.backend.dialect.kernel import MATMUL, Node, free_axes, post_order
+from npu_compiler.backend.dialect.kernel import MATMUL, Node, free_axes, post_order, product_axes
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.movement import read_windows
-from npu_compiler.backend.structure.reduction import dilate, low_padding
+from npu_compiler.backend.structure.reduction import dilate, low_padding, share_among_cores
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import View
 from npu_compiler.backend.tiling.rates import matrix_cycles
@@ -37,20 +37,34 @@ def _contract(
     else:
         args = builder.convert(lhs, wide), builder.convert(rhs, wide)
         value = Node("rdot" if folded else "vmul", wide, args, builder.source, folded=folded)
-    return builder.compute(builder.convert(value, dtype), extents, rank)
+    if _is_hard_to_divide(builder, lhs, rhs, folded, extents):
+        value = share_among_cores(builder, value, extents, rank)
+    return builder.compute(builder.convert(value, dtype), [*extents, builder.target.cores], rank)
+
+
+def _sides(lhs: Node, rhs: Node, folded: Axes, extents: Sequence[int]) -> list[int]:
+    """The batch, m, n and k of a product."""
+    free = free_axes(post_order([lhs, rhs]))
+    groups = product_axes(folded, free[lhs], free[rhs])
+    return [math.prod(extents[axis] for axis in axes) for axes in groups]
+
+
+def _is_hard_to_divide(
+    builder: Builder, lhs: Node, rhs: Node, folded: Axes, extents: Sequence[int]
+) -> bool:
+    """Whether cores that divided the result would idle, or all load much of the same."""
+    batch, m, n, _ = _sides(lhs, rhs, folded, extents)
+    cores, columns = builder.target.cores, builder.target.matrix.columns
+    return batch < cores and max(m, n) < cores * max(min(m, n), columns)
 
 
 def _suits_the_array(
     builder: Builder, lhs: Node, rhs: Node, folded: Axes, extents: Sequence[int]
 ) -> bool:
-    def size(axes: Axes) -> int:
-        return math.prod(extents[axis] for axis in axes)
-
     free = free_axes(post_order([lhs, rhs]))
-    left, right = free[lhs] - folded, free[rhs] - folded
     if not folded <= free[lhs] & free[rhs]:
         return False
-    batch, m, n, k = size(left & right), size(left - right), size(right - left), size(folded)
+    batch, m, n, k = _sides(lhs, rhs, folded, extents)
     bits = max(lhs.dtype.bits, rhs.dtype.bits)
     target = builder.target
     on_array = batch * min(matrix_cycles(target, bits, a, b, k) for a, b in ((m, n), (n, m)))

@@ -15,7 +15,15 @@ import numpy as np
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
 from npu_compiler.backend.dialect.canonical import hbm_steps
-from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, STORE, Kernel, Node, free_axes
+from npu_compiler.backend.dialect.kernel import (
+    LOAD,
+    MATMUL,
+    STORE,
+    Kernel,
+    Node,
+    free_axes,
+    product_axes,
+)
 from npu_compiler.backend.tiling.buffers import Buffer
 from npu_compiler.backend.tiling.nest import Layout, Loop, Step
 from npu_compiler.backend.tiling.rates import Sizes, burst_bytes, ceil_div, matrix_cycles
@@ -29,12 +37,6 @@ _LOOP_INSTRUCTIONS, _ADDRESS_INSTRUCTIONS = 8, 6
 _ISSUE_WEIGHT = 20
 # What is lost when memory and the engines are equally busy.
 _CONTENTION = 0.1
-
-
-def product_axes(node: Node, left: Axes, right: Axes) -> tuple[Axes, Axes, Axes, Axes]:
-    """A matmul's batch, m, n and k axes, from those of its operands."""
-    left, right = left - node.folded, right - node.folded
-    return left & right, left - right, right - left, node.folded
 
 
 def least_cycles(kernel: Kernel, target: Target) -> float:
@@ -59,7 +61,7 @@ def least_cycles(kernel: Kernel, target: Target) -> float:
 def _product_cycles(
     target: Target, node: Node, size: Callable[[Axes], Sizes], left: Axes, right: Axes
 ) -> Sizes:
-    batch, m, n, k = map(size, product_axes(node, left, right))
+    batch, m, n, k = map(size, product_axes(node.folded, left, right))
     bits = max(arg.dtype.bits for arg in node.args)
     either_way = (matrix_cycles(target, bits, *sides, k) for sides in ((m, n), (n, m)))
     return batch * np.minimum(*either_way)
