@@ -16,6 +16,7 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
+from npu_compiler import torch_sources
 from npu_visa.dtypes import DTYPES, PRED, DType, Kind
 from npu_visa.program import Source
 
@@ -183,8 +184,6 @@ def _parse_number(word: str, numpy_type: np.dtype) -> Any:
 
 # Marks the name in a call's location as that of a composite, which then names the ops inside.
 COMPOSITE_PREFIX = "composite:"
-_TORCH_OP = re.compile(r"(aten|prim|xla)__\w+")
-_IN_TORCH = re.compile(r"-packages/torch(_xla)?/|^<eval_with_key>")
 
 
 def source_of(op: ir.OpView | ir.Operation) -> Source:
@@ -214,9 +213,13 @@ def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
         # Newer JAX puts a name such as "add:", the primitive alone, around the usual location.
         if location.name_str.endswith(":") and isinstance(child, ir.NameLoc):
             return _read_location(child)
+        if location.name_str.startswith("{") and (
+            exported := torch_sources.read_exported(location.name_str)
+        ):
+            return exported
         *scopes, name = location.name_str.split("/")
-        if _TORCH_OP.fullmatch(name):
-            return _read_torch_location(name, scopes, child)
+        if torch_sources.is_op(name):
+            return torch_sources.read_traced(name, scopes, _frames(child))
         return name.removesuffix(":"), scopes, *_position(child)
     if isinstance(location, ir.FusedLoc) and location.locations:
         name, scopes, _, _ = _read_location(location.locations[0])
@@ -224,15 +227,12 @@ def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
     return "", [], *_position(location)
 
 
-def _read_torch_location(
-    name: str, scopes: list[str], traceback: ir.Location
-) -> tuple[str, list[str], str, int]:
-    """torch_xla numbers each entry to a scope, opens some for its own ops, and keeps all frames."""
-    named = [re.sub(r"\.\d+$", "", scope) for scope in scopes]
-    while isinstance(traceback, ir.CallSiteLoc) and _IN_TORCH.search(_position(traceback)[0]):
+def _frames(traceback: ir.Location) -> Iterator[tuple[str, int]]:
+    """The file and line of each frame, innermost first."""
+    yield _position(traceback)
+    while isinstance(traceback, ir.CallSiteLoc):
         traceback = traceback.caller
-    own = [scope for scope in named if not _TORCH_OP.fullmatch(scope)]
-    return name.replace("__", "::", 1), own, *_position(traceback)
+        yield _position(traceback)
 
 
 def _position(location: ir.Location) -> tuple[str, int]:

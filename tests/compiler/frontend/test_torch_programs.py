@@ -27,6 +27,19 @@ def test_a_location_names_the_users_scope_and_line(front):
     assert sources_of(front, program) == [("aten::abs", "block/v1.5", "model.py", 7)]
 
 
+def test_an_exported_location_names_the_module(front):
+    node = {
+        "stack_trace": 'File "model.py", line 7, in f\n File "/x-packages/torch/nn.py", line 1',
+        "nn_module_stack": "L__self__,,M;L__self__layers.0,layers.0,torch.nn.Linear",
+        "torch_fn": "linear_1;builtin_function_or_method.linear",
+    }
+    program = f"""func.func @main(%x: {F}) -> {F} {{
+      %0 = stablehlo.abs %x : {F} loc({json.dumps(json.dumps(node))})
+      %1 = stablehlo.abs %0 : {F} loc("{{}}")
+      return %1 : {F} }}"""
+    assert sources_of(front, program) == [("linear", "layers/0", "model.py", 7), ("abs", "", "", 0)]
+
+
 def mark(value, name, is_input):
     config = json.dumps({"name": name, "id": name, "pos": 0, "is_input": is_input})
     quoted = config.replace('"', r"\22")
