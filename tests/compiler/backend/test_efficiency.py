@@ -9,6 +9,9 @@ import pytest
 from jax import lax
 
 import libnpu
+import npu_compiler
+from libnpu import _runtime
+from libnpu._jax.staging import stage
 
 
 def shaped(*shape, dtype=jnp.bfloat16):
@@ -174,3 +177,15 @@ def test_a_full_run_takes_the_cycles_estimated(npu):
     with libnpu.profile() as profile:
         jax.jit(layer)(*args)
     assert profile.report.cycles == libnpu.estimate(layer, *args).cycles
+
+
+def test_a_carried_concatenation_is_not_copied_half_built():
+    def rotate(_, x):
+        return jnp.concatenate([x[300:] + 1, x[:300] * 2])
+
+    def loop(x):
+        return lax.fori_loop(0, 3, rotate, x)
+
+    x = np.arange(1000, dtype=np.int32)
+    binary = npu_compiler.compile(stage(loop, [x], {}).module, libnpu.load_target("tiny"))
+    np.testing.assert_array_equal(_runtime.run(binary, [x], check=True).outputs[0], loop(x))

@@ -74,6 +74,8 @@ class Move:
     destination: Tensor
     origin: Tensor
     source: Source | None
+    # The origin is being written piece by piece, and may have gaps.
+    is_partial: bool = False
 
     def results(self) -> list[Value]:
         return [self.destination]

@@ -15,11 +15,14 @@ from npu_visa.program import Source
 
 def insert_moves(block: Block) -> None:
     ops: list[Op] = []
+    pieced: set[Tensor] = set()
     for op in block.ops:
         if isinstance(op, Kernel):
             for output, prior in op.updates.items():
+                if prior is None or prior in pieced:
+                    pieced.add(output)
                 if prior is not None:
-                    ops.append(Move(output, prior, op.stores[0].source))
+                    ops.append(Move(output, prior, op.stores[0].source, prior in pieced))
                     op.updates[output] = output
         elif isinstance(op, While):
             ops += _moves(op.carried, op.initial, op.source)

@@ -47,7 +47,7 @@ def place_tensors(
     homes = {tensor: _Home([tensor], points) for tensor, points in liveness.points.items()}
     graph.buffers = [*arguments, *results]
     _pin_to_buffers(graph, homes, outputs)
-    for move, _ in sorted(liveness.moves, key=lambda move: (-move[1], -move[0].origin.bytes)):
+    for move, _ in sorted(liveness.moves, key=lambda entry: _urgency(*entry), reverse=True):
         first, second = homes[move.origin], homes[move.destination]
         if first is not second and _may_share(first, second, homes, liveness):
             _merge(first, second, homes)
@@ -63,6 +63,11 @@ def place_tensors(
             Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
         )
         graph.placements.update(dict.fromkeys(home.tensors, place))
+
+
+def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
+    """A tensor with gaps must not be copied. Then come the copies that would cost the most."""
+    return move.is_partial, depth, move.origin.bytes
 
 
 def _pin_to_buffers(graph: Graph, homes: dict[Tensor, _Home], outputs: list[Tensor]) -> None:
