@@ -65,3 +65,27 @@ def test_donated_arguments_trade_places(npu):
     a, b = np.arange(2 * 70 * 70, dtype=np.int32).reshape(2, 70, 70)
     step = jax.jit(lambda a, b: (b.T, a + b), donate_argnums=(0, 1))
     np.testing.assert_array_equal(step(*jax.device_put((a, b), npu)), (b.T, a + b))
+
+
+@pytest.mark.parametrize("is_in_loop", [False, True])
+def test_more_offsets_than_there_are_registers(npu, is_in_loop):
+    def stacked(x, starts):
+        parts = [lax.dynamic_slice(x, [starts[i]], [3]) for i in range(300)]
+        return jnp.concatenate(parts + parts[::-1])
+
+    def looped(x, starts):
+        return lax.fori_loop(0, starts[-2] // 5, lambda _, x: stacked(x, starts), x)
+
+    x, starts = np.arange(1800, dtype=np.int32), np.arange(300, dtype=np.uint32)[::-1] * 5
+    got = jax.jit(looped if is_in_loop else stacked)(*jax.device_put((x, starts), npu))
+    np.testing.assert_array_equal(got, (np.r_[starts, starts[::-1]][:, None] + [0, 1, 2]).ravel())
+
+
+def test_an_offset_from_a_long_chain_of_scalars(npu):
+    def scramble(start):
+        for _ in range(400):
+            start = (start + start + 1) % 1009
+        return start
+
+    pick = jax.jit(lambda x, start: lax.dynamic_slice(x, [scramble(start)], [1]))
+    assert pick(jax.device_put(np.arange(1009), npu), 5).item() == scramble(5)

@@ -56,3 +56,8 @@ def test_an_update_may_read_what_it_overwrites(agrees):
 
 def test_rank_above_that_of_an_instruction(agrees):
     agrees(lambda x: x.transpose(*range(9, -1, -1)) + 1, "i32[2,3,2,2,3,2,2,2,3,2]")
+
+
+@pytest.mark.parametrize("rank", [8, 9])
+def test_padding_of_many_dimensions(agrees, rank):
+    agrees(lambda x: jnp.pad(x, (1, 0)) + 1, f"i32[{'2,' * rank}]")

@@ -37,6 +37,11 @@ class Assembly:
             self._names[register] = self.fresh()
         return self._names[register]
 
+    def define(self, register: Register) -> str:
+        """A register that is computed again gets a new name, so it is free in between."""
+        self._names[register] = self.fresh()
+        return self._names[register]
+
     def scalar(self, value: Integer) -> Scalar:
         return value if isinstance(value, int) else self.name_of(value)
 

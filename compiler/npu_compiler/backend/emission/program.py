@@ -86,7 +86,9 @@ class _ProgramEmitter:
     def _arithmetic(self, op: Arithmetic) -> None:
         if not self.assembly.kernels:
             self.assembly.begin_kernel("scalar")
-        self.assembly.emit(op.instruction, *map(self._scalar, (op.result, *op.args)))
+        self.assembly.emit(
+            op.instruction, self.assembly.define(op.result), *map(self._scalar, op.args)
+        )
 
     def _read(self, op: Read) -> None:
         assembly, width = self.assembly, op.dtype.bytes
@@ -96,7 +98,7 @@ class _ProgramEmitter:
         address = assembly.linear(offset + op.access.flat.offset * width, shifts)
         element = Region(op.dtype, assembly.tile(width), None, 0, (), ())
         assembly.emit("load", element, Region(op.dtype, buffer, *address, (), ()))
-        assembly.emit("ld", assembly.name_of(op.result), element)
+        assembly.emit("ld", assembly.define(op.result), element)
 
     def _transfer(self, op: Transfer) -> None:
         assembly = self.assembly

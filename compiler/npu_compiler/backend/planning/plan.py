@@ -11,6 +11,7 @@ from npu_compiler.backend.dialect.kernel import copy_kernel
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.planning.liveness import Liveness
 from npu_compiler.backend.planning.moves import insert_moves, parallel_moves
+from npu_compiler.backend.planning.registers import limit_registers
 from npu_compiler.backend.tiling.schedule import schedule_kernel
 from npu_visa.dtypes import U8
 from npu_visa.program import Buffer, Role, Source
@@ -39,6 +40,7 @@ def place_tensors(
 ) -> None:
     main = graph.main
     outputs = [Tensor(t.dtype, t.shape) for t in main.yields if isinstance(t, Tensor)]
+    limit_registers(graph)
     insert_moves(main)
     main.ops += parallel_moves(outputs, main.yields, Source("copy"))
     main.yields = []

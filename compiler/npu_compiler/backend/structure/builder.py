@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from npu_compiler.backend.dialect.bits import bits_of, extremes
 from npu_compiler.backend.dialect.folding import fold
@@ -16,6 +17,17 @@ from npu_compiler.backend.structure.views import Counter, View
 from npu_visa.dtypes import I32, I64, DType
 from npu_visa.program import Source
 from npu_visa.target import Target
+
+# Past these, a scalar is read from HBM, and read where it is used.
+_LONGEST_RECIPE, _MOST_HOISTED_READS = 64, 32
+
+
+class _Recipe(NamedTuple):
+    """How the scalar unit could compute a one-element tensor, should a register need it."""
+
+    op: str
+    operands: Sequence[View]
+    length: int
 
 
 @dataclass(slots=True)
@@ -41,12 +53,15 @@ class Builder:
         # Stamped on all that is built.
         self.source: Source | None = None
         self._scopes = [_Scope(graph.main, set())]
-        # How the scalar unit could compute a one-element tensor, should a register need it.
-        self._recipes: dict[Tensor, tuple[str, Sequence[View]]] = {}
+        self._recipes: dict[object, _Recipe] = {}
+        self._hoisted_reads = 0
+        self._constants: dict[tuple[DType, bytes], Tensor] = {}
 
     @contextmanager
     def block(self, arguments: Sequence[Value] = ()) -> Iterator[Block]:
         source = self.source
+        if len(self._scopes) == 1:
+            self._hoisted_reads = 0
         self._scopes.append(_Scope(Block(), set(arguments)))
         yield self._scopes[-1].block
         self._scopes.pop()
@@ -103,9 +118,16 @@ class Builder:
         extents = [extent if any(steps) else 1 for extent, steps in zip(shape, strides)]
         result = self.compute(self.node(op, dtype, *map(self.read, operands)), extents)
         if is_scalar and result.size == 1:
-            assert isinstance(result.base, Tensor)
-            self._recipes[result.base] = op, operands
+            earlier = (self._recipes[x.base] for x in operands if x.base in self._recipes)
+            length = 1 + sum(recipe.length for recipe in earlier)
+            if length <= _LONGEST_RECIPE:
+                self._recipes[result.base] = _Recipe(op, operands, length)
         return result.broadcast(shape, range(len(shape)))
+
+    def constant(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> View:
+        tensor = self._constants.setdefault((dtype, data), Tensor(dtype, shape))
+        self.graph.constants.setdefault(tensor, data)
+        return View.of(tensor, shape)
 
     def copy(self, view: View) -> Tensor:
         tensor = Tensor(view.dtype, view.shape)
@@ -149,7 +171,7 @@ class Builder:
                 count = self.arithmetic("add", count, self.arithmetic("mul", register, step))
             return scalar_form(self.arithmetic, "vconvert", view.dtype, [count])
         if view.base in self._recipes and view.dtype is view.base.dtype:
-            op, operands = self._recipes[view.base]
+            op, operands, _ = self._recipes[view.base]
             return scalar_form(self.arithmetic, op, view.dtype, [*map(self.scalar, operands)])
         return self._read_element(view.base, view._replace(shape=(), strides=()))
 
@@ -157,6 +179,10 @@ class Builder:
         # A read waits for HBM, so it is done outside every loop that leaves the tensor alone.
         owners = [scope for scope in self._scopes if tensor in scope.defined or element.shifts]
         scope = owners[-1] if owners else self._scopes[0]
+        if element not in scope.registers and scope is not self._scopes[-1]:
+            self._hoisted_reads += 1
+            if self._hoisted_reads > _MOST_HOISTED_READS:
+                scope = self._scopes[-1]
         if element not in scope.registers:
             result = scope.registers[element] = Register()
             read = Read(result, element.dtype, tensor, element.access(), self.source)

@@ -7,7 +7,6 @@ from typing import Protocol, TypeVar
 
 from npu_compiler.backend.dialect.bits import bits_of_element, unsigned_like, wrap
 from npu_compiler.backend.dialect.kernel import BITCAST, Node
-from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
 from npu_compiler.errors import unsupported
@@ -130,9 +129,7 @@ def constant(lowering: Lowering, op: ir.Operation) -> View:
     array = constant_array(op)
     if array.size == 1 or not any(array.strides) or op.attributes["value"].is_splat:
         return View.splat(bits_of_element(array[(0,) * array.ndim], dtype), dtype, shape)
-    tensor = Tensor(dtype, shape)
-    lowering.graph.constants[tensor] = array.tobytes()
-    return View.of(tensor)
+    return lowering.constant(dtype, shape, array.tobytes())
 
 
 @lowers("iota")

@@ -14,6 +14,7 @@ from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import I32, PRED, U64
+from npu_visa.isa import MAX_RANK
 
 # A concatenation of at most this many parts may be an expression, which its users can fuse.
 _MOST_SELECTED_PARTS = 4
@@ -157,7 +158,8 @@ def spread(
     if part.size == background.size:
         return part
     starts = [low + first * step for low, first, step in zip(lows, firsts, steps)]
-    if isinstance(fill.base, int) and all(s == 1 or n == 1 for s, n in zip(steps, part.shape)):
+    is_solid = all(step == 1 or extent == 1 for step, extent in zip(steps, part.shape))
+    if isinstance(fill.base, int) and is_solid and len(shape) <= MAX_RANK:
         return builder.compute(_read_padded(builder, part, starts, shape, fill.base), shape)
     return View.of(_update(builder, builder.copy(background), tuple(shape), part, starts, steps))
 

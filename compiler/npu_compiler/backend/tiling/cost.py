@@ -156,6 +156,9 @@ class CostModel:
             for window in access.windows
             if window.position.terms
         ]
+        if access.windows:  # A window takes an axis of the instruction, however small its tile.
+            rank = len(access.windows) + sum(self._tiles[axis] > 1 for axis in access.flat.axes)
+            self._runnable = self._runnable & (rank <= MAX_RANK)
         rows = self._elements(step.free - access.axes)
         # Tiles at a ragged edge are smaller, and the other cores get the bandwidth that they leave.
         filled = _product(
