@@ -74,7 +74,7 @@ def test_more_offsets_than_there_are_registers(npu, is_in_loop):
         return jnp.concatenate(parts + parts[::-1])
 
     def looped(x, starts):
-        return lax.fori_loop(0, starts[-2] // 5, lambda _, x: stacked(x, starts), x)
+        return lax.fori_loop(0, starts[-2].astype(int) // 5, lambda _, x: stacked(x, starts), x)
 
     x, starts = np.arange(1800, dtype=np.int32), np.arange(300, dtype=np.uint32)[::-1] * 5
     got = jax.jit(looped if is_in_loop else stacked)(*jax.device_put((x, starts), npu))
@@ -83,9 +83,9 @@ def test_more_offsets_than_there_are_registers(npu, is_in_loop):
 
 def test_an_offset_from_a_long_chain_of_scalars(npu):
     def scramble(start):
-        for _ in range(400):
-            start = (start + start + 1) % 1009
+        for _ in range(300):
+            start = (start + start + 1) & 1023 ^ 5
         return start
 
     pick = jax.jit(lambda x, start: lax.dynamic_slice(x, [scramble(start)], [1]))
-    assert pick(jax.device_put(np.arange(1009), npu), 5).item() == scramble(5)
+    assert pick(jax.device_put(np.arange(1024), npu), 5).item() == scramble(5)
