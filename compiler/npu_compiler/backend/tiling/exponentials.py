@@ -86,5 +86,6 @@ def postpone_divisions(kernel: Kernel, split: Axes) -> Kernel:
                     divisor = Node("vconvert", node.dtype, (divisor,), quotient.source)
                 product = with_operand(node, argument, dividend)
                 node.become(Node("vdiv", node.dtype, (product, divisor), quotient.source))
+                free |= free_axes(post_order([node]))
                 break
     return kernel

@@ -54,7 +54,12 @@ def sort_keys(keys: Sequence[Tensor], precedes: Precedes, axis: int) -> tuple[li
         goes_first = was_first ^ precedes(later, earlier)
         swaps = b.where(goes_first, is_upper, is_lower)
         is_merged, half = q.eq(p), p / 2
-        schedule: list[tuple[Tensor | int, Tensor]] = [(half, p), (top, q / 2), (0, p), (half, q - p)]
+        schedule: list[tuple[Tensor | int, Tensor]] = [
+            (half, p),
+            (top, q / 2),
+            (0, p),
+            (half, q - p),
+        ]
         return [
             *(b.where(is_merged, restarted, advanced) for restarted, advanced in schedule),
             *(twice(b.where(swaps, other, own)) for own, other in pairs),
