@@ -129,7 +129,7 @@ def instruction_cycles(case: Case) -> int:
     """How long one `matmul` of operands that are already in SRAM occupies the array."""
     a, b = f"bf16[{case.m},{case.k}]", f"bf16[{case.k},{case.n}]"
     c = f"f32[{case.m},{case.n}]"
-    listing = f".tile a {a}\n.tile b {b}\n.tile c {c}\nmatmul {c}@c, {a}@a, {b}@b, 0\n"
+    listing = f".tile a {a}\n.tile b {b}\n.tile c {c}\nmatmul {c}@c, {a}@a, {b}@b, 0, 0\n"
     program = finalizer.finalize(assembler.parse(listing, "product.visa", target_for(case)))
     report = _runtime.run(binary.encode(program), timing_only=True).report
     return sum(engine.busy for engine in report.engines if engine.engine == "matrix")

@@ -37,7 +37,9 @@ Cost Rates::OfMatrix(const Operation& operation) const {
   const Cycle weight_load = target_.matrix_rows;
   const Cycle fill_and_drain = target_.matrix_rows + target_.matrix_columns;
   const bool overlaps = target_.matrix_overlap_weight_load;
-  const Cycle pass = overlaps ? std::max(m, weight_load) : weight_load + m + fill_and_drain;
+  // The last row enters in cycle m, and is rows - 1 cells down and columns - 1 across from the end.
+  const Cycle serial_pass = weight_load + m + (fill_and_drain - 2);
+  const Cycle pass = overlaps ? std::max(m, weight_load) : serial_pass;
 
   Cost cost{};
   cost.cycles = turns * pass * (width > 2 ? target_.matrix_f32_passes : 1);

@@ -88,7 +88,7 @@ TEST(MatrixRates) {
   CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 2 * 20);
   target = Tiny();
   target.matrix_overlap_weight_load = false;
-  CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (8 + 20 + 16));
+  CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (8 + 20 + 14));
 }
 
 TEST(ProductsThatAccumulateIssueBackToBack) {

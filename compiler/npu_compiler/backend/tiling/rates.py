@@ -24,7 +24,7 @@ def matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Si
     if matrix.overlap_weight_load:
         each = np.maximum(m, matrix.rows)
     else:
-        each = m + 2 * matrix.rows + matrix.columns
+        each = m + 2 * matrix.rows + matrix.columns - 2
     return passes * each * (matrix.f32_passes if bits > 16 else 1)
 
 
