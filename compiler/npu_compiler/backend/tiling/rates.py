@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,10 +34,15 @@ def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Si
     burst = target.hbm.burst_bytes
     runs: Sizes = 1
     run: Sizes = element_bytes
+    overhang: Sizes = 0
     for stride, extent in sorted(dims, key=lambda dim: dim[0]):
         pitch = stride * element_bytes
         continues = pitch < run + burst
+        if pitch % burst and stride > 1:
+            # Runs at such a pitch start at different places within a burst.
+            drift = burst - math.gcd(pitch, burst)
+            overhang = np.maximum(overhang, np.where(continues, 0, drift))
         runs = runs * (extent - continues * (extent - 1))
         run = run + continues * (extent - 1) * pitch
     # A run that is no whole number of bursts starts anywhere within one.
-    return runs * (run + (run % burst > 0) * (burst - element_bytes))
+    return runs * (run + np.maximum(overhang, (run % burst > 0) * (burst - element_bytes)))
