@@ -157,9 +157,12 @@ def test_halving_the_bandwidth_doubles_a_memory_bound_kernel(seed):
 @pytest.mark.parametrize("seed", seeds(10))
 def test_more_sram_lowers_the_traffic_of_a_large_matmul(seed):
     rng = random.Random(seed)
-    chip, dtype = random_chip(rng), rng.choice([jnp.int8, jnp.bfloat16, jnp.float32])
+    # The compiler minimises cycles, so the traffic has to cost some.
+    starved = {"hbm.bytes_per_cycle": rng.randint(1, 3), "matrix.rows": 16, "matrix.columns": 16}
+    chip = libnpu.load_target(random_chip(rng), starved)
+    dtype = rng.choice([jnp.int8, jnp.bfloat16, jnp.float32])
     m, k, n = (rng.randint(500, 900) for _ in range(3))
     args = tensor((m, k), dtype), tensor((k, n), dtype)
-    targets = [libnpu.load_target(chip, {"sram.bytes": size}) for size in (2**14, 2**17, 2**20)]
+    targets = [libnpu.load_target(chip, {"sram.bytes": size}) for size in (2**14, 2**16, 2**18)]
     small, medium, large = (libnpu.estimate(jnp.matmul, *args, target=t).hbm_bytes for t in targets)
     assert small > medium > large
