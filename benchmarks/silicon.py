@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("target")
     parser.add_argument("measurements", type=Path)
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("-k", default="", metavar="TEXT", help="only the rows with this in the name")
+    parser.add_argument("-k", default="", metavar="TEXT", help="only rows with this in their name")
     parser.add_argument("--unfused", action="store_true", help="compile with fusion off")
     parser.add_argument("--fit", action="append", metavar="KEY=VALUE,VALUE")
     args = parser.parse_args()

@@ -70,7 +70,11 @@ def test_an_estimate_costs_what_a_run_on_the_assumed_data_does(
     with libnpu.profile() as profile:
         jax.jit(fn)(*jax.device_put((control, TABLE), npu))
     report, real = estimate(fn, control, **stated), profile.report
-    assert (report.cycles, report.macs, report.hbm_bytes) == (real.cycles, real.macs, real.hbm_bytes)
+    assert (report.cycles, report.macs, report.hbm_bytes) == (
+        real.cycles,
+        real.macs,
+        real.hbm_bytes,
+    )
     assert report.assumptions and all(assumption in text for text in report.assumptions)
 
 
