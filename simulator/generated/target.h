@@ -21,6 +21,7 @@ struct Target {
   int64_t matrix_byte_rate = 2;  // How many times as much of K a pass of 8-bit operands takes.
   int64_t matrix_f32_passes = 4;  // How many times as long as bf16 an f32 product takes.
   bool matrix_overlap_weight_load = true;  // Whether the next weights load behind a pass.
+  int64_t matrix_pass_latency_cycles = 0;  // How long an array idles after each pass.
   int64_t vector_lanes = 0;  // Elements that a core's vector engine takes a cycle.
   int64_t vector_latency_cycles = 16;  // From an instruction's end to its result.
   int64_t vector_slow_factor = 4;  // Slowdown of 64-bit types, division and transcendentals.
@@ -56,6 +57,7 @@ struct Target {
   X(matrix_byte_rate, "matrix.byte_rate", 1, 64, false) \
   X(matrix_f32_passes, "matrix.f32_passes", 1, 1024, false) \
   X(matrix_overlap_weight_load, "matrix.overlap_weight_load", 0, 1, false) \
+  X(matrix_pass_latency_cycles, "matrix.pass_latency_cycles", 0, 1048576, false) \
   X(vector_lanes, "vector.lanes", 1, 1048576, true) \
   X(vector_latency_cycles, "vector.latency_cycles", 0, 1000000000, false) \
   X(vector_slow_factor, "vector.slow_factor", 1, 1024, false) \

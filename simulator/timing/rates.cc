@@ -39,7 +39,8 @@ Cost Rates::OfMatrix(const Operation& operation) const {
   const bool overlaps = target_.matrix_overlap_weight_load;
   // The last row enters in cycle m, and is rows - 1 cells down and columns - 1 across from the end.
   const Cycle serial_pass = weight_load + m + (fill_and_drain - 2);
-  const Cycle pass = overlaps ? std::max(m, weight_load) : serial_pass;
+  const Cycle pass =
+      (overlaps ? std::max(m, weight_load) : serial_pass) + target_.matrix_pass_latency_cycles;
 
   Cost cost{};
   cost.cycles = turns * pass * (width > 2 ? target_.matrix_f32_passes : 1);

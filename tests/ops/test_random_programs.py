@@ -25,6 +25,11 @@ def test_random_program(seed):
     for fuse in (True, False):
         binary = npu_compiler.compile(module, target, Options(fuse=fuse))
         outputs = _runtime.run(binary, args, check=True).outputs
+        if not all(map(np.array_equal, outputs, wanted)):
+            # XLA:CPU can overwrite an array while it updates it from a slice of itself. So it is
+            # asked again, an op at a time.
+            with jax.disable_jit():
+                wanted = fn(*map(jax.numpy.asarray, args))
         for got, want in zip(outputs, wanted, strict=True):
             assert got.dtype == want.dtype
             np.testing.assert_array_equal(got.astype(np.float32), np.asarray(want, np.float32))

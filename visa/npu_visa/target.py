@@ -65,6 +65,7 @@ class Matrix:
     byte_rate: int = _count("How many times as much of K a pass of 8-bit operands takes.", 1, 64, 2)
     f32_passes: int = _count("How many times as long as bf16 an f32 product takes.", 1, 1024, 4)
     overlap_weight_load: bool = _flag("Whether the next weights load behind a pass.", True)
+    pass_latency_cycles: int = _count("How long an array idles after each pass.", 0, 2**20, 0)
 
 
 @dataclass(frozen=True)

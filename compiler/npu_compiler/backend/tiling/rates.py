@@ -26,7 +26,7 @@ def matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Si
         each = np.maximum(m, matrix.rows)
     else:
         each = m + 2 * matrix.rows + matrix.columns - 2
-    return passes * each * (matrix.f32_passes if bits > 16 else 1)
+    return passes * (each + matrix.pass_latency_cycles) * (matrix.f32_passes if bits > 16 else 1)
 
 
 def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
