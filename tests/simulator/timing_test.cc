@@ -89,6 +89,9 @@ TEST(MatrixRates) {
   target = Tiny();
   target.matrix_overlap_weight_load = false;
   CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (8 + 20 + 14));
+  target = Tiny();
+  target.matrix_pass_latency_cycles = 5;
+  CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (20 + 5));
 }
 
 TEST(ProductsThatAccumulateIssueBackToBack) {
