@@ -64,6 +64,11 @@ def test_training_agrees_with_cpu(device, mode, precision):
     assert losses == pytest.approx(expected, rel=1e-4 if precision == "f32" else 5e-2)
     assert p.report.macs >= 3 * 6 * (24 * 40 + 40 * 5)
     assert (p.report.launches > 30) == (mode == "eager")
+
+
+def test_the_format_is_the_one_asked_for(device):
+    # No other test has this graph, so it must be compiled.
+    assert torch.ones(101).to(device).sum().item() == 101
     assert bool(metrics.counter_value("StableHloCompile")) == SENDS_STABLEHLO
 
 
