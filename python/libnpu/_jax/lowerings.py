@@ -1,6 +1,7 @@
-"""What JAX lowers only for the platforms that it knows: donation, eigh and host callbacks.
+"""What JAX lowers only for the platforms that it knows: donation, factorisations and host callbacks.
 
 The NPU borrows the TPU's rules, which emit portable StableHLO. svd, lstsq and pinv build on eigh.
+The factorisations that the TPU lacks are written here in JAX, and so compile for the device too.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax._src import callback as jax_callback
 from jax._src import checkify, debugging, xla_bridge
@@ -16,10 +19,20 @@ from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.tpu.linalg import eigh
 
+from libnpu._jax import householder, schur
+
 
 def register(platform: str) -> None:
     mlir._platforms_with_donation.append(platform)
     mlir.register_lowering(linalg.eigh_p, eigh._eigh_tpu_lowering, platform=platform)
+    for primitive, factorize in (
+        (linalg.eig_p, schur.eig),
+        (linalg.geqp3_p, householder.pivoted_qr),
+        (linalg.hessenberg_p, householder.hessenberg),
+        (linalg.schur_p, schur.schur),
+        (linalg.tridiagonal_p, householder.tridiagonal),
+    ):
+        mlir.register_lowering(primitive, _for_each_matrix(factorize), platform=platform)
     # Each use of a callback takes channel numbers of its own, so none of these may be cached.
     for primitive, rule in (
         (checkify.check_p, checkify.check_lowering_rule),
@@ -29,6 +42,30 @@ def register(platform: str) -> None:
         mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
     emit = jax_callback.emit_python_callback
     jax_callback.emit_python_callback = _through_send_and_recv(emit, platform)
+
+
+def _for_each_matrix(factorize: Callable[..., Sequence[jax.Array]]) -> Callable[..., Any]:
+    """A lowering rule for batches, from a function of one matrix, which is not empty or narrow."""
+
+    def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
+        def batched(a: jax.Array, *others: jax.Array) -> list[jax.Array]:
+            if 0 in a.shape:
+                return [jnp.zeros(aval.shape, aval.dtype) for aval in ctx.avals_out]
+            function = functools.partial(factorize, **params)
+            for _ in a.shape[:-2]:
+                function = jax.vmap(function)
+            # The user's settings are for the user's code.
+            with (
+                jax.numpy_rank_promotion("allow"),
+                jax.numpy_dtype_promotion("standard"),
+                jax.default_matmul_precision("highest"),
+            ):
+                results = function(a.astype(jnp.promote_types(a.dtype, np.float32)), *others)
+            return [x.astype(aval.dtype) for x, aval in zip(results, ctx.avals_out, strict=True)]
+
+        return mlir.lower_fun(batched, multiple_results=True)(ctx, *operands)
+
+    return rule
 
 
 class _PosingAsTpu:

@@ -1,0 +1,84 @@
+"""The factorisations that are written in JAX, against LAPACK's or their definitions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax import lax
+
+
+def random(shape, dtype):
+    real, imaginary = np.random.default_rng(0).normal(size=(2, *shape))
+    return (real + 1j * imaginary if dtype is np.complex64 else real).astype(dtype)
+
+
+def on(device, function, a):
+    return jax.tree.map(np.asarray, jax.jit(function)(jax.device_put(a, device)))
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def hard_matrices(dtype):
+    """Dense, cyclic (which the usual shifts leave alone), defective, zero, huge and tiny."""
+    dense, one = random((5, 5), dtype), np.eye(5, dtype=dtype)
+    return np.stack(
+        [dense, np.roll(one, 1, 0), one + np.eye(5, k=1), 0 * one, dense * 1e25, dense * 1e-25]
+    ).astype(dtype)
+
+
+def assert_small(residuals, matrices):
+    assert (abs(residuals).max((-2, -1)) <= 1e-5 * abs(matrices).max((-2, -1))).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype"),
+    [
+        (lax.linalg.hessenberg, (2, 5, 5), np.complex64),
+        (lax.linalg.hessenberg, (1, 1), np.float32),
+        (lax.linalg.tridiagonal, (5, 5), np.float32),
+        (lambda a: lax.linalg.tridiagonal(a, lower=False), (4, 4), np.complex64),
+        (lambda a: lax.linalg.qr(a, pivoting=True), (2, 4, 6), np.float32),
+        (lax.linalg.eig, (3, 0, 0), np.float32),
+        (lax.linalg.schur, (2, 2), np.float32),
+    ],
+)
+def test_the_conventions_are_lapacks(npu, function, shape, dtype):
+    a = random(shape, dtype)
+    expected = on(jax.devices("cpu")[0], function, a)
+    for ours, theirs in zip(on(npu, function, a), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
+
+
+def test_a_real_schur_form_keeps_conjugates_in_standard_blocks(npu):
+    a = hard_matrices(np.float32)
+    t, z = on(npu, lax.linalg.schur, a)
+    assert_small(z @ t @ adjoint(z) - a, a)
+    np.testing.assert_allclose(adjoint(z) @ z - np.eye(5), 0, atol=1e-5)
+    assert not np.tril(t, -2).any()
+    for form, matrix in zip(t, a, strict=True):
+        pairs = np.flatnonzero(form.diagonal(-1))
+        assert len(pairs) == (np.linalg.eigvals(matrix).imag > 0).sum()
+        assert (form[pairs, pairs] == form[pairs + 1, pairs + 1]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_eig(npu, dtype):
+    a = hard_matrices(dtype)
+    results = on(npu, lax.linalg.eig, np.concatenate([a, np.full_like(a[:1], np.nan)]))
+    assert all(np.isnan(result[-1]).all() for result in results)
+    values, left, right = (result[:-1] for result in results)
+    assert_small(a @ right - right * values[:, None], a)
+    assert_small(adjoint(a) @ left - left * values[:, None].conj(), a)
+    np.testing.assert_allclose(np.linalg.norm([left, right], axis=-2), 1, atol=1e-5)
+    np.testing.assert_allclose(np.poly(values[0]), np.poly(a[0]), rtol=1e-4)
+
+
+def test_eig_balances_a_badly_scaled_matrix_under_strict_promotion(npu):
+    roots = [1e-3, 1e-1, 1e1, 1e3]
+    companion = scipy.linalg.companion(np.poly(roots)).astype(np.float32)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        values = on(npu, jnp.linalg.eigvals, companion)
+    np.testing.assert_allclose(np.sort(values), roots, rtol=1e-4)
