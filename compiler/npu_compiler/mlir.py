@@ -21,6 +21,7 @@ from npu_visa.dtypes import DTYPES, PRED, DType, Kind
 from npu_visa.program import Source
 
 __all__ = [
+    "KEEP",
     "PassManager",
     "bytecode_of",
     "constant_array",
@@ -39,6 +40,9 @@ __all__ = [
 
 hlo_to_stablehlo = _jax.mlir.hlo_to_stablehlo
 refine_polymorphic_shapes = _jax.mlir.refine_polymorphic_shapes
+
+# The attribute of an `optimization_barrier` whose operands are computed even if nothing uses them.
+KEEP = "npu.keep"
 
 # A context costs milliseconds to make, but never frees an attribute. So one is kept for the next
 # compilation until it has read this many bytes of programs.

@@ -68,3 +68,16 @@ def test_compiler_options_reach_the_compiler(npu):
     lowered = jax.jit(lambda x: (x + 1) * x - 2).lower(x)
     fused, apart = (lowered.compile({"npu_fuse": fuse}).cost_analysis() for fuse in (True, False))
     assert fused["bytes accessed"] < apart["bytes accessed"]
+
+
+def test_a_sink_keeps_work_whose_result_is_unused(operands):
+    def discard(a, b):
+        def step(_, a):
+            jax.lax.dce_sink(a @ b * 1j, prevent_mlir_dce=True)
+            return a + 1
+
+        return jax.lax.fori_loop(0, 3, step, a)
+
+    compiled = jax.jit(discard).lower(*operands).compile()
+    assert compiled.cost_analysis()["macs"] == 3 * 24 * 16 * 8
+    np.testing.assert_array_equal(compiled(*operands), LHS + 3)

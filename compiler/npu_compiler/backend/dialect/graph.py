@@ -68,6 +68,20 @@ class Transfer:
 
 
 @dataclass(slots=True, eq=False)
+class Keep:
+    """Have a tensor computed and stored, though nothing reads it. It takes no instruction."""
+
+    tensor: Tensor
+    source: Source | None
+
+    def results(self) -> list[Value]:
+        return []
+
+    def operands(self) -> list[Value]:
+        return [self.tensor]
+
+
+@dataclass(slots=True, eq=False)
 class Move:
     """Exists only while HBM is being planned."""
 
@@ -136,7 +150,7 @@ class Case:
         return _values([self.index]) + [v for block in self.blocks for v in block.captures()]
 
 
-Op = Kernel | Arithmetic | Read | Transfer | Move | While | Case
+Op = Kernel | Arithmetic | Read | Transfer | Keep | Move | While | Case
 
 
 class Placement(NamedTuple):
@@ -168,12 +182,12 @@ def all_kernels(block: Block) -> Iterator[Kernel]:
 
 
 def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:
-    """Drop ops that nothing needs. Return what the rest use, and whether any reaches the host."""
+    """Drop ops that nothing needs. Return what the rest use, and whether any has an effect."""
     live = set(_values(block.yields))
     kept: list[Op] = []
     any_effect = False
     for op in reversed(block.ops):
-        has_effect = isinstance(op, Transfer)
+        has_effect = isinstance(op, Transfer | Keep)
         if isinstance(op, While | Case):
             inner = [remove_dead_ops(nested) for nested in op.blocks]
             has_effect = any(effect for _, effect in inner)

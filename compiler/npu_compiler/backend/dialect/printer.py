@@ -13,6 +13,7 @@ from npu_compiler.backend.dialect.graph import (
     Block,
     Case,
     Graph,
+    Keep,
     Op,
     Operand,
     Read,
@@ -143,6 +144,8 @@ class _Printer:
                 self._op("read", results, op.operands(), self._access(op.access, 0))
             case Transfer():
                 self._op(op.instruction, results, op.operands() + written, {"channel": op.channel})
+            case Keep():
+                self._op("keep", results, op.operands(), {})
             case While():
                 regions = [self._region(block, results) for block in op.blocks]
                 self._op("while", results, op.initial, {}, regions)

@@ -10,6 +10,7 @@ from npu_compiler.backend.dialect.graph import (
     Block,
     Case,
     Graph,
+    Keep,
     Op,
     Operand,
     Read,
@@ -64,7 +65,7 @@ class _ProgramEmitter:
                     self._case(op)
 
     def _touches(self, op: Op) -> Iterator[Touch]:
-        if isinstance(op, While | Case):
+        if isinstance(op, While | Case | Keep):
             return
         cores = cores_used(op, self._target) if isinstance(op, Kernel) else self._target.cores
         is_shared = cores > 1 and not isinstance(op, Transfer)

@@ -7,12 +7,13 @@ from itertools import accumulate
 
 from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.bits import integer_range
+from npu_compiler.backend.dialect.graph import Keep
 from npu_compiler.backend.dialect.kernel import LOAD, Access, Kernel, Node, Window
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
-from npu_compiler.mlir import ir
+from npu_compiler.mlir import KEEP, ir
 from npu_visa.dtypes import I32, PRED, U64
 from npu_visa.isa import MAX_RANK
 
@@ -47,8 +48,11 @@ def static_slice(lowering: Lowering, op: ir.Operation, x: View) -> View:
     return x.slice(integers(op, "start_indices"), shape, integers(op, "strides"))
 
 
-@lowers("optimization_barrier")
+@lowers("optimization_barrier", effectful=True)
 def optimization_barrier(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
+    if KEEP in op.attributes:
+        for view in operands:
+            lowering.append(Keep(lowering.materialize(view), lowering.source))
     return list(operands)
 
 

@@ -6,7 +6,7 @@ from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import integers_of, value_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, implements, results_like, shape_of
-from npu_compiler.mlir import dtype_of, ir
+from npu_compiler.mlir import KEEP, dtype_of, ir
 
 
 @decomposes("broadcast")
@@ -38,3 +38,9 @@ def get_dimension_size(op: ir.Operation, x: Tensor) -> Tensor:
 def uninitialised(op: ir.Operation) -> list[Tensor]:
     """Zeros, so that a binary stays deterministic."""
     return [b.full(result.shape, 0, dtype_of(result)) for result in results_like(op)]
+
+
+@implements("dce_sink")
+def keep(op: ir.Operation, x: Tensor) -> list[Tensor]:
+    b.create("optimization_barrier", [x], [x.value.type], **{KEEP: True})
+    return []
