@@ -104,3 +104,10 @@ def test_movement_and_control_flow(front, normal):
         )
 
     front.check(move, normal(4, 4, dtype=np.complex64), np.int32([3, 2, 3]), tolerance=1e-5)
+
+
+def test_tanh_at_infinity_is_as_in_c(front):
+    z = np.complex64([complex(30, np.inf), complex(-np.inf, np.inf), complex(30, np.nan), np.inf])
+    (got,) = front.evaluate(lambda z: [jnp.tanh(z)], z)
+    np.testing.assert_array_equal(got.real, [np.nan, -1, np.nan, 1])
+    np.testing.assert_array_equal(got.imag, [np.nan, 0, np.nan, 0])

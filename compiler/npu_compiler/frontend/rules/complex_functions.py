@@ -62,7 +62,8 @@ def tanh(op: ir.Operation, z: Tensor) -> Tensor:
     (sinh, cosh), cos = _sinh_and_cosh(x), b.cos(y)
     denominator = sinh * sinh + cos * cos
     # Far from the imaginary axis the squares overflow, and the real part has long been ±1.
-    is_far = abs(x) > 20
+    # As in C, only an infinite x outweighs a y that has no sine.
+    is_far = b.where(b.is_finite(y), abs(x) > 20, b.is_inf(x))
     real = b.where(is_far, b.apply("sign", x), sinh * cosh / denominator)
     imag = b.where(b.is_inf(x), 0, b.sin(y) * cos / denominator)
     return b.make_complex(real, b.where(y.eq(0), y, imag))
