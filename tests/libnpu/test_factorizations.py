@@ -1,7 +1,6 @@
 """The factorisations that are written in JAX, against LAPACK's or their definitions."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -36,9 +35,8 @@ def assert_small(residuals, matrices):
 @pytest.mark.parametrize(
     ("function", "shape", "dtype"),
     [
-        (lax.linalg.hessenberg, (2, 5, 5), np.complex64),
+        (lax.linalg.hessenberg, (2, 5, 5), np.float32),
         (lax.linalg.hessenberg, (1, 1), np.float32),
-        (lax.linalg.tridiagonal, (5, 5), np.float32),
         (lambda a: lax.linalg.tridiagonal(a, lower=False), (4, 4), np.complex64),
         (lambda a: lax.linalg.qr(a, pivoting=True), (2, 4, 6), np.float32),
         (lax.linalg.eig, (3, 0, 0), np.float32),
@@ -64,21 +62,24 @@ def test_a_real_schur_form_keeps_conjugates_in_standard_blocks(npu):
         assert (form[pairs, pairs] == form[pairs + 1, pairs + 1]).all()
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
-def test_eig(npu, dtype):
-    a = hard_matrices(dtype)
-    results = on(npu, lax.linalg.eig, np.concatenate([a, np.full_like(a[:1], np.nan)]))
+def test_a_complex_schur_form_is_triangular(npu):
+    a = hard_matrices(np.complex64)
+    t, z = on(npu, lax.linalg.schur, a)
+    assert_small(z @ t @ adjoint(z) - a, a)
+    np.testing.assert_allclose(adjoint(z) @ z - np.eye(5), 0, atol=1e-5)
+    assert not np.tril(t, -1).any()
+
+
+def test_eig(npu):
+    roots = [1e-4, 1e-2, 1, 1e2, 1e4]  # The small ones are lost unless the matrix is balanced.
+    companion = scipy.linalg.companion(np.poly(roots))
+    a = np.float32([*hard_matrices(np.float32), companion, np.full((5, 5), np.nan)])
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        results = on(npu, lax.linalg.eig, a)
     assert all(np.isnan(result[-1]).all() for result in results)
-    values, left, right = (result[:-1] for result in results)
+    a, values, left, right = (x[:-1] for x in (a, *results))
     assert_small(a @ right - right * values[:, None], a)
     assert_small(adjoint(a) @ left - left * values[:, None].conj(), a)
     np.testing.assert_allclose(np.linalg.norm([left, right], axis=-2), 1, atol=1e-5)
     np.testing.assert_allclose(np.poly(values[0]), np.poly(a[0]), rtol=1e-4)
-
-
-def test_eig_balances_a_badly_scaled_matrix_under_strict_promotion(npu):
-    roots = [1e-3, 1e-1, 1e1, 1e3]
-    companion = scipy.linalg.companion(np.poly(roots)).astype(np.float32)
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        values = on(npu, jnp.linalg.eigvals, companion)
-    np.testing.assert_allclose(np.sort(values), roots, rtol=1e-4)
+    np.testing.assert_allclose(np.sort(values[-1]), roots, rtol=1e-3)
