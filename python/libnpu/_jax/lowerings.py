@@ -1,4 +1,4 @@
-"""What JAX lowers only for the platforms that it knows: donation, factorisations and host callbacks.
+"""What JAX lowers only for the platforms that it knows: donation, factorisations and callbacks.
 
 The NPU borrows the TPU's rules, which emit portable StableHLO. svd, lstsq and pinv build on eigh.
 The factorisations that the TPU lacks are written here in JAX, and so compile for the device too.
