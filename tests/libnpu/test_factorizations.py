@@ -83,3 +83,26 @@ def test_eig(npu):
     np.testing.assert_allclose(np.linalg.norm([left, right], axis=-2), 1, atol=1e-5)
     np.testing.assert_allclose(np.poly(values[0]), np.poly(a[0]), rtol=1e-4)
     np.testing.assert_allclose(np.sort(values[-1]), roots, rtol=1e-3)
+
+
+def test_a_tridiagonal_solve_pivots(npu):
+    below, above, x = random((3, 2, 6), np.float32)
+    matrices = [np.diag(p[1:], -1) + np.diag(q[:-1], 1) for p, q in zip(below, above, strict=True)]
+
+    def solve(b):
+        return lax.linalg.tridiagonal_solve(below, 0 * below, above, b)
+
+    np.testing.assert_allclose(on(npu, solve, matrices @ x[..., None])[..., 0], x, atol=1e-4)
+
+
+def test_a_singular_tridiagonal_system_gives_nans_or_a_null_vector(npu):
+    def solve(ones):
+        b = np.float32([[1], [0]])
+        return [
+            lax.linalg.tridiagonal_solve(ones, ones, ones, b, perturb_singular=perturbs)
+            for perturbs in (False, True)
+        ]
+
+    plain, perturbed = on(npu, solve, np.ones(2, np.float32))
+    assert np.isnan(plain).all()
+    np.testing.assert_allclose(perturbed[:, 0], [2**23, -(2**23)], rtol=1e-6)

@@ -19,7 +19,7 @@ from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.tpu.linalg import eigh
 
-from libnpu._jax import householder, schur
+from libnpu._jax import householder, schur, tridiagonal
 
 
 def register(platform: str) -> None:
@@ -31,6 +31,7 @@ def register(platform: str) -> None:
         (linalg.hessenberg_p, householder.hessenberg),
         (linalg.schur_p, schur.schur),
         (linalg.tridiagonal_p, householder.tridiagonal),
+        (linalg.tridiagonal_solve_p, tridiagonal.solve),
     ):
         mlir.register_lowering(primitive, _for_each_matrix(factorize), platform=platform)
     # Each use of a callback takes channel numbers of its own, so none of these may be cached.
@@ -44,15 +45,15 @@ def register(platform: str) -> None:
     jax_callback.emit_python_callback = _through_send_and_recv(emit, platform)
 
 
-def _for_each_matrix(factorize: Callable[..., Sequence[jax.Array]]) -> Callable[..., Any]:
+def _for_each_matrix(factorize: Callable[..., Any]) -> Callable[..., Any]:
     """A lowering rule for batches, from a function of one matrix, which is not empty or narrow."""
 
     def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
-        def batched(a: jax.Array, *others: jax.Array) -> list[jax.Array]:
-            if 0 in a.shape:
+        def batched(*arrays: jax.Array) -> list[jax.Array]:
+            if any(0 in x.shape for x in arrays):
                 return [jnp.zeros(aval.shape, aval.dtype) for aval in ctx.avals_out]
             function = functools.partial(factorize, **params)
-            for _ in a.shape[:-2]:
+            for _ in range(max(x.ndim for x in arrays) - 2):
                 function = jax.vmap(function)
             # The user's settings are for the user's code.
             with (
@@ -60,7 +61,8 @@ def _for_each_matrix(factorize: Callable[..., Sequence[jax.Array]]) -> Callable[
                 jax.numpy_dtype_promotion("standard"),
                 jax.default_matmul_precision("highest"),
             ):
-                results = function(a.astype(jnp.promote_types(a.dtype, np.float32)), *others)
+                wide = (x.astype(jnp.promote_types(x.dtype, np.float32)) for x in arrays)
+                results = jax.tree.leaves(function(*wide))
             return [x.astype(aval.dtype) for x, aval in zip(results, ctx.avals_out, strict=True)]
 
         return mlir.lower_fun(batched, multiple_results=True)(ctx, *operands)
