@@ -50,11 +50,16 @@ def test_the_conventions_are_lapacks(npu, function, shape, dtype):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
 
 
-def test_a_real_schur_form_keeps_conjugates_in_standard_blocks(npu):
-    a = hard_matrices(np.float32)
-    t, z = on(npu, lax.linalg.schur, a)
+def checked_schur_form(device, a):
+    t, z = on(device, lax.linalg.schur, a)
     assert_small(z @ t @ adjoint(z) - a, a)
     np.testing.assert_allclose(adjoint(z) @ z - np.eye(5), 0, atol=1e-5)
+    return t
+
+
+def test_a_real_schur_form_keeps_conjugates_in_standard_blocks(npu):
+    a = hard_matrices(np.float32)
+    t = checked_schur_form(npu, a)
     assert not np.tril(t, -2).any()
     for form, matrix in zip(t, a, strict=True):
         pairs = np.flatnonzero(form.diagonal(-1))
@@ -63,11 +68,7 @@ def test_a_real_schur_form_keeps_conjugates_in_standard_blocks(npu):
 
 
 def test_a_complex_schur_form_is_triangular(npu):
-    a = hard_matrices(np.complex64)
-    t, z = on(npu, lax.linalg.schur, a)
-    assert_small(z @ t @ adjoint(z) - a, a)
-    np.testing.assert_allclose(adjoint(z) @ z - np.eye(5), 0, atol=1e-5)
-    assert not np.tril(t, -1).any()
+    assert not np.tril(checked_schur_form(npu, hard_matrices(np.complex64)), -1).any()
 
 
 def test_eig(npu):
