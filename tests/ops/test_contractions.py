@@ -95,3 +95,12 @@ def test_attention_over_keys_that_outgrow_sram(agrees, dtype):
         return jnp.dot(jax.nn.softmax(scores).astype(v.dtype), abs(v))
 
     agrees(fn, f"{dtype}[21,8]", f"{dtype}[3001,8]", f"{dtype}[3001,19]", "u8[21]")
+
+
+def test_an_operand_that_fusion_finds_to_be_a_broadcast(agrees):
+    def fn(a, b):
+        flat = jnp.broadcast_to(b, (6, 4)).reshape(-1)
+        return a @ jnp.broadcast_to(b, (24, 9)).T.reshape(24, 9), a @ flat
+
+    agrees(fn, "f16[67,24]", "f16[]")
+    agrees(lambda a, b: a @ jnp.repeat(b, 12, 0), "bf16[67,24]", "bf16[2,9]")

@@ -36,7 +36,7 @@ class Program:
     """Each method whose name starts with op_ makes a new value from an old one."""
 
     def __init__(self, seed, values, depth=0):
-        self.rng, self.values, self.depth = random.Random(seed), list(values), depth
+        self.rng, self.values, self.depth = random.Random(seed), [*map(jnp.asarray, values)], depth
 
     def grow(self, count):
         ops = [getattr(self, name) for name in dir(self) if name.startswith("op_")]

@@ -232,6 +232,10 @@ class _NestBuilder:
     def _operand(self, user: Node, arg: Node, loop: Loop) -> Step | Node:
         while arg.op == BITCAST:
             arg = arg.args[0]
+        if user.op == MATMUL and not user.folded <= self._free[arg]:
+            # Fusion has brought in a broadcast, and the array needs a unit stride.
+            operand = arg if arg.op == SPLAT else self._place(arg, loop)
+            return self._copy(arg, operand, loop, user.folded)
         if arg.op == SPLAT:
             needs_tile = user.op in (LOAD, STORE) or user.folded
             return self._copy(arg, arg, self.outer) if needs_tile else arg
@@ -239,8 +243,8 @@ class _NestBuilder:
         lacks_unit_stride = step.layout and all(scale > 1 for _, scale in step.layout[-1].terms)
         return self._copy(arg, step, step.home) if user.op == MATMUL and lacks_unit_stride else step
 
-    def _copy(self, node: Node, operand: Step | Node, loop: Loop) -> Step:
-        free = self._free[node]
+    def _copy(self, node: Node, operand: Step | Node, loop: Loop, along: Axes = NO_AXES) -> Step:
+        free = self._free[node] | along
         copy = Node("vmov", node.dtype, (node,), node.source)
         return self._add(Step(copy, loop, [operand], free, _dense(free)))
 
