@@ -8,7 +8,9 @@
 #include "plugin/error.h"
 
 PJRT_Client::PJRT_Client(Options given) : options(std::move(given)) {
-  owned_devices_.emplace_back(/*id=*/0, options.target_name, options.hbm_bytes);
+  for (int id = 0; id < options.chips; ++id) {
+    owned_devices_.emplace_back(id, options.target_name, options.hbm_bytes);
+  }
   for (PJRT_Device& device : owned_devices_) {
     devices.push_back(&device);
     memories.push_back(&device.hbm);
@@ -37,9 +39,11 @@ void Create(PJRT_Client_Create_Args& args) {
     const PJRT_NamedValue& option = FindOption(args, name, PJRT_NamedValue_kString);
     return std::string(option.string_value, option.value_size);
   };
-  args.client =
-      new PJRT_Client({text("version"), text("target_name"), text("target"),
-                       FindOption(args, "hbm_bytes", PJRT_NamedValue_kInt64).int64_value});
+  const auto number = [&](std::string_view name) {
+    return FindOption(args, name, PJRT_NamedValue_kInt64).int64_value;
+  };
+  args.client = new PJRT_Client(
+      {text("version"), text("target_name"), text("target"), number("hbm_bytes"), number("chips")});
 }
 
 void Destroy(PJRT_Client_Destroy_Args& args) { delete args.client; }
@@ -66,13 +70,6 @@ void AddressableMemories(PJRT_Client_AddressableMemories_Args& args) {
   Expose(args.client->memories, args.addressable_memories, args.num_addressable_memories);
 }
 
-PJRT_Device* FindDevice(const PJRT_Client& client, int id) {
-  if (id < 0 || static_cast<size_t>(id) >= client.devices.size()) {
-    Fail(ErrorCode::kInvalidArgument, "there is no NPU with id ", id);
-  }
-  return client.devices[id];
-}
-
 void LookupDevice(PJRT_Client_LookupDevice_Args& args) {
   args.device = FindDevice(*args.client, args.id);
 }
@@ -91,6 +88,13 @@ void DefaultDeviceAssignment(PJRT_Client_DefaultDeviceAssignment_Args& args) {
 }
 
 }  // namespace
+
+PJRT_Device* FindDevice(const PJRT_Client& client, int64_t id) {
+  if (id < 0 || static_cast<size_t>(id) >= client.devices.size()) {
+    Fail(ErrorCode::kInvalidArgument, "there is no NPU with id ", id);
+  }
+  return client.devices[id];
+}
 
 void BindClient(PJRT_Api& api) {
   api.PJRT_Client_Create = Entry<Create>;

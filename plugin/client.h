@@ -19,6 +19,7 @@ struct PJRT_Client {
     std::string target_name;
     std::string target;  // Every key, in a form that only Python reads.
     int64_t hbm_bytes = 0;
+    int64_t chips = 1;
   };
 
   explicit PJRT_Client(Options options);
@@ -32,6 +33,9 @@ struct PJRT_Client {
 };
 
 namespace npu::plugin {
+
+// Throws kInvalidArgument if there is none.
+PJRT_Device* FindDevice(const PJRT_Client& client, int64_t id);
 
 void BindClient(PJRT_Api& api);
 

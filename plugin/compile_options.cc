@@ -9,8 +9,26 @@ namespace {
 
 enum OptionsField { kBuildOptions = 3, kOverride = 7 };
 enum BuildOptionsField { kReplicas = 4, kPartitions = 5, kDeviceAssignment = 9 };
+enum AssignmentField { kComputationDevices = 3 };
+enum ComputationField { kReplicaDevices = 1 };
 enum MapEntryField { kKey = 1, kValue = 2 };
 enum OverrideField { kString = 1, kBool = 2, kInteger = 3 };
+
+std::vector<int64_t> DeviceIdsOf(std::string_view assignment) {
+  std::vector<std::vector<uint64_t>> partitions;
+  const Message message(assignment);
+  for (const Message::Field& field : message.fields()) {
+    if (field.number != kComputationDevices) continue;
+    partitions.push_back(UnpackIntegers(Message(field.bytes)[kReplicaDevices].bytes));
+  }
+  std::vector<int64_t> ids;
+  for (size_t replica = 0; !partitions.empty() && replica < partitions[0].size(); ++replica) {
+    for (const std::vector<uint64_t>& replicas : partitions) {
+      if (replica < replicas.size()) ids.push_back(static_cast<int64_t>(replicas[replica]));
+    }
+  }
+  return ids;
+}
 
 }  // namespace
 
@@ -20,6 +38,7 @@ CompileOptions::CompileOptions(std::string_view serialized) {
   replicas = std::max<int64_t>(build[kReplicas].integer, 1);
   partitions = std::max<int64_t>(build[kPartitions].integer, 1);
   device_assignment = build[kDeviceAssignment].bytes;
+  device_ids = DeviceIdsOf(device_assignment);
 
   for (const Message::Field& field : options.fields()) {
     if (field.number != kOverride) continue;

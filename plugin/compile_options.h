@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 namespace npu::plugin {
 
@@ -16,7 +17,8 @@ struct CompileOptions {
 
   int64_t replicas = 1;
   int64_t partitions = 1;
-  std::string device_assignment;  // Still serialised, as the framework asks for it back.
+  std::string device_assignment;    // Still serialised, as the framework asks for it back.
+  std::vector<int64_t> device_ids;  // What it assigns: each replica's partitions in turn.
   // What the user passed as `compiler_options`.
   std::map<std::string, std::variant<bool, int64_t, std::string>> overrides;
 };

@@ -28,14 +28,16 @@ Error Translate(const py::error_already_set& error) {
 }  // namespace
 
 Compilation CallCompiler(std::string_view code, std::string_view format, const std::string& target,
-                         const CompileOptions& options) {
+                         std::string_view serialized_options) {
+  const CompileOptions options(serialized_options);
   if (!Py_IsInitialized()) {
     Fail(ErrorCode::kFailedPrecondition, "the NPU's compiler needs Python, which is not running");
   }
   const py::gil_scoped_acquire gil;
   try {
     const py::object compile = py::module_::import("libnpu._compile").attr("compile_for_plugin");
-    auto [binary, stablehlo] = compile(py::bytes(code), format, target, options.overrides)
+    auto [binary, stablehlo] = compile(py::bytes(code), format, target, options.overrides,
+                                       options.partitions, py::bytes(serialized_options))
                                    .cast<std::pair<std::string, std::string>>();
     return {std::move(binary), std::move(stablehlo)};
   } catch (const py::error_already_set& error) {

@@ -11,12 +11,12 @@ namespace npu::plugin {
 
 struct Compilation {
   std::string binary;
-  std::string stablehlo;  // What the binary was compiled from.
+  std::string stablehlo;  // What the binary was compiled from, once partitioned.
 };
 
 // Takes the GIL. Python's exceptions become `Error`s.
 Compilation CallCompiler(std::string_view code, std::string_view format, const std::string& target,
-                         const CompileOptions& options);
+                         std::string_view serialized_options);
 
 }  // namespace npu::plugin
 

@@ -55,31 +55,40 @@ std::vector<Argument> TakeArguments(const CompiledProgram& compiled, PJRT_Buffer
   return arguments;
 }
 
-// Fills `results`. An interruption is returned and not thrown, because torch_xla would raise an
-// error from Execute a second time.
-std::exception_ptr Launch(const CompiledProgram& compiled, PJRT_Device& device,
-                          PJRT_Buffer* const* buffers, const PJRT_ExecuteOptions& options,
-                          PJRT_Buffer** results) {
-  const std::vector<ArrayType>& types = compiled.outputs();
+// Runs the program once, on the devices whose lists of buffers start at `first`, and fills their
+// results. An interruption is returned and not thrown, because torch_xla would raise an error from
+// Execute a second time.
+std::exception_ptr Launch(const PJRT_LoadedExecutable_Execute_Args& args,
+                          PJRT_Device* const* devices, size_t first) {
+  const CompiledProgram& compiled = *args.executable->compiled;
   const InterruptScope interrupt;
-  LaunchOptions launch;
-  launch.cancel = interrupt.flag();
-  Recording::Prepare(launch);
-  ConnectHost(options, /*device_index=*/0, launch);
-  try {
-    const std::vector<Argument> arguments = TakeArguments(compiled, buffers, options);
-    Spool(compiled.executable(), arguments, launch);
-    LaunchResult result = device.chip.Launch(compiled.executable(), arguments, launch);
-    Recording::AddToAll(result.statistics);
-    for (size_t i = 0; i < types.size(); ++i) {
-      results[i] = new PJRT_Buffer(&device, types[i], std::move(result.outputs[i]));
+  std::vector<ChipLaunch> chips(compiled.program().target.chips);
+  const auto fill_results = [&](auto contents) {
+    size_t number = 0;
+    for (size_t index = first; index < first + chips.size(); ++index) {
+      PJRT_Buffer** result = args.output_lists[index];
+      for (const ArrayType& type : compiled.outputs()) {
+        *result++ = new PJRT_Buffer(devices[index], type, contents(number++));
+      }
     }
+  };
+  try {
+    for (size_t index = first; index < first + chips.size(); ++index) {
+      ChipLaunch& chip = chips[index - first];
+      chip.device = &devices[index]->chip;
+      chip.arguments = TakeArguments(compiled, args.argument_lists[index], *args.options);
+      chip.options.cancel = interrupt.flag();
+      Recording::Prepare(chip.options);
+      ConnectHost(*args.options, index, chip.options);
+    }
+    Spool(compiled.executable(), chips);
+    LaunchResult result = LaunchTogether(compiled.executable(), chips);
+    Recording::AddToAll(result.statistics);
+    fill_results([&](size_t number) { return std::move(result.outputs[number]); });
     return nullptr;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCancelled) throw;
-    for (size_t i = 0; i < types.size(); ++i) {
-      results[i] = new PJRT_Buffer(&device, types[i], std::current_exception());
-    }
+    fill_results([](size_t) { return std::current_exception(); });
     return std::current_exception();
   }
 }
@@ -89,15 +98,23 @@ std::exception_ptr Launch(const CompiledProgram& compiled, PJRT_Device& device,
 void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   const PJRT_LoadedExecutable& loaded = *args.executable;
   if (loaded.deleted) Fail(ErrorCode::kFailedPrecondition, "the executable has been deleted");
-  if (args.num_devices != loaded.devices.size()) {
-    Fail(ErrorCode::kInvalidArgument, "the program runs on ", loaded.devices.size(),
-         " NPU, but has arguments for ", args.num_devices);
+  PJRT_Device* const* devices = args.execute_device ? &args.execute_device : loaded.devices.data();
+  const size_t count = args.execute_device ? 1 : loaded.devices.size();
+  const size_t chips = loaded.compiled->program().target.chips;
+  if (args.num_devices != count || count % chips != 0) {
+    Fail(ErrorCode::kInvalidArgument, "the program runs on ", std::max(count, chips),
+         " NPUs, but has arguments for ", args.num_devices);
   }
-  PJRT_Device& device = args.execute_device ? *args.execute_device : *loaded.devices.front();
-  CheckArguments(*loaded.compiled, args.argument_lists[0], args.num_args, device);
-  const std::exception_ptr failure =
-      Launch(*loaded.compiled, device, args.argument_lists[0], *args.options, args.output_lists[0]);
-  if (args.device_complete_events) args.device_complete_events[0] = new PJRT_Event{failure};
+  for (size_t index = 0; index < count; ++index) {
+    CheckArguments(*loaded.compiled, args.argument_lists[index], args.num_args, *devices[index]);
+  }
+  // Replicas that never communicate are launches of their own.
+  for (size_t first = 0; first < count; first += chips) {
+    const std::exception_ptr failure = Launch(args, devices, first);
+    for (size_t index = first; args.device_complete_events && index < first + chips; ++index) {
+      args.device_complete_events[index] = new PJRT_Event{failure};
+    }
+  }
 }
 
 }  // namespace npu::plugin

@@ -1,5 +1,6 @@
 #include "plugin/loaded_executable.h"
 
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,25 +19,27 @@ struct PJRT_DeviceAssignmentSerialized {
 namespace npu::plugin {
 namespace {
 
-std::vector<PJRT_Device*> AssignDevices(const PJRT_Client& client, const CompileOptions& options) {
-  if (options.replicas != 1 || options.partitions != 1) {
-    Fail(ErrorCode::kUnimplemented, "a program runs on one NPU, and this one has ",
-         options.replicas, " replicas of ", options.partitions, " partitions");
+PJRT_LoadedExecutable* Load(const PJRT_Client& client,
+                            std::shared_ptr<const CompiledProgram> compiled) {
+  const CompileOptions& options = compiled->options();
+  std::vector<int64_t> ids = options.device_ids;
+  if (ids.empty()) {
+    ids.resize(compiled->program().target.chips);
+    std::iota(ids.begin(), ids.end(), 0);
   }
-  return {client.devices.front()};
+  std::vector<PJRT_Device*> devices;
+  for (const int64_t id : ids) devices.push_back(FindDevice(client, id));
+  return new PJRT_LoadedExecutable{std::move(compiled), std::move(devices)};
 }
 
 void Compile(PJRT_Client_Compile_Args& args) {
   const PJRT_Program& program = *args.program;
   const std::string& target = args.client->options.target;
-  std::string serialized_options(args.compile_options, args.compile_options_size);
-  const CompileOptions options(serialized_options);
-  std::vector<PJRT_Device*> devices = AssignDevices(*args.client, options);
-  auto compiled = std::make_shared<const CompiledProgram>(
-      CallCompiler({program.code, program.code_size}, {program.format, program.format_size}, target,
-                   options),
-      target, std::move(serialized_options));
-  args.executable = new PJRT_LoadedExecutable{std::move(compiled), std::move(devices)};
+  const std::string options(args.compile_options, args.compile_options_size);
+  Compilation compilation = CallCompiler({program.code, program.code_size},
+                                         {program.format, program.format_size}, target, options);
+  args.executable = Load(*args.client, std::make_shared<const CompiledProgram>(
+                                           std::move(compilation), target, options));
 }
 
 void DeserializeAndLoad(PJRT_Executable_DeserializeAndLoad_Args& args) {
@@ -48,8 +51,7 @@ void DeserializeAndLoad(PJRT_Executable_DeserializeAndLoad_Args& args) {
   const auto compiled =
       CompiledProgram::Deserialize({args.serialized_executable, args.serialized_executable_size},
                                    args.client->options.target, options);
-  args.loaded_executable =
-      new PJRT_LoadedExecutable{compiled, AssignDevices(*args.client, compiled->options())};
+  args.loaded_executable = Load(*args.client, compiled);
 }
 
 void Destroy(PJRT_LoadedExecutable_Destroy_Args& args) { delete args.executable; }

@@ -7,6 +7,7 @@
 
 #include "plugin/protobuf.h"
 #include "simulator/error.h"
+#include "simulator/links/topology.h"
 #include "simulator/program.h"
 
 namespace npu::plugin {
@@ -24,6 +25,7 @@ enum MapField { kMapKey = 1, kMapValue = 2 };
 // JAX's export for Perfetto drops a plane of any kind that it does not know.
 constexpr std::string_view kPlaneTitle = "/device:CUSTOM:0";
 constexpr int kLaunchLine = 0;
+constexpr int kFirstLinkLine = 1 << 24;  // Beyond those of all cores.
 
 // Strings that events refer to by number.
 class Names {
@@ -68,12 +70,19 @@ class Plane {
     dropped_ += statistics.dropped_events;
     const Program& program = *statistics.program;
     clock_mhz_ = program.target.clock_mhz;
+    cores_ = program.target.cores;
+    has_several_chips_ |= program.target.chips > 1;
     std::string whole;
     AppendField(whole, kEventName, event_names_.IdOf(program.name));
     AddEvent(kLaunchLine, whole, launch.start, launch.start + statistics.total.cycles);
     for (const TraceEvent& event : statistics.trace) {
-      const Unit unit = UnitOf(program.instructions[event.instruction].opcode);
+      const Unit unit = IssuerOf(program.instructions[event.instruction].opcode);
       AddEvent(1 + event.core * kEngineCount + static_cast<int>(unit),
+               Describe(program, event.instruction), launch.start + event.start,
+               launch.start + event.end);
+    }
+    for (const LinkEvent& event : statistics.link_trace) {
+      AddEvent(kFirstLinkLine + event.chip * links::kLinksPerChip + event.link,
                Describe(program, event.instruction), launch.start + event.start,
                launch.start + event.end);
     }
@@ -96,8 +105,13 @@ class Plane {
 
  private:
   std::string LineName(int id) const {
+    if (const int link = id - kFirstLinkLine; link >= 0) {
+      return Concat("chip ", link / links::kLinksPerChip, " link ", link % links::kLinksPerChip);
+    }
     if (id != kLaunchLine) {
-      return Concat("core ", (id - 1) / kEngineCount, " ", kUnitNames[(id - 1) % kEngineCount]);
+      const int core = (id - 1) / kEngineCount;
+      return Concat(has_several_chips_ ? Concat("chip ", core / cores_, " ") : "", "core ",
+                    core % cores_, " ", kUnitNames[(id - 1) % kEngineCount]);
     }
     return dropped_ == 0 ? "NPU launches"
                          : Concat("NPU launches (", dropped_, " later instructions dropped)");
@@ -136,6 +150,8 @@ class Plane {
   uint64_t Picoseconds(uint64_t cycle) const { return cycle * 1'000'000 / clock_mhz_; }
 
   int64_t clock_mhz_ = 1;
+  int64_t cores_ = 1;
+  bool has_several_chips_ = false;
   int64_t dropped_ = 0;
   std::map<int, std::string> lines_;  // Each one's events, serialised.
   Names event_names_, stat_names_;

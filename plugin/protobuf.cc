@@ -58,6 +58,12 @@ Message::Field Message::operator[](uint64_t number) const {
   return {};
 }
 
+std::vector<uint64_t> UnpackIntegers(std::string_view bytes) {
+  std::vector<uint64_t> values;
+  while (!bytes.empty()) values.push_back(TakeVarint(bytes));
+  return values;
+}
+
 void AppendField(std::string& message, uint64_t number, std::string_view bytes) {
   AppendVarint(message, number << 3 | kDelimited);
   AppendVarint(message, bytes.size());

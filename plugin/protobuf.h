@@ -29,6 +29,9 @@ class Message {
   std::vector<Field> fields_;
 };
 
+// The values of a repeated field that is packed.
+std::vector<uint64_t> UnpackIntegers(std::string_view bytes);
+
 void AppendField(std::string& message, uint64_t number, std::string_view bytes);
 void AppendField(std::string& message, uint64_t number, uint64_t integer);
 

@@ -29,7 +29,8 @@ bool SameCost(const Statistics& a, const Statistics& b) {
   };
   return a.program == b.program && a.sram_peak_bytes == b.sram_peak_bytes &&
          a.hbm_peak_bytes == b.hbm_peak_bytes && a.hbm_least_bytes == b.hbm_least_bytes &&
-         SameBytes(a.sites, b.sites) && SameBytes(a.cores, b.cores) &&
+         SameBytes(a.links, b.links) && SameBytes(a.sites, b.sites) &&
+         SameBytes(a.cores, b.cores) &&
          std::equal(a.host_transfers.begin(), a.host_transfers.end(), b.host_transfers.begin(),
                     b.host_transfers.end(), same_transfer);
 }
@@ -85,6 +86,8 @@ void Recording::Add(const Statistics& statistics) {
   copy.dropped_events += copy.trace.size() - kept;
   copy.trace.resize(kept);
   copy.trace.shrink_to_fit();
+  if (kept == 0) copy.link_trace = {};
+  trace_room_ -= std::min<int64_t>(trace_room_, copy.link_trace.size());
   if (!programs_.insert(copy.program.get()).second) copy.timeline.clear();
 }
 

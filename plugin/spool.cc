@@ -63,18 +63,20 @@ void SpoolLaunchesTo(std::string folder) {
   state.binaries.clear();
 }
 
-void Spool(const Executable& executable, const std::vector<Argument>& arguments,
-           LaunchOptions& options) {
+void Spool(const Executable& executable, std::vector<ChipLaunch>& chips) {
   const std::lock_guard lock(state.mutex);
   if (state.folder.empty()) return;
   const std::string stem = Concat(state.folder, "/", ++state.launches);
   SpoolBinary(stem + ".npu", executable);
-  SpoolHostTransfers(stem + ".host", options);
+  for (ChipLaunch& chip : chips) SpoolHostTransfers(stem + ".host", chip.options);
   // The inputs take their name last, which marks the launch as wholly written.
   const std::string partial = stem + ".partial";
   Append(partial, "", 0);
-  for (const Argument& argument : arguments) {
-    Append(partial, argument.buffer->data(), argument.buffer->size());
+  for (size_t position = 0; position < chips.front().arguments.size(); ++position) {
+    for (const ChipLaunch& chip : chips) {
+      const HbmBuffer& buffer = *chip.arguments[position].buffer;
+      Append(partial, buffer.data(), buffer.size());
+    }
   }
   std::rename(partial.c_str(), (stem + ".inputs").c_str());
 }

@@ -5,7 +5,7 @@
 //
 //   N.npu     its binary, which is a hard link if the program has been launched before
 //   N.host    all that it received from the host, if it made any host transfer
-//   N.inputs  its arguments' bytes, end to end
+//   N.inputs  its arguments' bytes, end to end, and each argument's for every chip in turn
 #ifndef PLUGIN_SPOOL_H_
 #define PLUGIN_SPOOL_H_
 
@@ -20,8 +20,7 @@ namespace npu::plugin {
 void SpoolLaunchesTo(std::string folder);
 
 // For before the launch, so that one which traps is kept too. Wraps the options' host callbacks.
-void Spool(const Executable& executable, const std::vector<Argument>& arguments,
-           LaunchOptions& options);
+void Spool(const Executable& executable, std::vector<ChipLaunch>& chips);
 
 }  // namespace npu::plugin
 

@@ -77,19 +77,35 @@ void ConnectSignals(LaunchOptions& options) {
   };
 }
 
-LaunchResult LaunchOnNewDevice(const Executable& executable,
-                               const std::vector<std::optional<std::string_view>>& inputs,
-                               const LaunchOptions& options) {
-  const Device device(executable.program().target.hbm_bytes);
+std::vector<Argument> CopyToDevice(const Device& device, const Program& program, int64_t chip,
+                                   const std::vector<std::optional<std::string_view>>& inputs) {
   std::vector<Argument> arguments;
+  auto buffer = program.buffers.begin();
   for (const auto& input : inputs) {
     if (!input) {
       Fail(ErrorCode::kInvalidArgument, "input ", arguments.size(),
            " is missing, which only a timing-only run allows");
     }
-    arguments.push_back({device.CopyFromHost(input->data(), input->size()), /*donate=*/true});
+    buffer = std::find_if(buffer, program.buffers.end(),
+                          [](const BufferSpec& each) { return each.role == Role::kInput; });
+    const std::string_view own =
+        buffer == program.buffers.end() ? *input : ShareOf(*input, *buffer++, program, chip);
+    arguments.push_back({device.CopyFromHost(own.data(), own.size()), /*donate=*/true});
   }
-  return device.Launch(executable, arguments, options);
+  return arguments;
+}
+
+LaunchResult LaunchOnNewDevices(const Executable& executable,
+                                const std::vector<std::optional<std::string_view>>& inputs,
+                                const LaunchOptions& options) {
+  const Program& program = executable.program();
+  std::deque<Device> devices;
+  std::vector<ChipLaunch> chips;
+  for (int64_t chip = 0; chip < program.target.chips; ++chip) {
+    const Device& device = devices.emplace_back(program.target.hbm_bytes);
+    chips.push_back({&device, CopyToDevice(device, program, chip, inputs), options});
+  }
+  return LaunchTogether(executable, chips);
 }
 
 py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs, bool timing_only,
@@ -123,7 +139,7 @@ py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs, b
     if (timing_only) {
       result.statistics = Estimate(executable, contents, options);
     } else {
-      result = LaunchOnNewDevice(executable, contents, options);
+      result = LaunchOnNewDevices(executable, contents, options);
     }
   }
   py::list outputs;

@@ -18,6 +18,8 @@ namespace npu {
 //     `inputs` are contiguous buffers, and are left unchanged. A timing-only run takes None for
 //     one that is unknown, and has no outputs. The hooks are send(channel, bytes) and
 //     recv(channel, size) -> bytes, and on_failure(trace). Ctrl-C raises KeyboardInterrupt.
+//     On several chips, an input is the same for all or holds every chip's in turn, and the outputs
+//     are each chip's in turn.
 //
 //   SimulatorError, a RuntimeError whose `code` is a name such as "RESOURCE_EXHAUSTED".
 void BindSimulator(pybind11::module_& module);
@@ -33,8 +35,11 @@ void BindSimulator(pybind11::module_& module);
 //   timeline:       [(core, engine, [(start, end, occupied, kernel's index)])]
 //   engines:        [{core, engine, busy, stalled: {cause: cycles}, idle}]
 //   host_callbacks: [{direction: "send" or "recv", channel, count, bytes, SOURCE}]
+//   chips, communication_cycles
+//   links:          [{chip, link, bytes, busy}]
 //   assumptions:    [str]
 //   trace:          {events: [(core, instruction, issued, start, end, done)], dropped: int,
+//                    links: [(chip, link, instruction, start, end)], chips: int,
 //                    instructions: {instruction: {name, engine, kernel, SOURCE}}}
 //
 // An engine is occupied from `start` to `end`, and its events do not overlap. Needs the GIL.

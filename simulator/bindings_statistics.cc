@@ -113,6 +113,15 @@ py::list HostCallbacks(const Statistics& statistics) {
   return rows;
 }
 
+py::list Links(const Statistics& statistics) {
+  py::list rows;
+  for (const LinkWork& work : statistics.links) {
+    rows.append(py::dict("chip"_a = work.chip, "link"_a = work.link, "bytes"_a = work.bytes,
+                         "busy"_a = work.busy));
+  }
+  return rows;
+}
+
 py::list Assumptions(const Statistics& statistics) {
   py::list sentences;
   for (const Assumption& assumption : statistics.assumptions) {
@@ -146,16 +155,21 @@ py::dict TraceToPython(const Statistics& statistics) {
                                  event.end, event.done));
     traced.insert(event.instruction);
   }
+  py::list links;
+  for (const LinkEvent& event : statistics.link_trace) {
+    links.append(py::make_tuple(event.chip, event.link, event.instruction, event.start, event.end));
+    traced.insert(event.instruction);
+  }
   py::dict instructions;
   for (const int index : traced) {
     const Instruction& instruction = program.instructions[index];
     const py::dict row("name"_a = NameOf(instruction.opcode),
-                       "engine"_a = NameOf(UnitOf(instruction.opcode)),
+                       "engine"_a = NameOf(IssuerOf(instruction.opcode)),
                        "kernel"_a = ToText(program.kernels[instruction.kernel].name));
     instructions[py::int_(index)] = With(row, program.sources[instruction.source]);
   }
-  return py::dict("events"_a = events, "dropped"_a = statistics.dropped_events,
-                  "instructions"_a = instructions);
+  return py::dict("events"_a = events, "dropped"_a = statistics.dropped_events, "links"_a = links,
+                  "chips"_a = program.target.chips, "instructions"_a = instructions);
 }
 
 py::str ToText(std::string_view text) {
@@ -179,6 +193,9 @@ py::dict ToPython(const Statistics& statistics) {
   result["sources"] = Sources(statistics);
   result["engines"] = Engines(statistics);
   result["host_callbacks"] = HostCallbacks(statistics);
+  result["chips"] = statistics.program->target.chips;
+  result["communication_cycles"] = statistics.communication_cycles;
+  result["links"] = Links(statistics);
   result["assumptions"] = Assumptions(statistics);
   result["timeline"] = Timeline(statistics);
   result["trace"] = TraceToPython(statistics);

@@ -16,9 +16,9 @@ constexpr int64_t kRoundEffort = 1'000'000'000;
 }  // namespace
 
 Chip::Chip(const Executable& executable, std::vector<Memory> buffers, const LaunchOptions& options,
-           bool timing_only)
-    : launch_{executable.program(), options, std::move(buffers), timing_only},
-      timer_(executable, options, statistics_) {
+           bool timing_only, int number, links::Network* network)
+    : launch_{executable.program(), options, std::move(buffers), timing_only, number, network},
+      timer_(executable, options, statistics_, number, network) {
   const Program& program = launch_.program;
   const int cores = static_cast<int>(program.target.cores);
   statistics_.program = executable.shared_program();
@@ -32,7 +32,7 @@ Chip::Chip(const Executable& executable, std::vector<Memory> buffers, const Laun
   } else {
     ThreadPool& pool = options.pool != nullptr ? *options.pool : ThreadPool::Shared();
     if (pool.threads() > 1) launch_.workers = &pool;
-    if (pool.threads() > 1 && cores > 1 && !options.check) pool_ = &pool;
+    if (pool.threads() > 1 && cores * program.target.chips > 1 && !options.check) pool_ = &pool;
     if (cores > 1) launch_.races.emplace(program);
     if (options.check) launch_.checker.emplace(program);
   }
@@ -42,41 +42,81 @@ Chip::Chip(const Executable& executable, std::vector<Memory> buffers, const Laun
 }
 
 bool Chip::RunRound() {
-  RunCores();
-  for (const Core& core : cores_) {
-    if (core.state() == Core::State::kTrapped) core.ThrowTrap();
-  }
+  busy_.clear();
+  StartRound(busy_);
+  RunOnPool(busy_);
+  CheckForTraps();
   timer_.Advance();
   CheckLimits();
-
-  bool any_runnable = false;
-  for (Core& core : cores_) {
-    if (core.state() == Core::State::kAtHostTransfer) {
-      ServeHost(core);
-      core.Resume();
-    }
-    any_runnable |= core.state() == Core::State::kRunnable;
-  }
-  return any_runnable || Meet();
+  ServeHost();
+  const auto is_runnable = [](const Core& core) { return core.state() == Core::State::kRunnable; };
+  return std::any_of(cores_.begin(), cores_.end(), is_runnable) || Meet();
 }
 
-void Chip::RunCores() {
+void Chip::StartRound(std::vector<Core*>& busy) {
   const engines::FloatMode mode;
-  busy_.clear();
   for (Core& core : cores_) {
     core.StartRound();
     if (pool_ == nullptr) {
       core.Run(kRoundEffort, /*must_progress=*/true);
     } else {
       core.Run(kInlineEffort, /*must_progress=*/false);
-      if (core.CanRun()) busy_.push_back(&core);
+      if (core.CanRun()) busy.push_back(&core);
     }
   }
-  if (busy_.empty()) return;
-  pool_->RunCores(static_cast<int>(busy_.size()), [this](int index) {
-    const engines::FloatMode worker_mode;
-    busy_[index]->Run(kRoundEffort, /*must_progress=*/true);
+}
+
+void Chip::RunOnPool(const std::vector<Core*>& busy) const {
+  if (busy.empty()) return;
+  pool_->RunCores(static_cast<int>(busy.size()), [&busy](int index) {
+    const engines::FloatMode mode;
+    busy[index]->Run(kRoundEffort, /*must_progress=*/true);
   });
+}
+
+void Chip::EndRound() {
+  CheckForTraps();
+  CheckLimits();
+  ServeHost();
+}
+
+bool Chip::CatchUp() {
+  if (has_halted_) return false;
+  if (timer_.AdvanceCores()) {
+    for (size_t id = 0; id < cores_.size(); ++id) {
+      const bool has_waited = timer_.RecordsOf(id).empty();
+      if (cores_[id].state() == Core::State::kAtWait && has_waited) cores_[id].Resume();
+    }
+    return true;
+  }
+  if (!timer_.AllHaveArrived()) return false;
+  has_halted_ = !Meet();
+  return !has_halted_;
+}
+
+void Chip::Land(const links::Payload& payload) {
+  const Place& place = payload.dst_place;
+  if (place.elements == 0) return;
+  if (launch_.known) launch_.known->Forget(place);
+  if (launch_.timing_only) return;
+  Tile dst = payload.dst;
+  dst.data = launch_.buffers[place.buffer].data + place.offset;
+  engines::Copy(dst, payload.src, launch_.workers);
+  if (launch_.checker) launch_.checker->Receive(place, Footprint::Of(dst, place.span));
+}
+
+void Chip::CheckForTraps() const {
+  for (const Core& core : cores_) {
+    if (core.state() == Core::State::kTrapped) core.ThrowTrap();
+  }
+}
+
+void Chip::ServeHost() {
+  for (Core& core : cores_) {
+    if (core.state() != Core::State::kAtHostTransfer) continue;
+    ServeHost(core);
+    core.Resume();
+  }
 }
 
 void Chip::ServeHost(const Core& core) {
@@ -136,9 +176,9 @@ Statistics Chip::Abandon() {
   return std::move(statistics_);
 }
 
-Statistics Chip::Finish() {
+Statistics Chip::Finish(Cycle least_end) {
   if (launch_.checker) launch_.checker->CheckOutputs();
-  timer_.Finish();
+  timer_.Finish(least_end);
   for (const Core& core : cores_) {
     statistics_.sram_peak_bytes = std::max(statistics_.sram_peak_bytes, core.sram_peak_bytes());
     statistics_.activity += core.activity();

@@ -10,6 +10,7 @@
 #include "simulator/core.h"
 #include "simulator/executable.h"
 #include "simulator/launch_state.h"
+#include "simulator/links/command.h"
 #include "simulator/statistics.h"
 #include "simulator/thread_pool.h"
 #include "simulator/timing/chip_timer.h"
@@ -23,19 +24,33 @@ class Chip {
  public:
   // `buffers` follows the program's list.
   Chip(const Executable& executable, std::vector<Memory> buffers, const LaunchOptions& options,
-       bool timing_only);
+       bool timing_only, int number = 0, links::Network* network = nullptr);
   Chip(const Chip&) = delete;
   Chip& operator=(const Chip&) = delete;
 
   // Returns false once every core has halted.
   bool RunRound();
-  // For when they have.
-  Statistics Finish();
+  // For when they have. The launch lasts at least until `least_end`.
+  Statistics Finish(Cycle least_end = 0);
   // For when the launch has failed: times what had been issued, so that the trace is complete.
   Statistics Abandon();
 
+  // A round in parts, for a cluster, which moves time on itself. StartRound does what is brief, and
+  // adds the cores that have more to do to `busy`. RunOnPool takes those of any chips.
+  void StartRound(std::vector<Core*>& busy);
+  void RunOnPool(const std::vector<Core*>& busy) const;
+  void EndRound();
+  // Times what can be timed before the next event. Returns whether that needs another round.
+  bool CatchUp();
+  // Writes what a put has brought.
+  void Land(const links::Payload& payload);
+
+  timing::ChipTimer& timer() { return timer_; }
+  const Statistics& statistics() const { return statistics_; }
+
  private:
-  void RunCores();
+  void CheckForTraps() const;
+  void ServeHost();
   void ServeHost(const Core& core);
   void CheckLimits() const;
   // For when no core can go on alone. Returns false if all have halted.
@@ -47,6 +62,7 @@ class Chip {
   timing::ChipTimer timer_;
   std::vector<Core> cores_;
   std::vector<Core*> busy_;  // Those that have much to do in this round.
+  bool has_halted_ = false;
   std::map<std::pair<uint32_t, int64_t>, HostTransfer> host_transfers_;
 };
 

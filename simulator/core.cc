@@ -9,6 +9,7 @@
 #include "simulator/error.h"
 #include "simulator/execute.h"
 #include "simulator/indexed_rows.h"
+#include "simulator/links/network.h"
 #include "simulator/scalar_unit.h"
 
 namespace npu {
@@ -113,6 +114,9 @@ inline bool Core::Step(const Instruction& instruction) {
     case Opcode::kCoreid:
       Assign(instruction, id_);
       break;
+    case Opcode::kChipid:
+      Assign(instruction, launch_.chip);
+      break;
     case Opcode::kLd:
     case Opcode::kSt:
       AccessSram(instruction);
@@ -129,6 +133,9 @@ inline bool Core::Step(const Instruction& instruction) {
       break;
       // There is no default, so that a scalar instruction without a case fails the build.
 #define NPU_CASE(Name) case Opcode::k##Name:
+      NPU_LINK_OPCODES(NPU_CASE)
+      PostToNetwork(instruction);
+      break;
       NPU_DMA_IN_OPCODES(NPU_CASE)
       NPU_DMA_OUT_OPCODES(NPU_CASE)
       NPU_MATRIX_OPCODES(NPU_CASE)
@@ -159,6 +166,22 @@ inline void Core::EndScalar(uint32_t next) {
     ++unrecorded_cycles_;
   }
   pc_ = next;
+}
+
+void Core::PostToNetwork(const Instruction& instruction) {
+  ResolveOperands(instruction);
+  if (operation_.opcode == Opcode::kPut) {
+    const uint32_t buffer = operation_.places[1].buffer;
+    if (launch_.checker) launch_.checker->CheckRead(id_, operation_, 1, space_);
+    if (launch_.races && IsWritable(launch_.program.buffers[buffer])) {
+      launch_.races->Log({id_, pc_, buffer, /*writes=*/false}, operation_.FootprintOf(1));
+    }
+  }
+  launch_.network->Post(
+      launch_.chip, id_,
+      links::Command::Of(operation_, pc_, launch_.chip, launch_.program.target, launch_.rates));
+  Emit(Record::Kind::kLink, pc_++);
+  if (operation_.opcode == Opcode::kWait) state_ = State::kAtWait;
 }
 
 void Core::AccessSram(const Instruction& instruction) {

@@ -18,7 +18,7 @@ namespace npu {
 
 class alignas(64) Core {
  public:
-  enum class State { kRunnable, kAtBarrier, kAtHostTransfer, kHalted, kTrapped };
+  enum class State { kRunnable, kAtBarrier, kAtHostTransfer, kAtWait, kHalted, kTrapped };
 
   Core(int id, LaunchState& launch, timing::RecordQueue& records);
 
@@ -30,7 +30,7 @@ class alignas(64) Core {
   // The caller holds a FloatMode.
   void Run(int64_t most_effort, bool must_progress) noexcept;
   void StartRound() { effort_ = 0; }
-  // Goes on from a barrier or a host transfer.
+  // Goes on from a barrier, a host transfer or a wait.
   void Resume() { state_ = State::kRunnable; }
   // Ends its records where it stands. Returns false if they have no room for that yet.
   bool Abandon();
@@ -51,6 +51,7 @@ class alignas(64) Core {
 
   void Assign(const Instruction& instruction, int64_t value);
   void Branch(const Instruction& instruction, bool taken);
+  void PostToNetwork(const Instruction& instruction);
   void AccessSram(const Instruction& instruction);
   void EndScalar(uint32_t next);
 

@@ -1,10 +1,12 @@
 #include "simulator/device.h"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 #include <utility>
 
 #include "simulator/chip.h"
+#include "simulator/cluster.h"
 
 namespace npu {
 namespace {
@@ -47,20 +49,91 @@ std::vector<bool> FindDisposable(const std::vector<Argument>& arguments) {
   return disposable;
 }
 
-Statistics Simulate(const Executable& executable, std::vector<Memory> buffers,
-                    const LaunchOptions& options, bool timing_only) {
-  Chip chip(executable, std::move(buffers), options, timing_only);
+Statistics RunToEnd(Chip& chip) {
+  while (chip.RunRound()) {
+  }
+  return chip.Finish();
+}
+
+Statistics RunToEnd(Cluster& cluster) { return cluster.Run(); }
+
+template <typename Machine>
+Statistics Simulate(Machine&& machine, const LaunchOptions& options) {
   try {
-    while (chip.RunRound()) {
-    }
-    return chip.Finish();
+    return RunToEnd(machine);
   } catch (...) {
-    if (options.on_failure) options.on_failure(chip.Abandon());
+    if (options.on_failure) options.on_failure(machine.Abandon());
     throw;
   }
 }
 
+std::vector<Memory> KnownMemories(const Program& program,
+                                  const std::vector<std::optional<std::string_view>>& inputs,
+                                  int64_t chip) {
+  std::vector<Memory> memories;
+  size_t position = 0;
+  for (const BufferSpec& buffer : program.buffers) {
+    Memory& memory = memories.emplace_back(Memory{nullptr, buffer.bytes});
+    if (buffer.role == Role::kConstant) memory = ReadOnly(buffer.data);
+    if (buffer.role != Role::kInput) continue;
+    if (position < inputs.size() && inputs[position]) {
+      const std::string_view own = ShareOf(*inputs[position], buffer, program, chip);
+      CheckInputSize(buffer, position, own.size());
+      memory = ReadOnly(own);
+    }
+    ++position;
+  }
+  return memories;
+}
+
 }  // namespace
+
+// A program's buffers in one chip's HBM, for the length of a launch.
+class Residence {
+ public:
+  Residence(const Device& device, const Program& program, const std::vector<Argument>& arguments)
+      : program_(program), held_(program.buffers.size()), memories_(program.buffers.size()) {
+    if (arguments.size() != InputCount(program)) FailInputCount(program, arguments.size());
+    const std::vector<bool> disposable = FindDisposable(arguments);
+
+    int64_t constant_bytes = 0;
+    size_t position = 0;
+    for (size_t i = 0; i < held_.size(); ++i) {
+      const BufferSpec& buffer = program.buffers[i];
+      if (buffer.role == Role::kConstant) {
+        memories_[i] = ReadOnly(buffer.data);
+        constant_bytes += buffer.bytes;
+      } else if (buffer.role == Role::kInput) {
+        const std::shared_ptr<HbmBuffer>& given = arguments[position].buffer;
+        if (!given) Fail(ErrorCode::kInvalidArgument, "input ", position, " is missing");
+        CheckInputSize(buffer, position, given->size());
+        const bool must_copy = buffer.donated && !disposable[position];
+        held_[i] = must_copy ? device.CopyFromHost(given->data(), given->size()) : given;
+        ++position;
+      } else if (buffer.alias == BufferSpec::kNoAlias) {
+        held_[i] = device.Allocate(buffer.bytes);
+      }
+      if (held_[i]) memories_[i] = {held_[i]->data(), held_[i]->size()};
+    }
+    if (constant_bytes != 0) constants_.emplace(device.hbm_, constant_bytes);
+  }
+
+  std::vector<Memory> TakeMemories() { return std::move(memories_); }
+
+  void AppendOutputs(LaunchResult& result) const {
+    for (size_t i = 0; i < held_.size(); ++i) {
+      const BufferSpec& buffer = program_.buffers[i];
+      if (buffer.role != Role::kOutput) continue;
+      result.outputs.push_back(held_[buffer.alias == BufferSpec::kNoAlias ? i : buffer.alias]);
+    }
+  }
+
+ private:
+  const Program& program_;
+  std::vector<std::shared_ptr<HbmBuffer>> held_;
+  std::vector<Memory> memories_;
+  std::optional<Hbm::Reservation> constants_;
+};
 
 std::shared_ptr<HbmBuffer> Device::Allocate(int64_t bytes) const {
   return std::make_shared<HbmBuffer>(hbm_, bytes);
@@ -74,42 +147,47 @@ std::shared_ptr<HbmBuffer> Device::CopyFromHost(const void* data, int64_t bytes)
 
 LaunchResult Device::Launch(const Executable& executable, const std::vector<Argument>& arguments,
                             const LaunchOptions& options) const {
-  const Program& program = executable.program();
-  if (arguments.size() != InputCount(program)) FailInputCount(program, arguments.size());
-  const std::vector<bool> disposable = FindDisposable(arguments);
-
-  std::vector<std::shared_ptr<HbmBuffer>> held(program.buffers.size());
-  std::vector<Memory> memories(program.buffers.size());
-  int64_t constant_bytes = 0;
-  size_t position = 0;
-  for (size_t i = 0; i < held.size(); ++i) {
-    const BufferSpec& buffer = program.buffers[i];
-    if (buffer.role == Role::kConstant) {
-      memories[i] = ReadOnly(buffer.data);
-      constant_bytes += buffer.bytes;
-    } else if (buffer.role == Role::kInput) {
-      const std::shared_ptr<HbmBuffer>& given = arguments[position].buffer;
-      if (!given) Fail(ErrorCode::kInvalidArgument, "input ", position, " is missing");
-      CheckInputSize(buffer, position, given->size());
-      const bool must_copy = buffer.donated && !disposable[position];
-      held[i] = must_copy ? CopyFromHost(given->data(), given->size()) : given;
-      ++position;
-    } else if (buffer.alias == BufferSpec::kNoAlias) {
-      held[i] = Allocate(buffer.bytes);
-    }
-    if (held[i]) memories[i] = {held[i]->data(), held[i]->size()};
-  }
-  std::optional<Hbm::Reservation> constants;
-  if (constant_bytes != 0) constants.emplace(hbm_, constant_bytes);
-
+  if (executable.needs_network()) return LaunchTogether(executable, {{this, arguments, options}});
+  Residence residence(*this, executable.program(), arguments);
   LaunchResult result;
-  result.statistics = Simulate(executable, std::move(memories), options, /*timing_only=*/false);
-  for (size_t i = 0; i < held.size(); ++i) {
-    const BufferSpec& buffer = program.buffers[i];
-    if (buffer.role != Role::kOutput) continue;
-    result.outputs.push_back(held[buffer.alias == BufferSpec::kNoAlias ? i : buffer.alias]);
-  }
+  result.statistics =
+      Simulate(Chip(executable, residence.TakeMemories(), options, /*timing_only=*/false), options);
+  residence.AppendOutputs(result);
   return result;
+}
+
+LaunchResult LaunchTogether(const Executable& executable, const std::vector<ChipLaunch>& chips) {
+  const Program& program = executable.program();
+  if (static_cast<int64_t>(chips.size()) != program.target.chips) {
+    Fail(ErrorCode::kInvalidArgument, "'", program.name, "' runs on ", program.target.chips,
+         " chips, not ", chips.size());
+  }
+  const ChipLaunch& first = chips.front();
+  if (!executable.needs_network()) {
+    return first.device->Launch(executable, first.arguments, first.options);
+  }
+  std::deque<Residence> residences;
+  std::vector<std::vector<Memory>> memories;
+  std::vector<LaunchOptions> options;
+  for (const ChipLaunch& chip : chips) {
+    memories.push_back(
+        residences.emplace_back(*chip.device, program, chip.arguments).TakeMemories());
+    options.push_back(chip.options);
+  }
+  LaunchResult result;
+  result.statistics =
+      Simulate(Cluster(executable, std::move(memories), std::move(options), /*timing_only=*/false),
+               first.options);
+  for (const Residence& residence : residences) residence.AppendOutputs(result);
+  return result;
+}
+
+std::string_view ShareOf(std::string_view bytes, const BufferSpec& input, const Program& program,
+                         int64_t chip) {
+  const size_t each = bytes.size() / program.target.chips;
+  const bool is_stacked =
+      static_cast<int64_t>(each) == input.bytes && bytes.size() % program.target.chips == 0;
+  return is_stacked ? bytes.substr(chip * each, each) : bytes;
 }
 
 Statistics Estimate(const Executable& executable,
@@ -117,19 +195,19 @@ Statistics Estimate(const Executable& executable,
                     const LaunchOptions& options) {
   const Program& program = executable.program();
   if (inputs.size() > InputCount(program)) FailInputCount(program, inputs.size());
-  std::vector<Memory> memories;
-  size_t position = 0;
-  for (const BufferSpec& buffer : program.buffers) {
-    Memory& memory = memories.emplace_back(Memory{nullptr, buffer.bytes});
-    if (buffer.role == Role::kConstant) memory = ReadOnly(buffer.data);
-    if (buffer.role != Role::kInput) continue;
-    if (position < inputs.size() && inputs[position]) {
-      CheckInputSize(buffer, position, inputs[position]->size());
-      memory = ReadOnly(*inputs[position]);
-    }
-    ++position;
+  if (!executable.needs_network()) {
+    return Simulate(
+        Chip(executable, KnownMemories(program, inputs, 0), options, /*timing_only=*/true),
+        options);
   }
-  return Simulate(executable, std::move(memories), options, /*timing_only=*/true);
+  std::vector<std::vector<Memory>> memories;
+  for (int64_t chip = 0; chip < program.target.chips; ++chip) {
+    memories.push_back(KnownMemories(program, inputs, chip));
+  }
+  return Simulate(Cluster(executable, std::move(memories),
+                          std::vector<LaunchOptions>(program.target.chips, options),
+                          /*timing_only=*/true),
+                  options);
 }
 
 }  // namespace npu

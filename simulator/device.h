@@ -46,11 +46,28 @@ class Device {
                       const LaunchOptions& options = {}) const;
 
  private:
+  friend class Residence;
+
   std::shared_ptr<Hbm> hbm_;
 };
 
+// One chip's part in a launch. Only the options' host callbacks may differ among chips.
+struct ChipLaunch {
+  const Device* device;
+  std::vector<Argument> arguments;
+  LaunchOptions options;
+};
+
+// Runs a binary on as many chips as its target has. The outputs are each chip's in turn.
+LaunchResult LaunchTogether(const Executable& executable, const std::vector<ChipLaunch>& chips);
+
+// One chip's part of `bytes` if they hold the input for every chip in turn, and otherwise all.
+std::string_view ShareOf(std::string_view bytes, const BufferSpec& input, const Program& program,
+                         int64_t chip);
+
 // A timing-only launch, which needs no device. `inputs` has the bytes of those that are known; it
-// may be shorter than the program's list. Host callbacks are counted but not called.
+// may be shorter than the program's list. Each is the same on all chips, or holds every chip's in
+// turn. Host callbacks are counted but not called.
 Statistics Estimate(const Executable& executable,
                     const std::vector<std::optional<std::string_view>>& inputs = {},
                     const LaunchOptions& options = {});

@@ -28,12 +28,15 @@ class Executable {
 
   // Whether what memory holds can reach a register or an address, and so the cycles.
   bool has_data_dependent_timing() const { return has_data_dependent_timing_; }
+  // Whether it runs on several chips, or has link instructions.
+  bool needs_network() const { return needs_network_; }
 
  private:
   std::shared_ptr<const Program> program_;
   std::vector<Site> sites_;
   std::vector<uint32_t> site_of_;
   bool has_data_dependent_timing_ = false;
+  bool needs_network_ = false;
 };
 
 }  // namespace npu

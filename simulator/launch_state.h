@@ -16,12 +16,17 @@
 #include "simulator/write_checker.h"
 
 namespace npu {
+namespace links {
+class Network;
+}
 
 struct LaunchState {
   const Program& program;
   const LaunchOptions& options;
   const std::vector<Memory> buffers;
   const bool timing_only;
+  const int chip;
+  links::Network* const network;  // Null if there is one chip, and no link instruction.
   const timing::Rates rates{program.target};
 
   // Each of these is present only where it is needed.

@@ -58,7 +58,7 @@ struct Operation {
   uint64_t splats[kMostTiles];
   int hbm_tile;  // Which of them a DMA instruction has in HBM.
 
-  int64_t scalars[2];      // The other operands, in order.
+  int64_t scalars[3];      // The other operands, in order.
   int64_t list[kMaxRank];  // An origin, or steps.
   bool accumulates;
   Product product;

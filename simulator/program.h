@@ -62,6 +62,11 @@ struct Instruction {
   const Operand& operator[](int position) const { return *operands[position]; }
 };
 
+// The engine of a core that an instruction occupies. One for the links takes only a scalar cycle.
+constexpr Unit IssuerOf(Opcode opcode) {
+  return UnitOf(opcode) == Unit::kLink ? Unit::kScalar : UnitOf(opcode);
+}
+
 // A row-major array in HBM. Inputs and outputs are arguments and results, in order.
 struct BufferSpec {
   static constexpr int kNoAlias = -1;

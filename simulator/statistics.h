@@ -14,7 +14,7 @@ struct Program;
 
 using Cycle = int64_t;
 
-// A core's engines, indexed by `Unit`.
+// A core's engines, indexed by `Unit`. The last unit, the links, belongs to no core.
 inline constexpr int kEngineCount = 5;
 template <typename T>
 using ByEngine = std::array<T, kEngineCount>;
@@ -30,10 +30,11 @@ enum class Stall : uint8_t {
   kHbmBandwidth,
   kPipeline,
   kBarrier,
+  kLink,
 };
-inline constexpr std::array kStallNames = {"dma_in",        "dma_out",    "matrix",
-                                           "vector",        "scoreboard", "hbm_latency",
-                                           "hbm_bandwidth", "pipeline",   "barrier"};
+inline constexpr std::array kStallNames = {"dma_in",     "dma_out",     "matrix",        "vector",
+                                           "scoreboard", "hbm_latency", "hbm_bandwidth", "pipeline",
+                                           "barrier",    "link"};
 
 // The three sum to the launch's cycles.
 struct EngineCycles {
@@ -96,6 +97,22 @@ struct TraceEvent {
   Cycle done = 0;  // Its result was ready.
 };
 
+// All that crossed one link, in the direction that leads away from `chip`.
+struct LinkWork {
+  int64_t chip = 0;
+  int64_t link = 0;
+  int64_t bytes = 0;
+  Cycle busy = 0;
+};
+
+struct LinkEvent {
+  int chip = 0;
+  int link = 0;
+  int instruction = 0;
+  Cycle start = 0;
+  Cycle end = 0;
+};
+
 // Neighbouring instructions of one engine, which occupied it for some of these cycles.
 struct Stretch {
   Cycle start = 0;
@@ -116,6 +133,8 @@ struct Activity {
   }
 };
 
+// Of a launch on several chips, these are the figures of the one that ends last. The links and the
+// traces cover all, and there the cores are numbered on from one chip to the next.
 struct Statistics {
   std::shared_ptr<const Program> program;  // Gives the indices below their names.
   bool timing_only = false;
@@ -129,6 +148,9 @@ struct Statistics {
   Activity activity;
   std::vector<ByEngine<Cycle>> kernel_busy;  // By kernel: the most that any core's engine did.
   std::vector<ByEngine<std::vector<Stretch>>> timeline;  // Of the first few cores.
+  Cycle communication_cycles = 0;  // The part of `total` in kernels that have link instructions.
+  std::vector<LinkWork> links;     // Those that carried data.
+  std::vector<LinkEvent> link_trace;
   std::vector<HostTransfer> host_transfers;
   std::vector<Assumption> assumptions;
   std::vector<TraceEvent> trace;  // By starting cycle.

@@ -17,6 +17,10 @@ class WriteChecker {
 
   // Call it before the operation runs. Throws kFailedPrecondition if it reads an unwritten byte.
   void Check(int core, const Operation& operation, const AddressSpace& space);
+  // The same, for just one tile that it reads.
+  void CheckRead(int core, const Operation& operation, int tile, const AddressSpace& space);
+  // Notes bytes that a put has written.
+  void Receive(const Place& place, const Footprint& footprint);
   // Throws kFailedPrecondition if part of an output was never written.
   void CheckOutputs() const;
 

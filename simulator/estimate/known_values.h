@@ -27,6 +27,8 @@ class KnownValues {
   // Follows a tile instruction or an st. `exact` is whether its registers were all known, and
   // `written` bounds what it writes.
   void Apply(int core, const Operation& operation, bool exact, Span written);
+  // Follows a put that has landed.
+  void Forget(const Place& place) { buffers_[place.buffer].Forget(place.span); }
 
  private:
   static constexpr int64_t kMostElements = 256;

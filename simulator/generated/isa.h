@@ -70,6 +70,7 @@ enum class Unit : uint8_t {
   kDmaOut = 2,
   kMatrix = 3,
   kVector = 4,
+  kLink = 5,
 };
 
 enum class Form : uint8_t {
@@ -113,6 +114,7 @@ enum class Opcode : uint8_t {
   kCoreid = 0x10,
   kLd = 0x11,
   kSt = 0x12,
+  kChipid = 0x13,
   kJump = 0x18,
   kBeq = 0x19,
   kBne = 0x1A,
@@ -127,6 +129,10 @@ enum class Opcode : uint8_t {
   kScatter = 0x24,
   kSend = 0x25,
   kRecv = 0x26,
+  kPut = 0x28,
+  kSignal = 0x29,
+  kHold = 0x2A,
+  kWait = 0x2B,
   kMatmul = 0x30,
   kVmov = 0x40,
   kVconvert = 0x41,
@@ -184,9 +190,9 @@ enum class Opcode : uint8_t {
 };
 
 inline constexpr int kDTypeCount = 28;
-inline constexpr int kUnitCount = 5;
+inline constexpr int kUnitCount = 6;
 inline constexpr int kRoleCount = 4;
-inline constexpr int kOpcodeCount = 86;
+inline constexpr int kOpcodeCount = 91;
 
 struct DTypeInfo {
   const char* name;
@@ -244,7 +250,7 @@ inline constexpr DTypeInfo kDTypeInfo[kDTypeCount] = {
   {"c128", Kind::kComplex, 128, 16, "complex128"},
 };
 
-inline constexpr const char* kUnitNames[] = {"scalar", "dma_in", "dma_out", "matrix", "vector"};
+inline constexpr const char* kUnitNames[] = {"scalar", "dma_in", "dma_out", "matrix", "vector", "link"};
 inline constexpr const char* kRoleNames[] = {"input", "output", "constant", "scratch"};
 inline constexpr const char* kTypesNames[] = {"any", "floats", "integers and floats", "integers", "integers and pred", "i32 and i64", "pred"};
 inline constexpr const char* kFormNames[] = {
@@ -331,6 +337,8 @@ inline constexpr OpcodeInfo kOpcodeInfo[kOpcodeCount] = {
   {"st", Unit::kScalar, false, false, 2, {
     {"dst", Form::kSram, true, Types::kAny, true},
     {"a", Form::kScalar, false, Types::kAny, true},}},
+  {"chipid", Unit::kScalar, false, false, 1, {
+    {"dst", Form::kRegister, true, Types::kAny, true},}},
   {"jump", Unit::kScalar, false, false, 1, {
     {"target", Form::kLabel, false, Types::kAny, true},}},
   {"beq", Unit::kScalar, false, false, 3, {
@@ -376,6 +384,22 @@ inline constexpr OpcodeInfo kOpcodeInfo[kOpcodeCount] = {
   {"recv", Unit::kDmaIn, false, false, 2, {
     {"dst", Form::kHbm, true, Types::kAny, true},
     {"channel", Form::kScalar, false, Types::kAny, true},}},
+  {"put", Unit::kLink, false, false, 4, {
+    {"dst", Form::kHbm, true, Types::kAny, true},
+    {"src", Form::kHbm, false, Types::kAny, true},
+    {"chip", Form::kScalar, false, Types::kAny, true},
+    {"link", Form::kScalar, false, Types::kAny, true},}},
+  {"signal", Unit::kLink, false, false, 3, {
+    {"counter", Form::kScalar, false, Types::kAny, true},
+    {"chip", Form::kScalar, false, Types::kAny, true},
+    {"link", Form::kScalar, false, Types::kAny, true},}},
+  {"hold", Unit::kLink, false, false, 3, {
+    {"counter", Form::kScalar, false, Types::kAny, true},
+    {"count", Form::kScalar, false, Types::kAny, true},
+    {"link", Form::kScalar, false, Types::kAny, true},}},
+  {"wait", Unit::kLink, false, false, 2, {
+    {"counter", Form::kScalar, false, Types::kAny, true},
+    {"count", Form::kScalar, false, Types::kAny, true},}},
   {"matmul", Unit::kMatrix, false, false, 5, {
     {"dst", Form::kSram, true, Types::kNumber, false},
     {"lhs", Form::kSram, false, Types::kAny, false},
@@ -579,13 +603,13 @@ inline constexpr OpcodeInfo kOpcodeInfo[kOpcodeCount] = {
 // For each byte, its row of kOpcodeInfo, or -1.
 inline constexpr int16_t kOpcodeRows[256] = {
   -1,  0,  1,  2,  3,  4,  5,  6,  7,  8,  9, 10, 11, 12, 13, 14,
-  15, 16, 17, -1, -1, -1, -1, -1, 18, 19, 20, 21, 22, 23, 24, -1,
-  25, 26, 27, 28, 29, 30, 31, -1, -1, -1, -1, -1, -1, -1, -1, -1,
-  32, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
-  33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48,
-  49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60, -1, -1, -1, -1,
-  61, 62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74, 75, 76,
-  77, -1, -1, -1, -1, -1, -1, -1, 78, 79, 80, 81, 82, 83, 84, 85,
+  15, 16, 17, 18, -1, -1, -1, -1, 19, 20, 21, 22, 23, 24, 25, -1,
+  26, 27, 28, 29, 30, 31, 32, -1, 33, 34, 35, 36, -1, -1, -1, -1,
+  37, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
+  38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52, 53,
+  54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, -1, -1, -1, -1,
+  66, 67, 68, 69, 70, 71, 72, 73, 74, 75, 76, 77, 78, 79, 80, 81,
+  82, -1, -1, -1, -1, -1, -1, -1, 83, 84, 85, 86, 87, 88, 89, 90,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
@@ -649,6 +673,7 @@ constexpr std::optional<DType> AccumulatorOf(DType lhs, DType rhs) {
   X(Coreid) \
   X(Ld) \
   X(St) \
+  X(Chipid) \
   X(Jump) \
   X(Beq) \
   X(Bne) \
@@ -725,6 +750,12 @@ constexpr std::optional<DType> AccumulatorOf(DType lhs, DType rhs) {
   X(Ror) \
   X(Rxor) \
   X(Rdot)
+
+#define NPU_LINK_OPCODES(X) \
+  X(Put) \
+  X(Signal) \
+  X(Hold) \
+  X(Wait)
 
 #define NPU_MAP_OPCODES(X) \
   X(Vmov) \

@@ -13,6 +13,7 @@ struct Target {
   std::string name;
   int64_t clock_mhz = 0;  // The clock that turns cycles into seconds.
   int64_t cores = 0;  // Cores on the chip.
+  int64_t chips = 1;  // Chips that run a binary together. The compiler sets it.
   int64_t launch_cycles = 0;  // Cost of starting a program.
   int64_t barrier_cycles = 0;  // Cost of a barrier, once all cores reach it.
   int64_t matrix_rows = 0;  // Rows of an array: how much of K a pass of 16-bit operands takes.
@@ -34,6 +35,10 @@ struct Target {
   int64_t hbm_bytes_per_cycle = 0;  // Bandwidth, shared by cores, reads and writes.
   int64_t hbm_latency_cycles = 0;  // From a request to its first byte.
   int64_t hbm_burst_bytes = 0;  // DMA pays for every aligned burst that it touches.
+  bool link_torus = false;  // Whether chips form a 2-D torus, with four links each, or a ring.
+  int64_t link_bytes_per_cycle = 50;  // Bandwidth of a link, each way.
+  int64_t link_latency_cycles = 1000;  // What each link on a route adds.
+  int64_t link_queue_entries = 1024;  // Instructions that a core can queue on a link.
   int64_t energy_mac8_fj = 100;  // Femtojoules for an array's MAC on 8-bit operands.
   int64_t energy_mac16_fj = 500;  // Femtojoules for an array's MAC on 16-bit operands.
   int64_t energy_mac32_fj = 2000;  // Femtojoules for an array's MAC on f32.
@@ -49,6 +54,7 @@ struct Target {
 #define NPU_TARGET_KEYS(X) \
   X(clock_mhz, "clock_mhz", 1, 1000000, true) \
   X(cores, "cores", 1, 1024, true) \
+  X(chips, "chips", 1, 1024, false) \
   X(launch_cycles, "launch_cycles", 0, 1000000000, true) \
   X(barrier_cycles, "barrier_cycles", 0, 1000000000, true) \
   X(matrix_rows, "matrix.rows", 1, 4096, true) \
@@ -70,6 +76,10 @@ struct Target {
   X(hbm_bytes_per_cycle, "hbm.bytes_per_cycle", 1, 1073741824, true) \
   X(hbm_latency_cycles, "hbm.latency_cycles", 0, 1000000000, true) \
   X(hbm_burst_bytes, "hbm.burst_bytes", 1, 65536, true) \
+  X(link_torus, "link.torus", 0, 1, false) \
+  X(link_bytes_per_cycle, "link.bytes_per_cycle", 1, 1073741824, false) \
+  X(link_latency_cycles, "link.latency_cycles", 0, 1000000000, false) \
+  X(link_queue_entries, "link.queue_entries", 16, 65536, false) \
   X(energy_mac8_fj, "energy.mac8_fj", 0, 1000000000, false) \
   X(energy_mac16_fj, "energy.mac16_fj", 0, 1000000000, false) \
   X(energy_mac32_fj, "energy.mac32_fj", 0, 1000000000, false) \

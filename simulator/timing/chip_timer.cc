@@ -3,34 +3,59 @@
 #include <algorithm>
 #include <tuple>
 
+#include "simulator/links/network.h"
+
 namespace npu::timing {
 
 ChipTimer::ChipTimer(const Executable& executable, const LaunchOptions& options,
-                     Statistics& statistics)
+                     Statistics& statistics, int chip, links::Network* network)
     : target_(executable.program().target),
       statistics_(statistics),
+      network_(network),
       ledger_(executable, options, statistics),
       channel_(target_.hbm_bytes_per_cycle) {
   cores_.reserve(target_.cores);
   for (int core = 0; core < target_.cores; ++core) {
-    cores_.emplace_back(core, target_, channel_, ledger_);
+    cores_.emplace_back(chip, core, target_, channel_, ledger_, network);
   }
 }
 
 void ChipTimer::Advance() {
-  while (true) {
-    bool needs_records = false;
-    for (CoreTimer& core : cores_) {
-      if (!core.CanAdvance()) continue;
-      core.Advance();
-      needs_records |= core.state() == CoreTimer::State::kNeedsRecords;
-    }
-    // Records yet to come may start a transfer before the channel's next event.
-    if (needs_records || channel_.next_event() == kNever) return;
-    channel_.Step([this](HbmChannel::Port port, Cycle time) {
-      cores_[port.core].FinishTransfer(port.unit, time);
-    });
+  // Records yet to come may start a transfer before the channel's next event.
+  while (!AdvanceCores() && channel_.next_event() != kNever) Step();
+}
+
+bool ChipTimer::AdvanceCores() {
+  bool needs_records = false;
+  for (CoreTimer& core : cores_) {
+    if (!core.CanAdvance()) continue;
+    core.Advance();
+    needs_records |= core.state() == CoreTimer::State::kNeedsRecords;
   }
+  return needs_records;
+}
+
+void ChipTimer::Step() {
+  channel_.Step([this](HbmChannel::Port port, Cycle time) {
+    if (port.unit == Unit::kLink) return network_->FinishAccess(port.core, time);
+    cores_[port.core].FinishTransfer(port.unit, time);
+  });
+}
+
+bool ChipTimer::AllHaveArrived() const {
+  return std::all_of(cores_.begin(), cores_.end(), [](const CoreTimer& core) {
+    return core.state() == CoreTimer::State::kArrived;
+  });
+}
+
+void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycle least_cycles,
+                       int ticket) {
+  const links::Payload& payload = *put.payload;
+  const int64_t bytes = writes ? payload.written_bytes : payload.read_bytes;
+  channel_.Submit({ticket, Unit::kLink}, start, bytes, least_cycles);
+  Work& work = ledger_.WorkOf(ledger_.SiteOf(put.instruction));
+  (writes ? work.hbm_written_bytes : work.hbm_read_bytes) += bytes;
+  ledger_.CountTraffic((writes ? payload.dst_place : payload.src_place).buffer, writes, bytes);
 }
 
 const CoreTimer& ChipTimer::LatestCore() const {
@@ -44,9 +69,9 @@ void ChipTimer::PassBarrier() {
   for (CoreTimer& core : cores_) core.PassBarrier(release, &core == &latest);
 }
 
-void ChipTimer::Finish() {
+void ChipTimer::Finish(Cycle least_end) {
   const CoreTimer& latest = LatestCore();
-  const Cycle end = latest.time();
+  const Cycle end = std::max(latest.time(), least_end);
   statistics_.cores.reserve(cores_.size());
   for (CoreTimer& core : cores_) statistics_.cores.push_back(core.Finish(end, &core == &latest));
 

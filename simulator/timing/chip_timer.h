@@ -8,13 +8,15 @@
 
 #include "simulator/executable.h"
 #include "simulator/launch_options.h"
+#include "simulator/links/command.h"
 #include "simulator/timing/core_timer.h"
 
 namespace npu::timing {
 
 class ChipTimer {
  public:
-  ChipTimer(const Executable& executable, const LaunchOptions& options, Statistics& statistics);
+  ChipTimer(const Executable& executable, const LaunchOptions& options, Statistics& statistics,
+            int chip, links::Network* network);
   ChipTimer(const ChipTimer&) = delete;
   ChipTimer& operator=(const ChipTimer&) = delete;
 
@@ -25,16 +27,29 @@ class ChipTimer {
   // A cycle that the launch is sure to reach.
   Cycle time() const { return LatestCore().time(); }
 
+  // The parts of Advance, for a chip that keeps time with others. The first returns whether a core
+  // has run out of records. If none has, the second may move to the next event in HBM.
+  bool AdvanceCores();
+  void Step();
+  Cycle next_event() const { return channel_.next_event(); }
+  bool AllHaveArrived() const;
+
+  // As links::Endpoints describes them.
+  void Access(const links::Command& put, bool writes, Cycle start, Cycle least_cycles, int ticket);
+  void Wake(int core) { cores_[core].Wake(); }
+
   // For when all have reached a barrier.
   void PassBarrier();
-  // For when all have reached their end. Completes the statistics.
-  void Finish();
+  // For when all have reached their end. Completes the statistics, of a launch that lasts at least
+  // until `least_end`.
+  void Finish(Cycle least_end);
 
  private:
   const CoreTimer& LatestCore() const;
 
   const Target& target_;
   Statistics& statistics_;
+  links::Network* const network_;
   Ledger ledger_;
   HbmChannel channel_;
   std::vector<CoreTimer> cores_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "simulator/links/network.h"
+
 namespace npu::timing {
 namespace {
 
@@ -15,12 +17,15 @@ static_assert(static_cast<int>(Stall::kOnDmaIn) == QueueOf(Unit::kDmaIn) &&
 
 }  // namespace
 
-CoreTimer::CoreTimer(int core, const Target& target, HbmChannel& channel, Ledger& ledger)
-    : core_(core),
+CoreTimer::CoreTimer(int chip, int core, const Target& target, HbmChannel& channel, Ledger& ledger,
+                     links::Network* network)
+    : chip_(chip),
+      core_(core),
       target_(target),
       hbm_rate_(target.hbm_bytes_per_cycle),
       channel_(channel),
       ledger_(ledger),
+      network_(network),
       scoreboard_(target.scalar_scoreboard_entries),
       wake_(kAtOnce),
       charges_(ledger.site_count()),
@@ -54,6 +59,9 @@ bool CoreTimer::Consume(const Record& record) {
       return Arrive(record);
     case Record::Kind::kScalarAccess:
       if (!AwaitHazards(record)) return false;
+      break;
+    case Record::Kind::kLink:
+      if (!IssueToNetwork(record)) return false;
       break;
     case Record::Kind::kScalar:
       break;
@@ -98,10 +106,27 @@ bool CoreTimer::AwaitHazards(const Record& record) {
   return true;
 }
 
-bool CoreTimer::Arrive(const Record& record) {
+// The scoreboard cannot see what other chips touch, so a link instruction waits for all of it.
+bool CoreTimer::IssueToNetwork(const Record& record) {
+  if (!Drain()) return false;
+  const std::optional<Cycle> issued = network_->Issue(chip_, core_, time());
+  if (!issued) return false;
+  scalar().StallUntil(*issued, Stall::kLink);
+  Charge(record.instruction, now() + 1);
+  return true;
+}
+
+void CoreTimer::Wake() { wake_ = kAtOnce; }
+
+bool CoreTimer::Drain() {
   while (!scoreboard_.empty()) {
     if (!RetireEarliest()) return false;
   }
+  return true;
+}
+
+bool CoreTimer::Arrive(const Record& record) {
+  if (!Drain()) return false;
   if (record.kind == Record::Kind::kBarrier) scalar().BusyUntil(now() + 1);
   last_instruction_ = record.instruction;
   state_ = State::kArrived;

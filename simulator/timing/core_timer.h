@@ -11,6 +11,10 @@
 #include "simulator/timing/record.h"
 #include "simulator/timing/scoreboard.h"
 
+namespace npu::links {
+class Network;
+}
+
 namespace npu::timing {
 
 // Every time follows from earlier ones, except the end of a transfer, which depends on the other
@@ -19,11 +23,12 @@ class CoreTimer {
  public:
   enum class State {
     kNeedsRecords,
-    kNeedsChannel,
-    kArrived,  // At a barrier or its end, with all that it issued done.
+    kNeedsChannel,  // Or the network.
+    kArrived,       // At a barrier or its end, with all that it issued done.
   };
 
-  CoreTimer(int core, const Target& target, HbmChannel& channel, Ledger& ledger);
+  CoreTimer(int chip, int core, const Target& target, HbmChannel& channel, Ledger& ledger,
+            links::Network* network);
 
   RecordQueue& records() { return records_; }
   State state() const { return state_; }
@@ -33,6 +38,7 @@ class CoreTimer {
   bool CanAdvance() const { return wake_ < channel_.next_event(); }
   void Advance();
   void FinishTransfer(Unit unit, Cycle time);
+  void Wake();
 
   // Leaves a barrier at `time`. The cycles since the last one are charged to sites as the
   // `critical` core spent them.
@@ -66,7 +72,9 @@ class CoreTimer {
   bool Consume(const Record& record);
   bool Issue(const Record& record);
   bool AwaitHazards(const Record& record);
+  bool IssueToNetwork(const Record& record);
   bool Arrive(const Record& record);
+  bool Drain();
   bool RetireEarliest();
 
   bool Schedule(int queue);
@@ -76,11 +84,13 @@ class CoreTimer {
   void Charge(uint32_t instruction, Cycle until);
   void SettleCharges(Cycle time, bool critical);
 
+  const int chip_;
   const int core_;
   const Target& target_;
   const Divisor hbm_rate_;
   HbmChannel& channel_;
   Ledger& ledger_;
+  links::Network* const network_;
 
   RecordQueue records_;
   Scoreboard scoreboard_;

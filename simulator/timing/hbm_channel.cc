@@ -5,9 +5,6 @@
 namespace npu::timing {
 namespace {
 
-// Every count up to eight divides this, so the shares of four cores' queues are exact.
-constexpr int64_t kPartsPerByte = 6720;
-
 int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace

@@ -12,13 +12,15 @@
 namespace npu::timing {
 
 inline constexpr Cycle kNever = std::numeric_limits<Cycle>::max();
+// Every count up to eight divides this, so the shares of four cores' queues are exact.
+inline constexpr int64_t kPartsPerByte = 6720;
 
 // Transfers that are moving data get equal shares, and what one cannot use goes to the others.
 // Shares change only when a transfer starts or ends, so time jumps from one such event to the next.
 class HbmChannel {
  public:
   struct Port {
-    int core;
+    int core;  // For the link unit, the network's ticket instead.
     Unit unit;
   };
 

@@ -53,7 +53,8 @@ struct Record {
     kScalar,  // One that is traced, or that marks time in a long stretch of scalar code.
     kScalarAccess,
     kBarrier,
-    kEnd,  // Not an instruction: it follows the core's last.
+    kLink,  // Its operands have been posted to the network.
+    kEnd,   // Not an instruction: it follows the core's last.
   };
 
   Kind kind;

@@ -10,8 +10,8 @@
 
 namespace npu::timing {
 
-// There is a queue for each unit but the scalar one, in the same order.
-inline constexpr int kQueueCount = kUnitCount - 1;
+// There is a queue for each engine but the scalar one, in the same order.
+inline constexpr int kQueueCount = kEngineCount - 1;
 constexpr int QueueOf(Unit unit) { return static_cast<int>(unit) - 1; }
 constexpr Unit UnitOfQueue(int queue) { return static_cast<Unit>(queue + 1); }
 

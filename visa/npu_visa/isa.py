@@ -18,6 +18,7 @@ class Unit(enum.Enum):
     DMA_OUT = "dma_out"
     MATRIX = "matrix"
     VECTOR = "vector"
+    LINK = "link"
 
 
 class Form(enum.Enum):
@@ -135,6 +136,7 @@ TABLE: tuple[Instr, ...] = (
           "sign-extended; other types give their bits."),
     Instr("st", 0x12, Unit.SCALAR, (_DST, *_scalars("a")),
           "Write the low bits of a to the one element of dst."),
+    _scalar("chipid", 0x13, "", "the number of this chip"),
     Instr("rotate", None, Unit.SCALAR, (_RESULT, *_scalars("slot"), Operand("tile", Form.TILE)),
           "dst = the byte offset of the tile's slot that follows the one at offset `slot`."),
 
@@ -162,6 +164,18 @@ TABLE: tuple[Instr, ...] = (
           "Hand the contiguous region src to the host."),
     Instr("recv", 0x26, Unit.DMA_IN, (_HBM_DST, *_scalars("channel")),
           "Fill the contiguous region dst from the host."),
+
+    Instr("put", 0x28, Unit.LINK, (_HBM_DST, _HBM_SRC, *_scalars("chip link")),
+          "Queue on `link` a copy from src on this chip to dst on `chip`."),
+    Instr("signal", 0x29, Unit.LINK, _scalars("counter chip link"),
+          "Queue on `link` an increment of this core's `counter` on `chip`. It lands after all "
+          "that is ahead of it in the queue."),
+    Instr("hold", 0x2A, Unit.LINK, _scalars("counter count link"),
+          "Expect `count` more signals on `counter`, and hold what is later queued on `link` "
+          "until all that are expected have landed."),
+    Instr("wait", 0x2B, Unit.LINK, _scalars("counter count"),
+          "Expect `count` more signals on `counter`, and stop this core until all that are "
+          "expected have landed."),
 
     Instr("matmul", 0x30, Unit.MATRIX,
           (Operand("dst", Form.SRAM, written=True, types=Types.NUMBER),

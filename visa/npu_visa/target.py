@@ -49,8 +49,8 @@ def _count(doc: str, least: int, most: int, default: int | None = None) -> Any:
     return dataclasses.field(metadata={"key": Key(doc, least, most, default)})
 
 
-def _size(doc: str, least: int, most: int) -> Any:
-    return dataclasses.field(metadata={"key": Key(doc, least, most, is_size=True)})
+def _size(doc: str, least: int, most: int, default: int | None = None) -> Any:
+    return dataclasses.field(metadata={"key": Key(doc, least, most, default, is_size=True)})
 
 
 def _flag(doc: str, default: bool) -> Any:
@@ -117,6 +117,14 @@ class Energy:
     core_static_mw: int = _count("Milliwatts that each core draws, busy or not.", 0, 10**9, 0)
 
 
+@dataclass(frozen=True)
+class Link:
+    torus: bool = _flag("Whether chips form a 2-D torus, with four links each, or a ring.", False)
+    bytes_per_cycle: int = _size("Bandwidth of a link, each way.", 1, 2**30, 50)
+    latency_cycles: int = _count("What each link on a route adds.", 0, _MAX_CYCLES, 1000)
+    queue_entries: int = _count("Instructions that a core can queue on a link.", 16, 2**16, 1024)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """A chip. Make one with `load_target`, which validates it."""
@@ -124,6 +132,7 @@ class Target:
     name: str
     clock_mhz: int = _count("The clock that turns cycles into seconds.", 1, 10**6)
     cores: int = _count("Cores on the chip.", 1, 1024)
+    chips: int = _count("Chips that run a binary together. The compiler sets it.", 1, 1024, 1)
     launch_cycles: int = _count("Cost of starting a program.", 0, _MAX_CYCLES)
     barrier_cycles: int = _count("Cost of a barrier, once all cores reach it.", 0, _MAX_CYCLES)
     matrix: Matrix
@@ -132,6 +141,7 @@ class Target:
     scalar: ScalarUnit
     sram: Sram
     hbm: Hbm
+    link: Link
     energy: Energy
 
     def to_dict(self) -> dict[str, int]:

@@ -1,0 +1,54 @@
+// One launch on several chips, and the network between them.
+#ifndef SIMULATOR_CLUSTER_H_
+#define SIMULATOR_CLUSTER_H_
+
+#include <deque>
+#include <vector>
+
+#include "simulator/chip.h"
+#include "simulator/links/network.h"
+
+namespace npu {
+
+// The chips keep one clock. Those whose timing needs records run a round, together on the pool;
+// when none does, time moves to the next event in any HBM or link. No event left means that all
+// have halted, or a deadlock.
+class Cluster final : private links::Endpoints {
+ public:
+  // There are buffers and options for each chip. Only the options' host callbacks may differ.
+  Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
+          std::vector<LaunchOptions> options, bool timing_only);
+
+  // Returns the statistics of the chip that ends last, with the links and the trace of all.
+  Statistics Run();
+  // For when that has thrown: the trace so far.
+  Statistics Abandon();
+
+ private:
+  void Access(int chip, const links::Command& put, bool writes, Cycle start, Cycle least_cycles,
+              int ticket) override;
+  void Land(const links::Command& put) override;
+  void Wake(int chip, int core) override;
+
+  void Stir(int chip);
+  void RunRounds();
+  // Returns false if there is none.
+  bool TakeNextEvents();
+  void CheckForDeadlock() const;
+  Statistics Merge(std::vector<Statistics> chips, size_t reported);
+
+  const Program& program_;
+  std::vector<LaunchOptions> options_;
+  links::Network network_;
+  std::deque<Chip> chips_;
+
+  std::vector<Cycle> next_events_;  // Of each chip's HBM, unless it is stirred.
+  std::vector<int> stirred_;        // The chips whose cores may be able to go on.
+  std::vector<bool> is_stirred_;
+  std::vector<int> running_;
+  std::vector<Core*> busy_;
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_CLUSTER_H_

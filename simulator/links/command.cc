@@ -1,0 +1,45 @@
+#include "simulator/links/command.h"
+
+#include "simulator/error.h"
+#include "simulator/links/topology.h"
+
+namespace npu::links {
+namespace {
+
+constexpr int64_t kMostSignals = 1 << 20;
+
+int64_t Below(int64_t limit, int64_t value, const char* name) {
+  if (value < 0 || value >= limit) {
+    Fail(ErrorCode::kOutOfRange, "the ", name, " must be from 0 to ", limit - 1, ", not ", value);
+  }
+  return value;
+}
+
+}  // namespace
+
+Command Command::Of(const Operation& operation, uint32_t instruction, int own, const Target& target,
+                    const timing::Rates& rates) {
+  Command command;
+  const Opcode opcode = command.opcode = operation.opcode;
+  command.instruction = instruction;
+  const bool travels = opcode == Opcode::kPut || opcode == Opcode::kSignal;
+
+  const int64_t* next = operation.scalars;
+  if (opcode != Opcode::kPut) command.counter = Below(kCounterCount, *next++, "counter");
+  if (travels) command.chip = Below(target.chips, *next++, "chip");
+  if (!travels) command.count = Below(kMostSignals, *next++, "count");
+  if (opcode != Opcode::kWait) command.link = Below(kLinksPerChip, *next, "link");
+  if (travels && command.chip != own && !Topology(target).HasLink(command.link)) {
+    Fail(ErrorCode::kOutOfRange, "link ", command.link, " leads nowhere when ", target.chips,
+         " chips form one ring");
+  }
+  if (opcode == Opcode::kPut) {
+    command.payload.reset(new Payload{
+        operation.tiles[0], operation.tiles[1], operation.places[0], operation.places[1],
+        operation.places[1].elements * SizeOf(operation.tiles[1].dtype),
+        rates.BurstBytes(operation.FootprintOf(1)), rates.BurstBytes(operation.FootprintOf(0))});
+  }
+  return command;
+}
+
+}  // namespace npu::links

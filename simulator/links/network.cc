@@ -1,0 +1,181 @@
+#include "simulator/links/network.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "simulator/timing/hbm_channel.h"
+
+namespace npu::links {
+
+Network::Network(const Target& target, Endpoints& endpoints, int64_t trace_events)
+    : target_(target),
+      cores_(static_cast<int>(target.cores)),
+      topology_(target),
+      endpoints_(endpoints),
+      nodes_(target.chips * target.cores),
+      queues_(nodes_.size() * kLinksPerChip),
+      wires_(target, static_cast<int>(queues_.size()), trace_events) {}
+
+void Network::Post(int chip, int core, Command command) {
+  nodes_[chip * cores_ + core].posted.push_back(std::move(command));
+}
+
+std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
+  Node& node = nodes_[chip * cores_ + core];
+  Command& command = node.posted.front();
+  time = std::max(time, now_);
+  if (command.opcode == Opcode::kWait) {
+    Counter& counter = node.counters[command.counter];
+    counter.expected += std::exchange(command.count, 0);
+    node.is_blocked = counter.landed < counter.expected;
+    if (node.is_blocked) return std::nullopt;
+  } else {
+    const int index = (chip * cores_ + core) * kLinksPerChip + command.link;
+    std::deque<Entry>& entries = queues_[index].entries;
+    node.is_blocked = static_cast<int64_t>(entries.size()) == target_.link_queue_entries;
+    if (node.is_blocked) return std::nullopt;
+    Counter* counter = nullptr;
+    if (command.opcode == Opcode::kHold) {
+      counter = &node.counters[command.counter];
+      command.count = counter->expected += command.count;
+    }
+    entries.push_back({std::move(command), index, time + 1, counter, /*legs=*/1});
+    Pump(index);
+  }
+  node.posted.pop_front();
+  return time;
+}
+
+Cycle Network::next_event() const {
+  return std::min(wires_.next_event(), events_.empty() ? timing::kNever : events_.top().time);
+}
+
+void Network::Step() {
+  now_ = next_event();
+  if (wires_.next_event() == now_) return EndSendingLeg(wires_.Step());
+  const Event event = events_.top();
+  events_.pop();
+  Entry& entry = *event.entry;
+  switch (event.kind) {
+    case Kind::kStart:
+      return wires_.Start(entry.queue, queues_[entry.queue].route, entry.command.payload->bytes,
+                          entry.command.instruction, now_);
+    case Kind::kRead:
+      return EndSendingLeg(entry.queue);
+    case Kind::kArrive:
+      return EndLeg(entry);
+  }
+}
+
+void Network::FinishAccess(int ticket, Cycle time) {
+  Schedule(time, tickets_[ticket].first, *tickets_[ticket].second);
+  free_tickets_.push_back(ticket);
+}
+
+std::optional<uint32_t> Network::StuckAt(int chip) const {
+  for (int node = chip * cores_; node < (chip + 1) * cores_; ++node) {
+    if (nodes_[node].is_blocked) return nodes_[node].posted.front().instruction;
+  }
+  for (int index = 0; index < cores_ * kLinksPerChip; ++index) {
+    const Queue& queue = queues_[chip * cores_ * kLinksPerChip + index];
+    if (!queue.entries.empty()) return queue.entries.front().command.instruction;
+  }
+  return std::nullopt;
+}
+
+Cycle Network::LatencyOf(const Queue& queue) const {
+  return static_cast<Cycle>(queue.route.size()) * target_.link_latency_cycles;
+}
+
+// Moves the queue's first two marks as far as they can go.
+void Network::Pump(int index) {
+  Queue& queue = queues_[index];
+  for (; queue.released < queue.entries.size(); ++queue.released) {
+    Entry& entry = queue.entries[queue.released];
+    if (entry.counter != nullptr && entry.counter->landed < entry.command.count) break;
+    entry.ready = queue.last_ready = std::max({entry.ready, queue.last_ready, now_});
+  }
+  for (; queue.busy == 0 && queue.left < queue.released; ++queue.left) {
+    Entry& entry = queue.entries[queue.left];
+    const Command& command = entry.command;
+    const int destination = command.opcode == Opcode::kHold ? ChipOf(index) : command.chip;
+    topology_.Route(ChipOf(index), command.link, destination, queue.route);
+    if (command.payload && command.payload->bytes != 0) return BeginPut(entry);
+    Schedule(std::max(entry.ready, queue.free_at) + LatencyOf(queue), Kind::kArrive, entry);
+  }
+}
+
+// Data is read, crosses the links and is written all at once, so the slowest of these sets its end.
+void Network::BeginPut(Entry& entry) {
+  Queue& queue = queues_[entry.queue];
+  const Command& put = entry.command;
+  const bool is_local = queue.route.empty();
+  const int64_t rate =
+      is_local ? target_.vector_lanes * target_.dma_bytes_per_lane : target_.link_bytes_per_cycle;
+  const Cycle least_cycles = (put.payload->bytes + rate - 1) / rate;
+  // As for any DMA, the request goes out early, and its latency passes behind earlier transfers.
+  const Cycle start = std::max(entry.ready + target_.hbm_latency_cycles, queue.free_at);
+
+  queue.busy = is_local ? 1 : 2;
+  entry.legs = 2;
+  if (!is_local) Schedule(start, Kind::kStart, entry);
+  endpoints_.Access(ChipOf(entry.queue), put, /*writes=*/false, start, least_cycles,
+                    TicketFor(Kind::kRead, entry));
+  endpoints_.Access(put.chip, put, /*writes=*/true, start + LatencyOf(queue), least_cycles,
+                    TicketFor(Kind::kArrive, entry));
+}
+
+void Network::EndSendingLeg(int index) {
+  Queue& queue = queues_[index];
+  if (--queue.busy != 0) return;
+  queue.free_at = now_;
+  Schedule(now_ + LatencyOf(queue), Kind::kArrive, queue.entries[queue.left++]);
+  Pump(index);
+}
+
+void Network::EndLeg(Entry& entry) {
+  --entry.legs;
+  const int node = entry.queue / kLinksPerChip;
+  Queue& queue = queues_[entry.queue];
+  while (!queue.entries.empty() && queue.entries.front().legs == 0) {
+    if (static_cast<int64_t>(queue.entries.size()) == target_.link_queue_entries) {
+      WakeIfBlocked(node);
+    }
+    const Command command = std::move(queue.entries.front().command);
+    queue.entries.pop_front();
+    --queue.released;
+    --queue.left;
+    if (command.opcode == Opcode::kPut) endpoints_.Land(command);
+    if (command.opcode == Opcode::kSignal) {
+      CountSignal(command.chip * cores_ + node % cores_, command.counter);
+    }
+  }
+}
+
+void Network::CountSignal(int node, int64_t counter) {
+  Counter& counted = nodes_[node].counters[counter];
+  ++counted.landed;
+  for (int link = 0; link < kLinksPerChip; ++link) Pump(node * kLinksPerChip + link);
+  if (counted.landed == counted.expected) WakeIfBlocked(node);
+}
+
+void Network::WakeIfBlocked(int node) {
+  if (nodes_[node].is_blocked) endpoints_.Wake(node / cores_, node % cores_);
+}
+
+void Network::Schedule(Cycle time, Kind kind, Entry& entry) {
+  events_.push({time, scheduled_++, kind, &entry});
+}
+
+int Network::TicketFor(Kind kind, Entry& entry) {
+  if (free_tickets_.empty()) {
+    free_tickets_.push_back(static_cast<int>(tickets_.size()));
+    tickets_.emplace_back();
+  }
+  const int ticket = free_tickets_.back();
+  free_tickets_.pop_back();
+  tickets_[ticket] = {kind, &entry};
+  return ticket;
+}
+
+}  // namespace npu::links

@@ -1,0 +1,132 @@
+// The link queues and counters of every core in a launch. docs/multichip.md describes the model.
+//
+// Unlike tile instructions, these take effect in simulated time: a put's bytes are copied when the
+// model says that they land, and a core that waits goes on only then. So what a chip sees of the
+// others cannot depend on how the host ran them.
+#ifndef SIMULATOR_LINKS_NETWORK_H_
+#define SIMULATOR_LINKS_NETWORK_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <queue>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "simulator/links/command.h"
+#include "simulator/links/topology.h"
+#include "simulator/links/wires.h"
+
+namespace npu::links {
+
+// What the network asks of the chips.
+class Endpoints {
+ public:
+  // Passes one end of a put through a chip's HBM, and then calls Network::FinishAccess(ticket).
+  virtual void Access(int chip, const Command& put, bool writes, Cycle start, Cycle least_cycles,
+                      int ticket) = 0;
+  virtual void Land(const Command& put) = 0;
+  // The core may be able to issue what it could not.
+  virtual void Wake(int chip, int core) = 0;
+
+ protected:
+  ~Endpoints() = default;
+};
+
+class Network {
+ public:
+  Network(const Target& target, Endpoints& endpoints, int64_t trace_events);
+
+  // Keeps a command until the timing model reaches it. Different cores may post at the same time.
+  void Post(int chip, int core, Command command);
+  // Issues the core's oldest such command, at `time` or later. Returns when, or nothing if the core
+  // must try again once it is woken.
+  std::optional<Cycle> Issue(int chip, int core, Cycle time);
+
+  // Events here and in the chips' HBM must be taken in the order of their cycles.
+  Cycle next_event() const;
+  void Step();
+  void FinishAccess(int ticket, Cycle time);
+  // The cycle of the latest event.
+  Cycle time() const { return now_; }
+
+  // For when no event is left: the instruction at which one of the chip's cores or queues is stuck.
+  std::optional<uint32_t> StuckAt(int chip) const;
+  void Report(Statistics& statistics) { wires_.Report(statistics); }
+
+ private:
+  struct Counter {
+    int64_t landed = 0;
+    int64_t expected = 0;
+  };
+
+  struct Entry {
+    Command command;
+    int queue;
+    Cycle ready;             // When it was issued, and later when the holds ahead of it ended.
+    const Counter* counter;  // Of a hold, whose `count` is now the total that it waits for.
+    int legs;                // Those of its journey that are not over.
+  };
+
+  // Entries pass three marks in turn: they are released by the holds ahead, leave, and land.
+  struct Queue {
+    std::deque<Entry> entries;
+    size_t released = 0;
+    size_t left = 0;
+    Cycle last_ready = 0;
+    Cycle free_at = 0;
+    // Of the put that is leaving: its route, and which of reading and crossing are not over.
+    std::vector<int> route;
+    int busy = 0;
+  };
+
+  struct Node {
+    std::deque<Command> posted;
+    std::unordered_map<int64_t, Counter> counters;
+    bool is_blocked = false;
+  };
+
+  enum class Kind : uint8_t { kStart, kRead, kArrive };
+  struct Event {
+    bool operator>(const Event& other) const {
+      return std::tie(time, order) > std::tie(other.time, other.order);
+    }
+
+    Cycle time;
+    uint64_t order;
+    Kind kind;
+    Entry* entry;
+  };
+
+  int ChipOf(int queue) const { return queue / kLinksPerChip / cores_; }
+  Cycle LatencyOf(const Queue& queue) const;
+
+  void Pump(int index);
+  void BeginPut(Entry& entry);
+  void EndSendingLeg(int index);
+  void EndLeg(Entry& entry);
+  void CountSignal(int node, int64_t counter);
+  void WakeIfBlocked(int node);
+  void Schedule(Cycle time, Kind kind, Entry& entry);
+  int TicketFor(Kind kind, Entry& entry);
+
+  const Target& target_;
+  const int cores_;
+  const Topology topology_;
+  Endpoints& endpoints_;
+  std::vector<Node> nodes_;    // By chip, then by core.
+  std::vector<Queue> queues_;  // By node, then by link.
+  Wires wires_;
+
+  Cycle now_ = 0;
+  uint64_t scheduled_ = 0;
+  std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
+  std::vector<std::pair<Kind, Entry*>> tickets_;  // What is to follow each access to HBM.
+  std::vector<int> free_tickets_;
+};
+
+}  // namespace npu::links
+
+#endif  // SIMULATOR_LINKS_NETWORK_H_

@@ -1,0 +1,93 @@
+#include "simulator/links/wires.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "simulator/links/topology.h"
+#include "simulator/timing/hbm_channel.h"
+
+namespace npu::links {
+
+using timing::kPartsPerByte;
+
+Wires::Wires(const Target& target, int queues, int64_t trace_events)
+    : bandwidth_(target.link_bytes_per_cycle * kPartsPerByte),
+      trace_events_(trace_events),
+      transfers_(queues),
+      wires_(target.chips * kLinksPerChip),
+      work_(wires_.size()) {
+  for (int wire = 0; wire < static_cast<int>(work_.size()); ++wire) {
+    work_[wire].chip = wire / kLinksPerChip;
+    work_[wire].link = wire % kLinksPerChip;
+  }
+}
+
+void Wires::Start(int queue, const std::vector<int>& route, int64_t bytes, uint32_t instruction,
+                  Cycle now) {
+  Transfer& transfer = transfers_[queue];
+  transfer.route = route;
+  transfer.instruction = instruction;
+  transfer.remaining = bytes * kPartsPerByte;
+  transfer.rate = 0;
+  transfer.since = now;
+  for (const int wire : route) {
+    if (wires_[wire].users.empty()) wires_[wire].counted_until = now;
+    wires_[wire].users.push_back(queue);
+    work_[wire].bytes += bytes;
+  }
+  Share(route, now);
+}
+
+Cycle Wires::next_event() const { return ends_.empty() ? timing::kNever : ends_.top().first; }
+
+int Wires::Step() {
+  const auto [now, queue] = ends_.top();
+  Transfer& transfer = transfers_[queue];
+  transfer.end = -1;
+  for (const int wire : transfer.route) {
+    std::vector<int>& users = wires_[wire].users;
+    users.erase(std::find(users.begin(), users.end(), queue));
+    // Transfers that share a link are each charged its cycles since the last one ended.
+    const Cycle start = std::exchange(wires_[wire].counted_until, now);
+    work_[wire].busy += now - start;
+    if (trace_events_ <= 0 || start == now) continue;
+    if (static_cast<int64_t>(trace_.size()) < trace_events_) {
+      trace_.push_back({wire / kLinksPerChip, wire % kLinksPerChip,
+                        static_cast<int>(transfer.instruction), start, now});
+    } else {
+      ++dropped_events_;
+    }
+  }
+  Share(transfer.route, now);
+  return queue;
+}
+
+// Sets the rate of each transfer that meets the route.
+void Wires::Share(const std::vector<int>& route, Cycle now) {
+  for (const int changed : route) {
+    for (const int queue : wires_[changed].users) {
+      Transfer& transfer = transfers_[queue];
+      int64_t sharers = 1;
+      for (const int wire : transfer.route) {
+        sharers = std::max<int64_t>(sharers, wires_[wire].users.size());
+      }
+      const int64_t rate = std::max<int64_t>(bandwidth_ / sharers, 1);
+      if (rate == transfer.rate) continue;
+      transfer.remaining -= transfer.rate * (now - std::exchange(transfer.since, now));
+      transfer.rate = rate;
+      transfer.end = now + (std::max<int64_t>(transfer.remaining, 0) + rate - 1) / rate;
+      ends_.emplace(transfer.end, queue);
+    }
+  }
+  while (!ends_.empty() && transfers_[ends_.top().second].end != ends_.top().first) ends_.pop();
+}
+
+void Wires::Report(Statistics& statistics) {
+  for (const LinkWork& work : work_) {
+    if (work.bytes != 0) statistics.links.push_back(work);
+  }
+  statistics.link_trace = std::move(trace_);
+  statistics.dropped_events += dropped_events_;
+}
+
+}  // namespace npu::links
