@@ -7,10 +7,12 @@ from typing import Any
 
 from npu_compiler import mlir
 from npu_compiler.errors import CompileError
+from npu_compiler.frontend.attributes import attribute
 from npu_compiler.mlir import ir
 
 # Field numbers in XLA's hlo.proto: the module's donors, their entries, and the parts of an entry.
 _BUFFER_DONOR, _ENTRIES, _PARAMETER_NUMBER, _SHAPE_INDEX = 18, 1, 1, 2
+_MODULE = 1
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -26,13 +28,22 @@ def to_stablehlo(proto: bytes) -> bytes:
         return converted
     with mlir.context(len(converted)) as context:
         module = mlir.stablehlo.deserialize_portable_artifact(context, converted)
-        main = mlir.main_of(module)
-        marked = ir.DictAttr.get({"jax.buffer_donor": ir.BoolAttr.get(True)})
-        count = len(main.regions[0].blocks[0].arguments)
-        main.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [marked if argument in donors else ir.DictAttr.get() for argument in range(count)]
-        )
+        mark_donors(mlir.main_of(module), donors)
         return mlir.bytecode_of(module)
+
+
+def mark_donors(main: ir.OpView, donors: set[int]) -> None:
+    count = len(main.regions[0].blocks[0].arguments)
+    known = attribute(main, "arg_attrs", [()] * count)
+    annotations = [{entry.name: entry.attr for entry in each} for each in known]
+    for argument in donors:
+        annotations[argument]["jax.buffer_donor"] = ir.BoolAttr.get(True)
+    main.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.DictAttr.get, annotations)])
+
+
+def module_in(dump: bytes) -> bytes:
+    """The HloModuleProto within an HloProto."""
+    return bytes(next(_field(memoryview(dump), _MODULE)))
 
 
 def _donors(module: memoryview) -> Iterator[int]:

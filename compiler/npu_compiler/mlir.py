@@ -36,7 +36,10 @@ __all__ = [
     "source_of",
     "spelling_of",
     "stablehlo",
+    "xla",
 ]
+
+xla = _jax
 
 hlo_to_stablehlo = _jax.mlir.hlo_to_stablehlo
 refine_polymorphic_shapes = _jax.mlir.refine_polymorphic_shapes

@@ -15,6 +15,7 @@ from npu_compiler.errors import CompileError, from_diagnostic
 from npu_compiler.job import Job, Pass
 from npu_compiler.mlir import PassManager, ir
 from npu_compiler.options import Options
+from npu_compiler.partition import partition, partitions_of
 from npu_visa import binary, finalizer, listing
 from npu_visa.target import Target
 
@@ -40,6 +41,13 @@ def compile(
         compiled = _compile(program, job, None)
         store.put(key, compiled)
     return compiled
+
+
+def partitioned(program: bytes, count: int, framework_options: bytes) -> bytes:
+    """What each of `count` chips runs, for a framework that needs the shardings that XLA chose."""
+    with mlir.context(len(program)):
+        module = frontend.load(program, Options())
+        return mlir.bytecode_of(partition(module, count, framework_options))
 
 
 @contextlib.contextmanager
@@ -69,6 +77,10 @@ def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:
 
         if dump:
             dump.write_module("input", module)
+        if (count := partitions_of(module)) > 1:
+            module = partition(module, count)
+            if dump:
+                dump.write_module("partition", module)
         run_passes([*frontend.PASSES, *backend.PASSES], module, job, after, verify=bool(dump))
     assert job.program is not None
     if dump:

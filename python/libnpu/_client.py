@@ -22,7 +22,13 @@ def default_target() -> Target:
 @functools.cache
 def device_target() -> Target:
     """The target of this process's devices, which is fixed once they exist."""
-    return default_target()
+    target = default_target()
+    try:
+        return load_target(
+            target, {"chips": os.environ.get("NPU_CHIPS", "").strip() or target.chips}
+        )
+    except TargetError as error:
+        raise TargetError(f"NPU_CHIPS: {error}") from None
 
 
 def prepare_plugin() -> str:
@@ -43,6 +49,7 @@ def client_options() -> dict[str, str | int]:
         "target_name": target.name,
         "target": json.dumps([target.name, target.to_dict()]),
         "hbm_bytes": target.hbm.bytes,
+        "chips": target.chips,
     }
 
 

@@ -9,6 +9,7 @@ import npu_compiler
 from libnpu._client import target_of_client
 from npu_compiler import hlo
 from npu_compiler.errors import CompileError, UnsupportedError
+from npu_compiler.pipeline import partitioned
 from npu_visa.errors import VisaError
 
 # PJRT's status codes.
@@ -24,13 +25,20 @@ class Refusal(Exception):
 
 
 def compile_for_plugin(
-    code: bytes, code_format: str, target: str, overrides: Mapping[str, Any]
+    code: bytes,
+    code_format: str,
+    target: str,
+    overrides: Mapping[str, Any],
+    partitions: int,
+    framework_options: bytes,
 ) -> tuple[bytes, bytes]:
-    """Return the binary, and the program as StableHLO. This may run on any thread."""
+    """Return the binary, and one chip's program as StableHLO. This may run on any thread."""
     if code_format not in ("mlir", "hlo"):
         raise Refusal(_UNIMPLEMENTED, f"the NPU cannot compile the format {code_format!r}")
     try:
         stablehlo = hlo.to_stablehlo(code) if code_format == "hlo" else code
+        if partitions > 1:
+            stablehlo = partitioned(stablehlo, partitions, framework_options)
         options = npu_compiler.Options.from_overrides(overrides)
         return npu_compiler.compile(stablehlo, target_of_client(target), options), stablehlo
     except UnsupportedError as error:

@@ -26,10 +26,15 @@ MOVEMENT = qualified(
     dynamic_update_slice gather"""
 )
 CONTROL = qualified("while case if optimization_barrier return func.return")
+# Our own, which `rules/collectives.py` describes.
+ACROSS_CHIPS = qualified(
+    "npu.chip_id npu.all_gather npu.all_reduce npu.all_to_all npu.permute npu.reduce_scatter"
+)
 CORE = (
     ELEMENTWISE
     | MOVEMENT
     | CONTROL
+    | ACROSS_CHIPS
     | qualified(
         """constant iota bitcast_convert scatter dot_general convolution reduce reduce_window
         create_token send recv"""

@@ -15,7 +15,6 @@ from npu_visa.program import Buffer, Role
 
 def read_signature(module: ir.Module, job: Job) -> None:
     main = main_of(module)
-    _refuse_several_devices(module)
     arguments = _buffers(arguments_of(main), "arg", Role.INPUT)
     results = _buffers(results_of(main), "out", Role.OUTPUT)
     # Annotations count arguments before tuples are flattened.
@@ -29,13 +28,6 @@ def read_signature(module: ir.Module, job: Job) -> None:
             results[result] = dataclasses.replace(results[result], alias=arguments[donor].name)
     drop_annotations(main)
     job.signature = Signature(tuple(arguments), tuple(results))
-
-
-def _refuse_several_devices(module: ir.Module) -> None:
-    attributes = module.operation.attributes
-    for what in ("partitions", "replicas"):
-        if f"mhlo.num_{what}" in attributes and (count := attributes[f"mhlo.num_{what}"].value) > 1:
-            raise CompileError(f"the program has {count} {what}; only one chip is supported")
 
 
 def _buffers(values: list[ir.Value], prefix: str, role: Role) -> list[Buffer]:

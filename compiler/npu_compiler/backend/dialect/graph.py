@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_visa.dtypes import DType
@@ -150,7 +151,7 @@ class Case:
         return _values([self.index]) + [v for block in self.blocks for v in block.captures()]
 
 
-Op = Kernel | Arithmetic | Read | Transfer | Keep | Move | While | Case
+Op = Kernel | Arithmetic | Read | Transfer | Collective | Keep | Move | While | Case
 
 
 class Placement(NamedTuple):
@@ -163,6 +164,8 @@ class Graph:
     arguments: list[Tensor]
     constants: dict[Tensor, bytes]
     main: Block
+    # The constants that hold collectives' routes.
+    tables: dict[Hashable, Tensor] = field(default_factory=dict)
     # Filled when HBM is planned. From then on, blocks yield only to registers.
     buffers: list[Buffer] = field(default_factory=list)
     placements: dict[Tensor, Placement] = field(default_factory=dict)

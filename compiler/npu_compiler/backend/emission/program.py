@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from npu_compiler.backend.dialect.collective import Collective, Stage
 from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
@@ -20,6 +21,7 @@ from npu_compiler.backend.dialect.graph import (
 )
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Register, Tensor
+from npu_compiler.backend.emission import collectives
 from npu_compiler.backend.emission.assembly import Assembly
 from npu_compiler.backend.emission.hazards import Hazards, Touch
 from npu_compiler.backend.emission.loops import cores_used, emit_kernel
@@ -39,12 +41,15 @@ class _ProgramEmitter:
         self.assembly = Assembly(target)
         self._placements, self._target = graph.placements, target
         self._hazards = Hazards()
+        self._collective_numbers: dict[Tensor, int] = {}  # By result.
 
     def block(self, block: Block) -> None:
         assembly = self.assembly
         for op in block.ops:
             touches = list(self._touches(op))
-            self._order_before(touches)
+            # What a collective finishes has been its own since it started.
+            if not (isinstance(op, Collective) and op.stage is Stage.FINISH):
+                self._order_before(touches)
             self._hazards.add(touches)
             if isinstance(op, Kernel):
                 assembly.source = op.stores[0].source
@@ -59,6 +64,10 @@ class _ProgramEmitter:
                     self._read(op)
                 case Transfer():
                     self._transfer(op)
+                case Collective():
+                    numbers = self._collective_numbers
+                    number = numbers.setdefault(op.result.tensor, len(numbers))
+                    collectives.emit_collective(assembly, op, number, self._placements)
                 case While():
                     self._while(op)
                 case Case():
@@ -68,8 +77,11 @@ class _ProgramEmitter:
         if isinstance(op, While | Case | Keep):
             return
         cores = cores_used(op, self._target) if isinstance(op, Kernel) else self._target.cores
+        written = op.results()
+        if isinstance(op, Collective):
+            cores, written = collectives.cores_used(op, cores), op.written
         is_shared = cores > 1 and not isinstance(op, Transfer)
-        for values, writes in ((op.operands(), False), (op.results(), True)):
+        for values, writes in ((op.operands(), False), (written, True)):
             for tensor in values:
                 if isinstance(tensor, Tensor):
                     buffer, offset = self._placements[tensor]

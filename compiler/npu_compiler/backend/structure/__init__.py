@@ -6,6 +6,7 @@ from npu_compiler.backend.dialect.canonical import canonicalize
 from npu_compiler.backend.dialect.graph import Block, Graph, all_kernels, remove_dead_ops
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure import (  # noqa: F401  (Importing them registers their rules.)
+    collectives,
     contraction,
     control,
     elementwise,

@@ -102,6 +102,13 @@ def _fold(
     return builder.compute(builder.convert(value, dtype), [*extents, builder.target.cores], rank)
 
 
+def fold_first_axis(builder: Builder, step: str, x: View) -> View:
+    """Reduce by the vector instruction `step`."""
+    x = x.transpose([*range(1, len(x.shape)), 0])
+    identity = View.splat(_identity(step, x.dtype), x.dtype)
+    return _fold(builder, step, builder.read(x), identity, x.dtype, x.shape, len(x.shape) - 1)
+
+
 @lowers("reduce")
 def reduce(lowering: Lowering, op: ir.Operation, x: View, init: View) -> View:
     dtype, shape = lowering.type_of(op.result)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from npu_compiler.frontend.rules import (
+    collectives,
     complex_arithmetic,
     complex_functions,
     eigh,

@@ -1,13 +1,11 @@
-"""Shardings, placements and collectives, none of which has anything to do on one chip."""
+"""Shardings and placements, which leave nothing to do once a program is that of one chip."""
 
 from __future__ import annotations
 
-from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, implements
-from npu_compiler.mlir import dtype_of, ir
+from npu_compiler.mlir import ir
 from npu_visa.dtypes import U32
 
 
@@ -31,24 +29,5 @@ def annotation_with_no_result(op: ir.Operation, x: Tensor) -> list[Tensor]:
 
 @decomposes("replica_id partition_id")
 def device_number(op: ir.Operation) -> Tensor:
+    """`number_chips` has replaced the one that differs among chips."""
     return b.scalar(0, U32)
-
-
-@decomposes(
-    """all_reduce all_gather all_to_all reduce_scatter collective_broadcast collective_reduce
-    cross-replica-sum"""
-)
-def collective(op: ir.Operation, *operands: Tensor) -> list[Tensor]:
-    groups = attribute(op, "replica_groups")
-    if isinstance(groups, ir.DenseIntElementsAttr) and any(device > 0 for device in groups):
-        raise unsupported(op, "it spans several devices")
-    # A reduction may give a wider type than it takes.
-    return [x.astype(dtype_of(r.type)) for x, r in zip(operands, op.results, strict=False)]
-
-
-@decomposes("collective_permute")
-def collective_permute(op: ir.Operation, x: Tensor) -> Tensor:
-    devices = list(op.attributes["source_target_pairs"])
-    if any(devices):
-        raise unsupported(op, "it spans several devices")
-    return x if devices else b.full(x.shape, 0, x.dtype)

@@ -1,0 +1,117 @@
+"""The two ways in which a collective moves data, as tables that each chip reads its own row of.
+
+A direct exchange sends every block straight to the chip that needs it, which takes the fewest
+latencies. Rings pass blocks from neighbour to neighbour, which puts the fewest bytes on the links.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from npu_compiler.backend.links.topology import Topology
+from npu_visa.target import Target
+
+Groups = tuple[tuple[int, ...], ...]
+Table = tuple[tuple[int, ...], ...]
+
+# A row of a direct exchange has these fields, then its sends, then its receives.
+SENDS, RECEIVES, DIRECT_FIELDS = range(3)
+DESTINATION, SEND_LINK, FROM_BLOCK, TO_BLOCK, SEND_FIELDS = range(5)
+SENDER, RECEIVE_LINK, RECEIVE_FIELDS = range(3)
+# A row of rings has these fields for each, then the blocks of the chips 0, 1, ... places behind.
+NEXT, NEXT_LINK, PREVIOUS, PREVIOUS_LINK, RING_FIELDS = range(5)
+
+
+class Send(NamedTuple):
+    origin: int
+    destination: int
+    from_block: int = 0
+    to_block: int = 0
+
+
+class Direct(NamedTuple):
+    table: Table
+    # The links on the longest route, and the most blocks that one link is likely to carry.
+    hops: int
+    load: float
+    # Whether some chip receives nothing, and so gives zeros.
+    leaves_gaps: bool
+
+    def cycles(self, block_bytes: int, target: Target) -> float:
+        # Receivers first say that they are ready.
+        latency = 2 * (self.hops * target.link.latency_cycles + target.hbm.latency_cycles)
+        return latency + self.load * block_bytes / target.link.bytes_per_cycle
+
+
+class Rings(NamedTuple):
+    table: Table
+    count: int
+    members: int
+    hops: int  # The most between neighbours.
+
+    def cycles(self, block_bytes: int, target: Target, reduces: bool) -> float:
+        """For a block to go round once."""
+        link, hbm = target.link, target.hbm
+        latency = self.hops * link.latency_cycles + (3 if reduces else 1) * hbm.latency_cycles
+        moving = max(
+            self.hops * block_bytes / (self.count * link.bytes_per_cycle),
+            (5 if reduces else 2) * block_bytes / hbm.bytes_per_cycle,
+        )
+        return self.members * latency + (self.members - 1) * moving
+
+
+def direct(topology: Topology, sends: Iterable[Send]) -> Direct:
+    outgoing: list[list[int]] = [[] for _ in range(topology.chips)]
+    incoming: list[list[int]] = [[] for _ in range(topology.chips)]
+    leaving: Counter[tuple[int, int]] = Counter()
+    hops = 0
+    for origin, destination, *blocks in sends:
+        distance = topology.distance(origin, destination)
+        links = [topology.first_link(origin, destination, choice) for choice in range(4)]
+        link = min(links, key=lambda link: leaving[origin, link])
+        leaving[origin, link] += distance
+        hops = max(hops, distance)
+        outgoing[origin] += destination, link, *blocks
+        incoming[destination] += origin, topology.first_link(destination, origin, 0)
+    rows = [
+        (len(sent) // SEND_FIELDS, len(received) // RECEIVE_FIELDS, *sent, *received)
+        for sent, received in zip(outgoing, incoming)
+    ]
+    width = max(map(len, rows))
+    table = tuple(row + (0,) * (width - len(row)) for row in rows)
+    return Direct(table, hops, max(leaving.values(), default=0), not all(incoming))
+
+
+@functools.lru_cache(maxsize=64)
+def all_pairs(topology: Topology, groups: Groups, scatters: bool) -> Direct:
+    """Each member gets a block from each: the one for it if `scatters`, or else the only one."""
+    return direct(
+        topology,
+        (
+            Send(group[i], group[j], j if scatters else 0, i)
+            for group in groups
+            for i in range(len(group))
+            # Starting from the next keeps all from sending to the same chip at once.
+            for j in (*range(i + 1, len(group)), *range(i + 1))
+        ),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def rings(topology: Topology, groups: Groups) -> Rings:
+    rows: list[list[int]] = [[] for _ in range(topology.chips)]
+    hops = count = 0
+    for group in groups:
+        block_of = {chip: block for block, chip in enumerate(group)}
+        found = topology.rings(group)
+        count = len(found)
+        for ring in found:
+            for place, (chip, link) in enumerate(ring):
+                following, previous = ring[(place + 1) % len(ring)].chip, ring[place - 1].chip
+                rows[chip] += following, link, previous, topology.first_link(chip, previous, 0)
+                rows[chip] += (block_of[ring[place - behind].chip] for behind in range(len(ring)))
+                hops = max(hops, topology.distance(chip, following))
+    return Rings(tuple(map(tuple, rows)), count, len(groups[0]), hops)

@@ -1,0 +1,135 @@
+"""How the target's chips are wired, and the rings that run through a group of them.
+
+Chips are numbered row by row. Links 0 and 1 lead to the next and the previous column, and 2 and 3
+likewise to rows. `simulator/links/topology.h` routes by the same numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npu_visa.target import Target
+
+LINKS = 4
+# The search for two rings gives up after this many tries for each chip.
+_TRIES_PER_CHIP = 200
+
+
+class Hop(NamedTuple):
+    """A chip of a ring, and the link by which it sends to the next."""
+
+    chip: int
+    link: int
+
+
+Ring = tuple[Hop, ...]
+
+
+class Topology(NamedTuple):
+    columns: int
+    rows: int
+
+    @staticmethod
+    def of(target: Target) -> Topology:
+        most_rows = math.isqrt(target.chips) if target.link.torus else 1
+        rows = max(count for count in range(1, most_rows + 1) if target.chips % count == 0)
+        return Topology(target.chips // rows, rows)
+
+    @property
+    def chips(self) -> int:
+        return self.columns * self.rows
+
+    def neighbour(self, chip: int, link: int) -> int:
+        row, column = divmod(chip, self.columns)
+        step = -1 if link % 2 else 1
+        if link < 2:
+            return row * self.columns + (column + step) % self.columns
+        return (row + step) % self.rows * self.columns + column
+
+    def _ahead(self, origin: int, destination: int) -> tuple[int, int]:
+        """The steps forward along each axis."""
+        rows = destination // self.columns - origin // self.columns
+        return (destination - origin) % self.columns, rows % self.rows
+
+    def distance(self, origin: int, destination: int) -> int:
+        ahead = self._ahead(origin, destination)
+        return sum(min(steps, size - steps) for steps, size in zip(ahead, self))
+
+    def first_link(self, origin: int, destination: int, choice: int) -> int:
+        """The start of a shortest route. Different choices spread over those that are as short."""
+        links = [
+            2 * axis + backwards
+            for axis, (steps, size) in enumerate(zip(self._ahead(origin, destination), self))
+            for backwards, length in enumerate((steps, size - steps))
+            if steps and 2 * length <= size
+        ]
+        return links[choice % len(links)] if links else 0
+
+    def rings(self, group: Sequence[int]) -> list[Ring]:
+        """Rings through the group that share few links. Each is followed by its reverse."""
+        if len(group) == self.chips and self.rows > 1 and (both := _two_rings(self)):
+            return [ring for forward in both for ring in (forward, _reverse(forward))]
+        order, left = [min(group)], sorted(group)[1:]
+        while left:
+            order.append(min(left, key=functools.partial(self.distance, order[-1])))
+            left.remove(order[-1])
+        return [
+            tuple(Hop(a, self.first_link(a, b, way)) for a, b in zip(chips, chips[1:] + chips[:1]))
+            for way, chips in enumerate((order, order[::-1]))
+        ]
+
+
+def _reverse(ring: Ring) -> Ring:
+    return tuple(Hop(ring[i].chip, ring[i - 1].link ^ 1) for i in reversed(range(len(ring))))
+
+
+@functools.cache
+def _two_rings(torus: Topology) -> list[Ring] | None:
+    """Two rings through every chip that use every link between them, and so all the bandwidth.
+
+    One colour starts as the rows and the other as the columns. Swapping the colours around a square
+    keeps two links of each at every chip, and can join two cycles into one.
+    """
+    colours = {Hop(chip, link): link // 2 for chip in range(torus.chips) for link in range(LINKS)}
+
+    def cycles(colour: int) -> list[Ring]:
+        found, seen = [], set()
+        for chip in range(torus.chips):
+            ring: list[Hop] = []
+            while chip not in seen:
+                seen.add(chip)
+                back = ring[-1].link ^ 1 if ring else None
+                link = next(
+                    k for k in range(LINKS) if colours[Hop(chip, k)] == colour and k != back
+                )
+                ring.append(Hop(chip, link))
+                chip = torus.neighbour(chip, link)
+            found += [tuple(ring)] if ring else []
+        return found
+
+    def swap(sides: Sequence[Hop]) -> None:
+        for side in sides:
+            colours[side] ^= 1
+            colours[Hop(torus.neighbour(*side), side.link ^ 1)] ^= 1
+
+    count, chance = torus.rows + torus.columns, random.Random(0).random
+    for _ in range(_TRIES_PER_CHIP * torus.chips):
+        corner = int(chance() * torus.chips)
+        below, beside = torus.neighbour(corner, 2), torus.neighbour(corner, 0)
+        sides = Hop(corner, 0), Hop(below, 0), Hop(corner, 2), Hop(beside, 2)
+        top, bottom, left, right = (colours[side] for side in sides)
+        if not top == bottom != left == right:
+            continue
+        swap(sides)
+        after = cycles(0) + cycles(1)
+        if len(after) == 2:
+            return after
+        if len(after) <= count:
+            count = len(after)
+        else:
+            swap(sides)
+    return None
