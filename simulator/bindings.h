@@ -28,14 +28,14 @@ void BindSimulator(pybind11::module_& module);
 // hbm_read_bytes and hbm_written_bytes, and SOURCE is the keys op, scope, file and line:
 //
 //   program, timing_only, clock_mhz, WORK, sram_peak_bytes, hbm_peak_bytes, hbm_least_bytes
-//   kernels:        [{index, name, note, file, line, busy: {engine: cycles}, WORK}]
+//   kernels:        [{index, name, note, file, line, busy: {engine: cycles}, communicates, WORK}]
 //   sources:        [{SOURCE, WORK}]       Both lists sum to the totals, and start with the cost
 //                                          of launching, whose name and op are "launch".
 //   activity:       {matrix_macs: [of 8, 16 and 32 bits], sram_bytes}
 //   timeline:       [(core, engine, [(start, end, occupied, kernel's index)])]
 //   engines:        [{core, engine, busy, stalled: {cause: cycles}, idle}]
 //   host_callbacks: [{direction: "send" or "recv", channel, count, bytes, SOURCE}]
-//   chips, communication_cycles
+//   chips
 //   links:          [{chip, link, bytes, busy}]
 //   assumptions:    [str]
 //   trace:          {events: [(core, instruction, issued, start, end, done)], dropped: int,

@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -57,22 +58,32 @@ std::map<int, const Source*> MainSources(const Statistics& statistics) {
   return sources;
 }
 
-py::dict KernelRow(int index, const Kernel& kernel, const Source& source,
+bool HasLinkInstructions(const Program& program, const Kernel& kernel) {
+  const auto code = program.instructions.begin();
+  return std::any_of(code + kernel.begin, code + kernel.end,
+                     [](const Instruction& each) { return UnitOf(each.opcode) == Unit::kLink; });
+}
+
+py::dict KernelRow(const Program& program, int index, const Kernel& kernel, const Source& source,
                    const ByEngine<Cycle>& busy) {
   py::dict engines;
   for (int unit = 0; unit < kEngineCount; ++unit) engines[kUnitNames[unit]] = busy[unit];
   return py::dict("index"_a = index, "name"_a = ToText(kernel.name), "note"_a = ToText(kernel.note),
-                  "file"_a = ToText(source.file), "line"_a = source.line, "busy"_a = engines);
+                  "file"_a = ToText(source.file), "line"_a = source.line, "busy"_a = engines,
+                  "communicates"_a = HasLinkInstructions(program, kernel));
 }
 
 py::list Kernels(const Statistics& statistics) {
+  const Program& program = *statistics.program;
   py::list rows;
-  rows.append(With(KernelRow(-1, Kernel{"launch", ""}, {}, {}), Work{statistics.launch_cycles}));
+  rows.append(
+      With(KernelRow(program, -1, Kernel{"launch", ""}, {}, {}), Work{statistics.launch_cycles}));
   const std::map<int, const Source*> sources = MainSources(statistics);
   for (const auto& [index, work] : SumBy(&Site::kernel, statistics)) {
-    const Kernel& kernel = statistics.program->kernels[index];
+    const Kernel& kernel = program.kernels[index];
     rows.append(
-        With(KernelRow(index, kernel, *sources.at(index), statistics.kernel_busy[index]), work));
+        With(KernelRow(program, index, kernel, *sources.at(index), statistics.kernel_busy[index]),
+             work));
   }
   return rows;
 }
@@ -194,7 +205,6 @@ py::dict ToPython(const Statistics& statistics) {
   result["engines"] = Engines(statistics);
   result["host_callbacks"] = HostCallbacks(statistics);
   result["chips"] = statistics.program->target.chips;
-  result["communication_cycles"] = statistics.communication_cycles;
   result["links"] = Links(statistics);
   result["assumptions"] = Assumptions(statistics);
   result["timeline"] = Timeline(statistics);

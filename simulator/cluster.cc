@@ -24,17 +24,6 @@ auto OnChip(int chip, Action action) {
   }
 }
 
-// The cycles charged to kernels that have link instructions.
-Cycle CommunicationCycles(const Program& program, const std::vector<Site>& sites) {
-  std::vector<bool> communicates(program.kernels.size());
-  for (const Instruction& instruction : program.instructions) {
-    if (UnitOf(instruction.opcode) == Unit::kLink) communicates[instruction.kernel] = true;
-  }
-  Cycle cycles = 0;
-  for (const Site& site : sites) cycles += communicates[site.kernel] ? site.work.cycles : 0;
-  return cycles;
-}
-
 }  // namespace
 
 Cluster::Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
@@ -68,9 +57,7 @@ Statistics Cluster::Run() {
   const Cycle end = std::max(chips_[last].timer().time(), network_.time());
   std::vector<Statistics> all;
   for (Chip& chip : chips_) all.push_back(OnChip(all.size(), [&] { return chip.Finish(end); }));
-  Statistics statistics = Merge(std::move(all), last);
-  statistics.communication_cycles = CommunicationCycles(program_, statistics.sites);
-  return statistics;
+  return Merge(std::move(all), last);
 }
 
 Statistics Cluster::Abandon() {

@@ -148,8 +148,7 @@ struct Statistics {
   Activity activity;
   std::vector<ByEngine<Cycle>> kernel_busy;  // By kernel: the most that any core's engine did.
   std::vector<ByEngine<std::vector<Stretch>>> timeline;  // Of the first few cores.
-  Cycle communication_cycles = 0;  // The part of `total` in kernels that have link instructions.
-  std::vector<LinkWork> links;     // Those that carried data.
+  std::vector<LinkWork> links;                           // Those that carried data.
   std::vector<LinkEvent> link_trace;
   std::vector<HostTransfer> host_transfers;
   std::vector<Assumption> assumptions;

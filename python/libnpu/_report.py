@@ -24,6 +24,7 @@ _VERSION = 1
 # The report's properties, which its JSON gives too.
 _DERIVED = (
     *("seconds", "launches", "hbm_bytes", "limited_by", "cycles_by_limit"),
+    "compute_cycles",
     *("estimated_joules", "estimated_joules_by_part"),
 )
 
@@ -106,6 +107,16 @@ class HostTransfer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LinkWork:
+    """What left a chip by one of its links."""
+
+    chip: int
+    link: int
+    bytes: int
+    busy: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Activity:
     """What takes energy, beyond that which `Work` counts."""
 
@@ -119,7 +130,8 @@ class Activity:
 class Report(Work):
     """What some launches cost. Printing it gives a table.
 
-    `programs`, `kernels`, `scopes` and `lines` each divide up the totals, costliest first.
+    `programs`, `kernels`, `scopes` and `lines` each divide up the totals, costliest first. A launch
+    on several chips counts as the chip that ends last, but for `links`, which has those of all.
     """
 
     target: Target = field(repr=False)
@@ -127,6 +139,8 @@ class Report(Work):
     sram_peak_bytes: int
     hbm_peak_bytes: int
     hbm_least_bytes: int
+    chips: int
+    exposed_communication_cycles: int
     activity: Activity = field(repr=False)
     assumptions: tuple[str, ...]
     programs: tuple[ProgramWork, ...] = field(repr=False)
@@ -134,6 +148,7 @@ class Report(Work):
     scopes: tuple[ScopeWork, ...] = field(repr=False)
     lines: tuple[LineWork, ...] = field(repr=False)
     engines: tuple[EngineCycles, ...] = field(repr=False)
+    links: tuple[LinkWork, ...] = field(repr=False)
     host_callbacks: tuple[HostTransfer, ...] = field(repr=False)
     _appendix: Appendix | list[Material] = field(repr=False, compare=False)
 
@@ -144,6 +159,10 @@ class Report(Work):
     @property
     def launches(self) -> int:
         return sum(program.launches for program in self.programs)
+
+    @property
+    def compute_cycles(self) -> int:
+        return self.cycles - self.exposed_communication_cycles
 
     @property
     def cycles_by_limit(self) -> dict[str, int]:
@@ -251,12 +270,13 @@ def _add_to(total: dict[str, Any], values: Mapping[str, Any], count: int) -> Non
 
 
 def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[str, Any]:
-    """The simulator gives the engines' cycles, and leaves out those of HBM and of launching."""
+    """The simulator gives the engines' cycles, and leaves out those of HBM, links and launching."""
     if kernel["index"] < 0:
         return {**kernel, "busy": {"launch": kernel["cycles"]}}
     traffic = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
     hbm = -(-traffic // target.hbm.bytes_per_cycle)
-    return {**kernel, "busy": {"hbm_bandwidth": hbm, **kernel["busy"]}}
+    links = {"links": kernel["cycles"]} if kernel["communicates"] else {}
+    return {**kernel, "busy": {**links, "hbm_bandwidth": hbm, **kernel["busy"]}}
 
 
 def _materials(
@@ -307,6 +327,8 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
         timing_only=any(launch.statistics["timing_only"] for launch in launches),
         sram_peak_bytes=peak("sram_peak_bytes"),
         hbm_peak_bytes=peak("hbm_peak_bytes"),
+        chips=max(peak("chips"), 1),
+        exposed_communication_cycles=sum(kernel.busy.get("links", 0) for kernel in kernels),
         activity=Activity(
             macs8=total(lambda s: s["activity"]["matrix_macs"][0]),
             macs16=total(lambda s: s["activity"]["matrix_macs"][1]),
@@ -319,6 +341,7 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
         scopes=_add_up(ScopeWork, scopes, _WORK),
         lines=_add_up(LineWork, rows("sources"), _WORK),
         engines=engines,
+        links=_add_up(LinkWork, rows("links"), ("bytes", "busy"), ranked=False),
         host_callbacks=_add_up(HostTransfer, rows("host_callbacks"), ("count", "bytes")),
         _appendix=_materials(launches, programs, kernels),
     )

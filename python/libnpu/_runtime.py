@@ -40,10 +40,12 @@ def run(
     A timing-only run takes None for an input that is unknown, and may leave out the last ones.
     `log` is given a trace of every instruction, even if the run fails. `host_replies` stands in for
     the host: it holds all that the program receives, and what the program sends is dropped.
+    On several chips, outputs have a first axis for the chips, and so may inputs.
     Raises ValueError for a damaged binary or wrong inputs, and `_native.SimulatorError`, a
     RuntimeError, if the program traps.
     """
     program = decode_signature(binary)
+    chips = (program.target.chips,) if program.target.chips > 1 else ()
     wanted = [buffer for buffer in program.buffers if buffer.role is Role.INPUT]
     if timing_only:
         inputs = [*inputs, *[None] * (len(wanted) - len(inputs))]
@@ -52,7 +54,7 @@ def run(
         count = "1 input" if len(wanted) == 1 else f"{len(wanted)} inputs"
         raise ValueError(f"{program.name} takes {count} ({types}), not {len(inputs)}")
     contents = [
-        None if given is None and timing_only else _bytes_of(given, buffer, index)
+        None if given is None and timing_only else _bytes_of(given, buffer, index, chips)
         for index, (given, buffer) in enumerate(zip(inputs, wanted, strict=True))
     ]
     with open(trace, "w", encoding="utf-8") if trace else contextlib.nullcontext() as file:
@@ -75,7 +77,10 @@ def run(
             write_trace(file, program.target, [Launch(statistics)])
     results = [buffer for buffer in program.buffers if buffer.role is Role.OUTPUT]
     return Result(
-        [_array_of(data, buffer) for data, buffer in zip(outputs, results, strict=False)],
+        [
+            _array_of(b"".join(outputs[index :: len(results)]), buffer, chips)
+            for index, buffer in enumerate(results if outputs else ())
+        ],
         make_report(program.target, [Launch(statistics, code=Code.of(binary))]),
     )
 
@@ -89,13 +94,13 @@ def _type_of(buffer: Buffer) -> str:
     return f"{buffer.dtype.numpy_name}{list(buffer.shape)}"
 
 
-def _bytes_of(given: Any, buffer: Buffer, index: int) -> np.ndarray:
+def _bytes_of(given: Any, buffer: Buffer, index: int, chips: tuple[int, ...]) -> np.ndarray:
     array, dtype = np.asarray(given), buffer.dtype.numpy
     # An .npz file keeps no name for the types that NumPy lacks, such as bfloat16: only their size.
     is_unnamed = array.dtype.type is np.void and array.dtype.names is None
     if is_unnamed and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
         array = array.view(dtype)
-    if array.dtype.name != dtype.name or array.shape != buffer.shape:
+    if array.dtype.name != dtype.name or array.shape not in (buffer.shape, chips + buffer.shape):
         raise ValueError(
             f"input {index} ({buffer.name}) must be {_type_of(buffer)}, "
             f"not {array.dtype.name}{list(array.shape)}"
@@ -103,5 +108,5 @@ def _bytes_of(given: Any, buffer: Buffer, index: int) -> np.ndarray:
     return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
-def _array_of(data: bytes, buffer: Buffer) -> np.ndarray:
-    return np.frombuffer(data, buffer.dtype.numpy).reshape(buffer.shape)
+def _array_of(data: bytes, buffer: Buffer, chips: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(data, buffer.dtype.numpy).reshape(chips + buffer.shape)

@@ -47,7 +47,8 @@ def title(report: Report) -> str:
     if not report.launches:
         return f"Nothing ran on the NPU ({name})."
     mode = ", timing only" if report.timing_only else ""
-    return f"{_text.counted(report.launches, 'launch', 'launches')} on {name}{mode}"
+    chips = f"{report.chips} chips of " if report.chips > 1 else ""
+    return f"{_text.counted(report.launches, 'launch', 'launches')} on {chips}{name}{mode}"
 
 
 def summary(report: Report) -> dict[str, str]:
@@ -60,6 +61,7 @@ def summary(report: Report) -> dict[str, str]:
     parts = _text.shares(report.estimated_joules_by_part)
     return {
         "time": f"{report.cycles:,} cycles, {_text.time(report.seconds)} at {target.clock_mhz} MHz",
+        **(_communication(report) if report.chips > 1 else {}),
         "limit": _text.shares(report.cycles_by_limit),
         "MACs": f"{count(report.macs)} useful, {count(report.padded_macs)} with padding",
         "HBM": f"{size(report.hbm_read_bytes)} read, {size(report.hbm_written_bytes)} written, "
@@ -67,6 +69,19 @@ def summary(report: Report) -> dict[str, str]:
         "memory": f"{size(report.hbm_peak_bytes)} of {size(target.hbm.bytes)} HBM, "
         f"{size(report.sram_peak_bytes)} of {size(target.sram.bytes)} SRAM a core",
         "energy": f"{_text.energy(report.estimated_joules)}, an estimate{parts and ': '}{parts}",
+    }
+
+
+def _communication(report: Report) -> dict[str, str]:
+    exposed, busiest = (
+        report.exposed_communication_cycles,
+        max((x.busy for x in report.links), default=0),
+    )
+    return {
+        "split": f"{report.compute_cycles:,} cycles of compute, {exposed:,} of exposed "
+        f"communication ({percent(exposed, report.cycles)})",
+        "links": f"{size(sum(link.bytes for link in report.links))} on all, the busiest at work "
+        f"{percent(busiest, report.cycles)} of the time; the figures below are one chip's",
     }
 
 
@@ -89,7 +104,8 @@ def kernel_name(kernel: KernelWork, with_program: bool) -> str:
 
 def notes(report: Report) -> Iterator[str]:
     if report.hbm_peak_bytes > report.target.hbm.bytes:
-        yield f"This does not fit: it needs {size(report.hbm_peak_bytes)} of HBM."
+        each = " on each chip" if report.chips > 1 else ""
+        yield f"This does not fit: it needs {size(report.hbm_peak_bytes)} of HBM{each}."
     for row in report.host_callbacks:
         where = place(row.file, row.line, row.op)
         yield f"Host callback: {where}, {row.direction} x{row.count:,}, {size(row.bytes)}"

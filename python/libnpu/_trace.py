@@ -1,11 +1,13 @@
 """A timeline in the Trace Event format, which Perfetto opens.
 
 Each core is a process and each of its engines a track. A slice is one instruction's time on its
-engine, named for the user's op. One more process shows the launches.
+engine, named for the user's op. One more process shows the launches. With several chips, each
+has a process for its links too, with a track for each.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
@@ -48,26 +50,44 @@ def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterato
         first, last = (cycle * 1000 // target.clock_mhz for cycle in (start, end))
         return {"ph": "X", "ts": first / 1000, "dur": (last - first) / 1000}
 
-    chip = {"pid": target.cores + 1, "tid": (target.cores + 1) * 100}
+    def link_place(chip: int, link: int) -> Event:
+        return {"pid": cores + 2 + chip, "tid": (cores + 2 + chip) * 100 + link}
+
+    traces = [launch.statistics["trace"] for launch in launches]
+    chips = max((trace["chips"] for trace in traces if trace["events"]), default=1)
+    cores = chips * target.cores
+    host = {"pid": cores + 1, "tid": (cores + 1) * 100}
     title = f"NPU {target.name}" + f" ({dropped:,} later instructions dropped)" * bool(dropped)
-    yield _name("process", title, {"pid": chip["pid"]})
-    yield _name("thread", "launches", chip)
-    for core in range(target.cores):
-        yield _name("process", f"core {core}", {"pid": core + 1})
+    yield _name("process", title, {"pid": host["pid"]})
+    yield _name("thread", "launches", host)
+    for core in range(cores):
+        owner = f"chip {core // target.cores} " if chips > 1 else ""
+        yield _name("process", f"{owner}core {core % target.cores}", {"pid": core + 1})
         yield from (_name("thread", engine, place(core, engine)) for engine in tracks)
+    used = sorted({event[:2] for trace in traces for event in trace["links"]})
+    for chip in dict.fromkeys(chip for chip, _ in used):
+        yield _name("process", f"chip {chip} links", {"pid": link_place(chip, 0)["pid"]})
+    yield from (_name("thread", f"link {link}", link_place(chip, link)) for chip, link in used)
 
     for launch in launches:
         statistics, trace = launch.statistics, launch.statistics["trace"]
         if not trace["events"]:
             continue
         whole = span(launch.start, launch.start + statistics["cycles"])
-        yield {"name": statistics["program"], **chip, **whole}
+        yield {"name": statistics["program"], **host, **whole}
         names = {number: _slice_name(about) for number, about in trace["instructions"].items()}
-        for core, number, _issued, start, end, _done in trace["events"]:
+        slices = itertools.chain(
+            (
+                (place(core, trace["instructions"][number]["engine"]), number, start, end)
+                for core, number, _issued, start, end, _done in trace["events"]
+            ),
+            ((link_place(chip, link), *rest) for chip, link, *rest in trace["links"]),
+        )
+        for track, number, start, end in slices:
             about = trace["instructions"][number]
             yield {
                 "name": names[number],
-                **place(core, about["engine"]),
+                **track,
                 **span(launch.start + start, launch.start + end),
                 "args": {
                     "instruction": f"{number}: {about['name']}",

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <queue>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "simulator/generated/target.h"

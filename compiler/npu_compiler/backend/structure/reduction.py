@@ -105,7 +105,7 @@ def _fold(
 def fold_first_axis(builder: Builder, step: str, x: View) -> View:
     """Reduce by the vector instruction `step`."""
     x = x.transpose([*range(1, len(x.shape)), 0])
-    identity = View.splat(_identity(step, x.dtype), x.dtype)
+    identity = View.splat(identity_of(step, x.dtype), x.dtype)
     return _fold(builder, step, builder.read(x), identity, x.dtype, x.shape, len(x.shape) - 1)
 
 
