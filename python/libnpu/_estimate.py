@@ -27,6 +27,7 @@ def estimate(
     """Compile `fn(*args, **kwargs)` and count its cycles, without computing its values.
 
     Arguments may be `jax.ShapeDtypeStruct`s, so a model needs no weights and no memory for them.
+    Their shardings, which may be over a `jax.sharding.AbstractMesh`, set the number of chips.
 
     Args:
         target: A name, a path or a loaded target. The default is the one that NPU_TARGET names.

@@ -29,7 +29,7 @@ class NpuPlugin(DevicePlugin):
         return _client.client_options()
 
     def configure_single_process(self) -> None:
-        """There is one chip, so there is nothing to choose."""
+        """One process sees all of the chips, so there is nothing to choose."""
 
 
 def _record_sources() -> None:

@@ -83,7 +83,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _add_sweep(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", help="StableHLO (.mlir) or virtual VISA (.visa)")
+    parser.add_argument(
+        "program",
+        help="StableHLO (.mlir), virtual VISA (.visa), or script.py:function, "
+        "where function(chips) returns (fn, args)",
+    )
     _add_repeated(
         parser, "--vary", required=True, metavar="KEY=A,B,C", help="a key of the target, and values"
     )

@@ -45,9 +45,13 @@ def _pack(raw: Path, number: str) -> None:
     program = decode_signature(binary.read_bytes())
     name = re.sub(r"[^\w-]", "_", program.name, flags=re.ASCII)[:64]
     stem = raw.parent.parent / f"{number}-{name}"
+    chips = program.target.chips
+    stack = (chips,) if chips > 1 else ()
     with inputs.open("rb") as file:
         arrays = [
-            np.frombuffer(file.read(buffer.bytes), buffer.dtype.numpy).reshape(buffer.shape)
+            np.frombuffer(file.read(chips * buffer.bytes), buffer.dtype.numpy).reshape(
+                stack + buffer.shape
+            )
             for buffer in program.buffers
             if buffer.role is Role.INPUT
         ]

@@ -5,28 +5,30 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from libnpu import _text
 from libnpu.cli import _arrays, _files, _programs
-from libnpu.cli._sweep import cluster, local, points, results
+from libnpu.cli._sweep import cluster, local, points, results, script
 from libnpu.cli._sweep.journal import Journal
-from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point, Study
+from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point, Study, Subject
 from libnpu.cli._sweep.progress import Progress
+from npu_visa.target import KEYS
 
 # Inputs are sent with every point, and a timing-only run reads only scalars and indices.
 _MOST_INPUT_BYTES = 2**20
 
 
 def sweep(args: argparse.Namespace) -> None:
-    axes, study = points.parse_axes(args.vary), _study(args)
+    axes, file = points.parse_axes(args.vary), script.file_of(args.program)
+    study = _study_of_script(args, axes) if file else _study(args)
     grid = {study.name_of(point): point for point in points.grid(axes)}
     csv = args.output if args.output is not None else f"{Path(args.program).stem}-sweep.csv"
     if _files.is_stream(csv):
         raise ValueError(f"a sweep writes files beside its CSV, so {csv} must be a file too")
     plot = f"{csv.removesuffix('.csv')}.svg"
-    wanted = {"inputs": [args.program, *args.inputs]}
+    wanted = {"inputs": [file or args.program, *args.inputs]}
     _files.check_writable(csv, plot, **wanted)
 
     journal = Journal(Path(f"{csv}.unfinished"))
@@ -59,7 +61,18 @@ def _study(args: argparse.Namespace) -> Study:
     arrays = _arrays.read(args.inputs)
     recipe, target = _programs.read_recipe(args, [array.shape for _, array in arrays])
     known = [(name, a if a.nbytes <= _MOST_INPUT_BYTES else None) for name, a in arrays]
-    return Study(recipe, target, known, _programs.launch_options(args))
+    return Study(Subject(recipe, known), target, _programs.launch_options(args))
+
+
+def _study_of_script(args: argparse.Namespace, axes: Mapping[str, Sequence[int]]) -> Study:
+    if args.inputs:
+        raise ValueError("a script's function gives the arguments, so --inputs has no use")
+    target, key = _programs.chosen_target(args), KEYS["chips"]
+    counts = [
+        count for count in axes.get("chips", [target.chips]) if key.least <= count <= key.most
+    ]
+    subjects = script.subjects(args.program, counts, fuse=not args.no_fuse)
+    return Study(subjects, target, _programs.launch_options(args))
 
 
 def _run(

@@ -17,11 +17,13 @@ from libnpu.cli._programs import Recipe
 from npu_visa.target import Target, load_target, parse_setting
 
 _MOST_POINTS = 100_000
+_FOR_ANY_COUNT = "script.py:function can give one for each count"
 
 # The report's figures that a sweep keeps.
 FIGURES = (
     *("cycles", "seconds", "limited_by", "estimated_joules", "macs", "padded_macs"),
     *("hbm_bytes", "hbm_least_bytes", "sram_peak_bytes", "hbm_peak_bytes"),
+    "exposed_communication_cycles",
 )
 # A point is infeasible if the program cannot run on it, and has failed if that is not known.
 OK, INFEASIBLE, FAILED = "ok", "infeasible", "failed"
@@ -35,13 +37,18 @@ class Outcome(NamedTuple):
     figures: Mapping[str, Any] = {}
 
 
+class Subject(NamedTuple):
+    recipe: Recipe
+    inputs: Sequence[tuple[str | None, Any]]
+
+
 @dataclass(frozen=True)
 class Study:
     """All that a worker needs, since it may see none of this machine's files."""
 
-    recipe: Recipe
+    # One for all points, or one for each number of chips. A string says why there is none.
+    subjects: Subject | Mapping[int, Subject | str]
     target: Target
-    inputs: Sequence[tuple[str | None, Any]]
     launch_options: Mapping[str, Any]
 
     def name_of(self, point: Point) -> str:
@@ -50,10 +57,8 @@ class Study:
 
     @functools.cached_property
     def _digest(self) -> str:
-        digest = hashlib.sha256(self.recipe.text)
-        rest = self.recipe._replace(text=b""), self.target, self.launch_options
-        digest.update(repr((libnpu.__version__, rest)).encode())
-        digest.update(pickle.dumps(self.inputs))
+        digest = hashlib.sha256(pickle.dumps(self.subjects))
+        digest.update(repr((libnpu.__version__, self.target, self.launch_options)).encode())
         return digest.hexdigest()
 
 
@@ -85,9 +90,17 @@ def evaluate(study: Study, point: Point) -> Outcome:
 
     try:
         target = load_target(study.target, point)
-        binary = study.recipe.build(target)
-        names = [each.name for each in decode_signature(binary).buffers if each.role is Role.INPUT]
-        inputs = _arrays.arrange(study.inputs, names)
+        subjects = study.subjects
+        subject = subjects if isinstance(subjects, Subject) else subjects[target.chips]
+        if isinstance(subject, str):
+            return Outcome(INFEASIBLE, subject)
+        binary = subject.recipe.build(target)
+        program = decode_signature(binary)
+        if "chips" in point and program.target.chips != target.chips:
+            own = _text.counted(program.target.chips, "chip")
+            return Outcome(INFEASIBLE, f"the program is sharded for {own}; {_FOR_ANY_COUNT}")
+        names = [each.name for each in program.buffers if each.role is Role.INPUT]
+        inputs = _arrays.arrange(subject.inputs, names)
         report = _runtime.run(binary, inputs, timing_only=True, **study.launch_options).report
     except (ValueError, _native.SimulatorError) as error:
         return Outcome(INFEASIBLE, str(error))

@@ -1,0 +1,140 @@
+"""Collectives and sharded models on many chips, from timing-only runs.
+
+Each builder is a function of the chip count, so `npu sweep benchmarks/multichip.py:decode` works.
+"""
+
+import argparse
+import resource
+import time
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from models import decoder
+
+import libnpu
+
+VOCABULARY = 128_256
+
+
+def mesh_of(chips):
+    return AbstractMesh((chips,), ("x",), axis_types=(AxisType.Auto,))
+
+
+def sharded(spec, mesh, *axes):
+    return jax.ShapeDtypeStruct(spec.shape, spec.dtype, sharding=NamedSharding(mesh, P(*axes)))
+
+
+def on_each(function, mesh):
+    return jax.shard_map(function, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
+
+
+def all_reduce(chips):
+    """256 MiB of f32 on each chip."""
+    x = sharded(jax.ShapeDtypeStruct((chips * 2**26,), jnp.float32), mesh_of(chips), "x")
+    return on_each(lambda x: jax.lax.psum(x, "x"), mesh_of(chips)), (x,)
+
+
+def square(chips):
+    mesh = mesh_of(chips)
+    a = sharded(jax.ShapeDtypeStruct((chips * 5120, 5120), jnp.bfloat16), mesh, "x")
+    return on_each(lambda a: a @ a, mesh), (a,)
+
+
+def both(chips):
+    """The all-reduce, beside a product that does not depend on it."""
+    (reduce, (x,)), (multiply, (a,)) = all_reduce(chips), square(chips)
+    return lambda x, a: (reduce(x), multiply(a)), (x, a)
+
+
+def decode(chips, batch=8, context=4096):
+    """One token of Llama-3-70B, with tensor parallelism."""
+    mesh = mesh_of(chips)
+    forward, (layers, x) = decoder(80, 8192, 28672, 64, 8, batch, 1, context)
+    axes = {
+        **dict.fromkeys(["q", "k", "v", "gate", "up"], (None, "x")),
+        **dict.fromkeys(["out", "down"], ("x",)),
+        **dict.fromkeys(["keys", "values"], (None, None, "x")),
+    }
+    layers = [{k: sharded(w, mesh, *axes.get(k, ())) for k, w in each.items()} for each in layers]
+    table = sharded(jax.ShapeDtypeStruct((VOCABULARY, x.shape[-1]), x.dtype), mesh, "x")
+
+    def step(layers, embedding, head, tokens):
+        return (forward(layers, embedding[tokens]) @ head.T).argmax(-1)
+
+    tokens = sharded(jax.ShapeDtypeStruct((batch, 1), jnp.int32), mesh)
+    return step, (layers, table, table, tokens)
+
+
+def train(chips, tokens=2048, depth=32):
+    """A step of Adam on Llama-3-8B, with weights, moments and the batch all sharded."""
+    mesh = mesh_of(chips)
+    forward, (layers, x) = decoder(depth, 4096, 14336, 32, 8, chips, tokens)
+    table = jax.ShapeDtypeStruct((VOCABULARY, x.shape[-1]), x.dtype)
+    params = jax.tree.map(
+        lambda w: sharded(w.update(dtype=jnp.float32), mesh, "x"),
+        {"layers": layers, "embedding": table, "head": table},
+    )
+    by_batch = partial(jax.lax.with_sharding_constraint, shardings=NamedSharding(mesh, P("x")))
+
+    def loss(params, batch):
+        params = jax.tree.map(lambda w: w.astype(x.dtype), params)
+        h = by_batch(params["embedding"][batch[:, :-1]])
+        for layer in params["layers"]:
+            h = by_batch(jax.checkpoint(forward)([layer], h))
+        logits = by_batch(h @ params["head"].T).astype(jnp.float32)
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits), batch[:, 1:, None], -1).mean()
+
+    @partial(jax.jit, donate_argnums=(0, 1, 2))
+    def step(params, mean, variance, batch):
+        value, gradients = jax.value_and_grad(loss)(params, batch)
+        mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradients)
+        variance = jax.tree.map(lambda v, g: 0.95 * v + 0.05 * g * g, variance, gradients)
+        params = jax.tree.map(
+            lambda w, m, v: w - 1e-4 * m / (jnp.sqrt(v) + 1e-8), params, mean, variance
+        )
+        return params, mean, variance, value
+
+    batch = sharded(jax.ShapeDtypeStruct((chips, tokens + 1), jnp.int32), mesh, "x")
+    return step, (params, params, params, batch)
+
+
+RING = {"link.torus": False}
+CASES = {
+    "all-reduce-ring": (all_reduce, 8, RING),
+    "all-reduce-torus": (all_reduce, 8, {}),
+    "product": (square, 8, {}),
+    "both-ring": (both, 8, RING),
+    "both-torus": (both, 8, {}),
+    "decode": (decode, 8, {}),
+    "train": (train, 64, {}),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--reports", action="store_true", help="print each whole report")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}")
+    for name in args.cases or CASES:
+        build, chips, overrides = CASES[name]
+        start, start_cpu = time.perf_counter(), time.process_time()
+        fn, arguments = build(chips)
+        report = libnpu.estimate(fn, *arguments, target=libnpu.load_target("server", overrides))
+        print(
+            f"{name:17}{report.cycles:>15,} cycles {report.exposed_communication_cycles:>13,} "
+            f"exposed {report.hbm_peak_bytes / 2**30:5.1f} GiB a chip; host: "
+            f"{time.perf_counter() - start:.0f} s, {time.process_time() - start_cpu:.0f} s of CPU, "
+            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB",
+            flush=True,
+        )
+        if args.reports:
+            print(f"\n{report}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""`script.py:function`, which gives the program for each number of chips."""
+
+from __future__ import annotations
+
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from libnpu.cli._programs import Recipe
+from libnpu.cli._sweep.points import Subject
+
+_REFERENCE = re.compile(r"(.*\.py)(?::(\w*))?")
+
+
+def file_of(program: str) -> str | None:
+    """The script, if the program is a function in one."""
+    found = _REFERENCE.fullmatch(program)
+    return found[1] if found else None
+
+
+def subjects(program: str, counts: Sequence[int], fuse: bool) -> dict[int, Subject | str]:
+    """For each count, what to compile, or else why there is nothing.
+
+    The function is called here and not in the workers, which may have none of the script's files.
+    """
+    path, _, name = program.rpartition(".py")
+    path, name = f"{path}.py", name.removeprefix(":")
+    if not name:
+        raise ValueError(f"name the function of the chip count too, as in {path}:build")
+    # So that the script may make its meshes of real devices.
+    os.environ.setdefault("NPU_CHIPS", str(max(counts, default=1)))
+    function = _load(path, name)
+    return {count: _subject(program, function, count, fuse) for count in counts}
+
+
+def _load(path: str, name: str) -> Callable[[int], Any]:
+    sys.path.insert(0, str(Path(path).resolve(strict=True).parent))
+    try:
+        function = runpy.run_path(path).get(name)
+    except Exception as error:
+        raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise ValueError(f"{path} has no function {name}")
+    return function
+
+
+def _subject(program: str, function: Callable[[int], Any], count: int, fuse: bool) -> Subject | str:
+    from libnpu._jax.staging import stage
+
+    try:
+        match function(count):
+            case [fn, [*args]] if callable(fn):
+                staged = stage(fn, args, {})
+            case other:
+                return f"{program} must return (fn, args), not {type(other).__name__}"
+    except Exception as error:  # Most often, a shape that this many chips do not divide.
+        return f"{type(error).__name__}: {error}"
+    return Subject(Recipe(program, staged.module, fuse, ()), [(None, x) for x in staged.inputs])
