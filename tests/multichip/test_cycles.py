@@ -91,7 +91,8 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 def build(chips):
     mesh = AbstractMesh((chips,), ("x",), axis_types=(AxisType.Auto,))
-    x = jax.ShapeDtypeStruct((1024, 64), "float32", sharding=NamedSharding(mesh, PartitionSpec("x")))
+    rows = NamedSharding(mesh, PartitionSpec("x"))
+    x = jax.ShapeDtypeStruct((1024, 64), "float32", sharding=rows)
     return lambda x: x.T @ x, (x,)
 """
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,16 +19,14 @@ class Blocks(NamedTuple):
     pitch: int
 
 
-class Stage(enum.Flag):
-    """Between the two, the links work on their own, and the cores are free for other ops."""
-
-    START = enum.auto()
-    FINISH = enum.auto()
-    WHOLE = START | FINISH
-
-
 @dataclass(slots=True, eq=False)
 class Collective:
+    """It goes in steps: one to start, one for each round of a reduction, and one to finish.
+
+    Between steps the links work on their own, so other ops may come there. Each part of a
+    collective that is split in this way is an op with the same tensors.
+    """
+
     name: str
     route: Direct | Rings
     table: Tensor  # The route's, as a constant.
@@ -44,10 +41,30 @@ class Collective:
     # is the result, they then gather it.
     fold: str = ""
     partial: Blocks | None = None
-    # Predicted: those for which starting occupies the cores, and those that the links then take.
-    start_cycles: float = 0
-    link_cycles: float = 0
-    stage: Stage = Stage.WHOLE
+    # The steps that this op takes, if not all.
+    part: range | None = None
+    # Above 1, the kernel before it runs in so many slices, and a step follows each of the first.
+    slices: int = 1
+
+    @property
+    def rounds(self) -> int:
+        return self.route.members - 1 if self.fold and isinstance(self.route, Rings) else 0
+
+    @property
+    def steps(self) -> range:
+        return self.part or range(self.rounds + 2)
+
+    @property
+    def starts(self) -> bool:
+        return 0 in self.steps
+
+    @property
+    def finishes(self) -> bool:
+        return self.rounds + 1 in self.steps
+
+    @property
+    def block_bytes(self) -> int:
+        return self.rows * self.columns * self.dtype.bytes
 
     @property
     def gathers(self) -> bool:
@@ -60,12 +77,8 @@ class Collective:
         return [self.result.tensor, self.partial.tensor]
 
     def results(self) -> list[Value]:
-        return self.written if Stage.START in self.stage else []
+        return self.written if self.starts else []
 
     def operands(self) -> list[Value]:
-        """Finishing uses all that the links touch, which keeps it in place until then."""
-        return [
-            self.origin.tensor,
-            self.table,
-            *([] if Stage.START in self.stage else self.written),
-        ]
+        """Later steps use all that the links touch, which keeps it in place until the last."""
+        return [self.origin.tensor, self.table, *([] if self.starts else self.written)]

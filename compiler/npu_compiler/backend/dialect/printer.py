@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from npu_compiler.backend.dialect.affine import Affine
-from npu_compiler.backend.dialect.collective import Collective, Stage
+from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.explain import explain
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
@@ -156,14 +156,16 @@ class _Printer:
                 self._op("case", results, [op.index], {}, [*map(self._region, op.blocks)])
 
     def _collective(self, op: Collective, results: list[Value], written: list[Value]) -> None:
-        stage = "" if op.stage is Stage.WHOLE else f"_{str(op.stage.name).lower()}"
         attributes: dict[str, object] = {
             "route": json.dumps(type(op.route).__name__.lower()),
             "block": [op.rows, op.columns],
+            "steps": [op.steps.start, op.steps.stop],
         }
+        if op.slices > 1:
+            attributes["slices"] = op.slices
         if op.fold:
             attributes["fold"] = json.dumps(op.fold)
-        self._op(op.name + stage, results, op.operands() + written, attributes)
+        self._op(op.name, results, op.operands() + written, attributes)
 
     def _kernel(self, kernel: Kernel, results: list[Value], written: Sequence[Value]) -> None:
         start = len(self._lines)

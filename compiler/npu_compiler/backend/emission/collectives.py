@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.collective import Blocks, Collective, Stage
+from npu_compiler.backend.dialect.collective import Blocks, Collective
 from npu_compiler.backend.dialect.graph import Placement
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.emission.assembly import Assembly
@@ -34,30 +34,36 @@ def cores_used(op: Collective, cores: int) -> int:
 
 
 def emit_collective(
-    assembly: Assembly, op: Collective, number: int, placements: Mapping[Tensor, Placement]
+    assembly: Assembly,
+    op: Collective,
+    number: int,
+    placements: Mapping[Tensor, Placement],
+    after_slice: Scalar | None = None,
 ) -> None:
-    """The stages of one collective must be given the same number, and no other may have it."""
+    """The parts of one collective must be given the same number, and no other may have it.
+
+    Within a loop over the slices of a kernel, it takes only the step that follows `after_slice`.
+    """
+    arguments = assembly, op, number * _COUNTERS, placements
     emitter = _RingEmitter if isinstance(op.route, Rings) else _DirectEmitter
-    for stage in (Stage.START, Stage.FINISH):
-        if stage not in op.stage:
-            continue
-        assembly.begin_kernel(
-            op.name if stage is Stage.START else f"{op.name}_done", _note(op, stage)
-        )
+
+    @contextmanager
+    def kernel(name: str, note: str) -> Iterator[None]:
+        assembly.begin_kernel(name, note)
         cores = cores_used(op, assembly.target.cores)
         with assembly.unless("bge", assembly.compute("coreid"), cores):
-            writer = emitter(assembly, op, number * _COUNTERS, placements)
-            (writer.start if stage is Stage.START else writer.finish)()
+            yield
 
-
-def _note(op: Collective, stage: Stage) -> str:
-    if stage is Stage.FINISH:
-        return "Waits for what the links have yet to bring."
-    way = f"round {op.route.count} rings" if isinstance(op.route, Rings) else "directly"
-    return (
-        f"Sends blocks of {op.rows * op.columns * op.dtype.bytes:,} bytes {way}; "
-        f"predicted {op.start_cycles + op.link_cycles:,.0f} cycles."
-    )
+    if op.starts:
+        way = f"round {op.route.count} rings" if isinstance(op.route, Rings) else "directly"
+        with kernel(op.name, f"Sends blocks of {op.block_bytes:,} bytes {way}."):
+            emitter(*arguments).start()
+    if rounds := range(max(op.steps.start, 1), min(op.steps.stop, op.rounds + 1)):
+        with kernel(f"{op.name}_fold", f"Folds each block that arrives with {op.fold}."):
+            _RingEmitter(*arguments).reduce(rounds, after_slice)
+    if op.finishes:
+        with kernel(f"{op.name}_done", "Waits for what the links have yet to bring."):
+            emitter(*arguments).finish()
 
 
 class _Piece(NamedTuple):
@@ -176,7 +182,7 @@ class _RingEmitter(_Emitter):
     @property
     def _waves(self) -> int:
         op, link = self._op, self._assembly.target.link
-        cycles = op.rows * op.columns * op.dtype.bytes / (self._rings.count * link.bytes_per_cycle)
+        cycles = op.block_bytes / (self._rings.count * link.bytes_per_cycle)
         latency = link.latency_cycles + self._assembly.target.hbm.latency_cycles
         return 4 if cycles > 32 * latency else 2 if 4 * cycles > latency else 1
 
@@ -191,49 +197,68 @@ class _RingEmitter(_Emitter):
             with self._each(0, self._waves) as wave:
                 block = self._block(ring, 1 if op.fold else 0)
                 self._pass_on(ring, wave, block, op.origin, _REDUCED if op.fold else _ARRIVED)
-        if op.fold:
-            self._reduce()
-        if op.gathers:
-            self._gather()
-        with self._own_rings() as ring:
-            # This lands once the puts have, and then what they read may be overwritten.
-            link = self._of(ring, routes.NEXT_LINK)
-            emit("signal", self._counter(ring, _ARRIVED), self._chip, link)
+        if not op.fold:
+            self._leave_to_the_links()
 
     def finish(self) -> None:
         with self._own_rings() as ring:
             last_waves = self._waves if self._op.gathers else 0
             self._assembly.emit("wait", self._counter(ring, _ARRIVED), last_waves + 1)
 
-    def _reduce(self) -> None:
-        """Each chip adds its own part to the block that comes from behind, and passes it on."""
-        op, assembly, members = self._op, self._assembly, self._rings.members
+    def reduce(self, rounds: range, only: Scalar | None) -> None:
+        """In a round, each chip adds its own part to the block from behind, and passes it on."""
+        op, assembly = self._op, self._assembly
+        if only is None:
+            self._load_fields(len(self._rings.table[0]))
+            if rounds.start < op.rounds:
+                with self._each(rounds.start, min(rounds.stop, op.rounds)) as number:
+                    self._round(number, is_last=False)
+            if op.rounds in rounds:
+                self._round(op.rounds, is_last=True)
+            return
+        with assembly.unless("bge", only, len(rounds)):
+            self._load_fields(len(self._rings.table[0]))
+            number = assembly.compute("add", only, rounds.start)
+            if rounds.start < op.rounds:
+                with assembly.unless("beq", number, op.rounds):
+                    self._round(number, is_last=False)
+            if op.rounds in rounds:
+                with assembly.unless("bne", number, op.rounds):
+                    self._round(op.rounds, is_last=True)
+
+    def _round(self, number: Scalar, is_last: bool) -> None:
+        op, assembly = self._op, self._assembly
         assert op.partial is not None
-        target = assembly.target
-        most = min(_MOST_TILE_BYTES, target.sram.bytes // (4 * _SLOTS)) // op.dtype.bytes
+        total = op.result if is_last else op.partial
+        most = min(_MOST_TILE_BYTES, assembly.target.sram.bytes // (8 * _SLOTS)) // op.dtype.bytes
         rows, columns = self._piece_extents()
         shape = max(1, min(rows, most // columns)), min(columns, most)
         tiles = [assembly.tile(shape[0] * shape[1] * op.dtype.bytes, _SLOTS) for _ in range(2)]
         slot = assembly.variable(0)
-        for first, end, total in ((2, members, op.partial), (members, members + 1, op.result)):
-            if first == end:
-                continue
-            with self._each(first, end) as behind, self._own_rings() as ring:
-                block = self._block(ring, assembly.compute("rem", behind, members))
-                with self._each(0, self._waves) as wave:
-                    assembly.emit("wait", self._counter(ring, _REDUCED), 1)
-                    with self._tiles_of(self._piece(ring, wave, block), shape) as part:
-                        assembly.emit("rotate", slot, slot, tiles[0])
-                        extents = part.rows, part.columns
-                        a, b = (Region(op.dtype, t, slot, 0, extents, (shape[1], 1)) for t in tiles)
-                        assembly.emit("load", a, self._region(op.partial, block, part))
-                        assembly.emit("load", b, self._region(op.origin, block, part))
-                        assembly.emit(op.fold, a, a, b)
-                        assembly.emit("store", self._region(total, block, part), a)
-                    if end == members:
-                        self._pass_on(ring, wave, block, total, _REDUCED)
-                    elif op.gathers:
-                        self._pass_on(ring, wave, block, total, _ARRIVED)
+        with self._own_rings() as ring:
+            block = self._block(ring, 0 if is_last else assembly.compute("add", number, 1))
+            with self._each(0, self._waves) as wave:
+                assembly.emit("wait", self._counter(ring, _REDUCED), 1)
+                with self._tiles_of(self._piece(ring, wave, block), shape) as part:
+                    assembly.emit("rotate", slot, slot, tiles[0])
+                    extents = part.rows, part.columns
+                    a, b = (Region(op.dtype, t, slot, 0, extents, (shape[1], 1)) for t in tiles)
+                    assembly.emit("load", a, self._region(op.partial, block, part))
+                    assembly.emit("load", b, self._region(op.origin, block, part))
+                    assembly.emit(op.fold, a, a, b)
+                    assembly.emit("store", self._region(total, block, part), a)
+                if op.gathers or not is_last:
+                    self._pass_on(ring, wave, block, total, _ARRIVED if is_last else _REDUCED)
+        if is_last:
+            self._leave_to_the_links()
+
+    def _leave_to_the_links(self) -> None:
+        if self._op.gathers:
+            self._gather()
+        with self._own_rings() as ring:
+            # This lands once the puts have, and then what they read may be overwritten.
+            link = self._of(ring, routes.NEXT_LINK)
+            self._assembly.emit("signal", self._counter(ring, _ARRIVED), self._chip, link)
 
     def _gather(self) -> None:
         """Each chip has sent its own block. The queues pass on the rest as they arrive."""

@@ -23,17 +23,26 @@ from npu_visa.program import Scalar
 from npu_visa.target import Target
 
 
-def cores_used(kernel: Kernel, target: Target) -> int:
+def tile_count(kernel: Kernel) -> int:
+    """The trips of its outer loop."""
     schedule = kernel.schedule
     assert schedule is not None
-    tiles = math.prod(-(-kernel.extents[axis] // schedule.tiles[axis]) for axis in schedule.order)
-    return 1 if kernel.scatters else min(tiles, target.cores)
+    return math.prod(-(-kernel.extents[axis] // schedule.tiles[axis]) for axis in schedule.order)
+
+
+def cores_used(kernel: Kernel, target: Target) -> int:
+    return 1 if kernel.scatters else min(tile_count(kernel), target.cores)
 
 
 def emit_kernel(
-    assembly: Assembly, kernel: Kernel, placements: Mapping[Tensor, Placement], target: Target
+    assembly: Assembly,
+    kernel: Kernel,
+    placements: Mapping[Tensor, Placement],
+    target: Target,
+    part: tuple[Scalar, int] = (0, 1),
 ) -> None:
-    _LoopEmitter(assembly, kernel, placements).emit(cores_used(kernel, target), target.cores)
+    """With `part` as (i, n), each core does only the ith of n slices of its tiles."""
+    _LoopEmitter(assembly, kernel, placements).emit(cores_used(kernel, target), target.cores, *part)
 
 
 class _LoopEmitter:
@@ -51,13 +60,14 @@ class _LoopEmitter:
         self._steps = StepEmitter(assembly, schedule.tiles, self._buffers, slots, placements)
         self._rotating = [buffer for buffer, count in slots.items() if count > 1]
 
-    def emit(self, cores: int, cores_on_chip: int) -> None:
+    def emit(self, cores: int, cores_on_chip: int, part: Scalar, parts: int) -> None:
         assembly = self._assembly
         total = math.prod(self._counts[axis] for axis in self._order)
         core = assembly.compute("coreid") if cores_on_chip > 1 else 0
         with assembly.unless("bge", core if cores < cores_on_chip else 0, cores):
             pointers = {buffer: assembly.variable(0) for buffer in self._rotating}
             start = Position([0] * len(self._tiles), list(self._extents), pointers)
+            core, cores = assembly.sum(0, [(core, parts), (part, 1)]), cores * parts
             if cores == 1:
                 self._loop(self._nest, self._order, 0, total, start)
             elif cores == total:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
-from npu_compiler.backend.dialect.collective import Collective, Stage
+from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
@@ -45,16 +47,14 @@ class _ProgramEmitter:
 
     def block(self, block: Block) -> None:
         assembly = self.assembly
-        for op in block.ops:
+        for op, following in itertools.zip_longest(block.ops, block.ops[1:]):
             touches = list(self._touches(op))
-            # What a collective finishes has been its own since it started.
-            if not (isinstance(op, Collective) and op.stage is Stage.FINISH):
+            # What a collective touches has been its own since it started.
+            if not isinstance(op, Collective) or op.starts:
                 self._order_before(touches)
             self._hazards.add(touches)
             if isinstance(op, Kernel):
-                assembly.source = op.stores[0].source
-                assembly.begin_kernel(name_of(op), explain(op))
-                emit_kernel(assembly, op, self._placements, self._target)
+                self._kernel(op, following)
                 continue
             assembly.source = op.source
             match op:
@@ -64,14 +64,29 @@ class _ProgramEmitter:
                     self._read(op)
                 case Transfer():
                     self._transfer(op)
-                case Collective():
-                    numbers = self._collective_numbers
-                    number = numbers.setdefault(op.result.tensor, len(numbers))
-                    collectives.emit_collective(assembly, op, number, self._placements)
+                case Collective(slices=1):
+                    self._collective(op)
                 case While():
                     self._while(op)
                 case Case():
                     self._case(op)
+
+    def _kernel(self, op: Kernel, following: Op | None) -> None:
+        assembly = self.assembly
+        slices = following.slices if isinstance(following, Collective) else 1
+        assembly.source = op.stores[0].source
+        assembly.begin_kernel(name_of(op), explain(op))
+        with assembly.counting(0, slices) if slices > 1 else nullcontext(0) as part:
+            emit_kernel(assembly, op, self._placements, self._target, (part, slices))
+            if isinstance(following, Collective) and slices > 1:
+                assembly.source = following.source
+                self._collective(following, part)
+
+    def _collective(self, op: Collective, after_slice: Scalar | None = None) -> None:
+        number = self._collective_numbers.setdefault(
+            op.result.tensor, len(self._collective_numbers)
+        )
+        collectives.emit_collective(self.assembly, op, number, self._placements, after_slice)
 
     def _touches(self, op: Op) -> Iterator[Touch]:
         if isinstance(op, While | Case | Keep):

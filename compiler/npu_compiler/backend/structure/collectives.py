@@ -167,20 +167,13 @@ def _append(
     fold: str = "",
     partial: Blocks | None = None,
 ) -> None:
-    target, graph = lowering.target, lowering.graph
+    graph = lowering.graph
     if route not in graph.tables:
         # Each row ends with the bytes of a zero of any type.
         rows = np.pad(np.array(route.table, I16.numpy), ((0, 0), (0, 4)))
         graph.tables[route] = Tensor(I16, rows.shape)
         graph.constants[graph.tables[route]] = rows.tobytes()
-    op = Collective(
-        name, route, graph.tables[route], x.dtype, *extents, origin, result, lowering.source
+    table, source = graph.tables[route], lowering.source
+    lowering.append(
+        Collective(name, route, table, x.dtype, *extents, origin, result, source, fold, partial)
     )
-    op.fold, op.partial = fold, partial
-    block_bytes = math.prod(extents) * x.dtype.bytes
-    if isinstance(route, Direct):
-        op.link_cycles = route.cycles(block_bytes, target)
-    else:
-        op.start_cycles = route.cycles(block_bytes, target, reduces=True) if fold else 0
-        op.link_cycles = route.cycles(block_bytes, target, reduces=False) if op.gathers else 0
-    lowering.append(op)
