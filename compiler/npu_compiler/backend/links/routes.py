@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from npu_compiler.backend.links.topology import Topology
+from npu_compiler.backend.links.topology import LINKS, Hop, Topology
 from npu_visa.target import Target
 
 Groups = tuple[tuple[int, ...], ...]
@@ -34,9 +34,9 @@ class Send(NamedTuple):
 
 class Direct(NamedTuple):
     table: Table
-    # The links on the longest route, and the most blocks that one link is likely to carry.
+    # The links on the longest route, and the most blocks that one link carries.
     hops: int
-    load: float
+    load: int
     # Whether some chip receives nothing, and so gives zeros.
     leaves_gaps: bool
 
@@ -66,14 +66,18 @@ class Rings(NamedTuple):
 def direct(topology: Topology, sends: Iterable[Send]) -> Direct:
     outgoing: list[list[int]] = [[] for _ in range(topology.chips)]
     incoming: list[list[int]] = [[] for _ in range(topology.chips)]
-    leaving: Counter[tuple[int, int]] = Counter()
+    loads: Counter[Hop] = Counter()
+    directions: list[Counter[int]] = [Counter() for _ in range(topology.chips)]
     hops = 0
     for origin, destination, *blocks in sends:
-        distance = topology.distance(origin, destination)
-        links = [topology.first_link(origin, destination, choice) for choice in range(4)]
-        link = min(links, key=lambda link: leaving[origin, link])
-        leaving[origin, link] += distance
-        hops = max(hops, distance)
+        links = {topology.first_link(origin, destination, choice) for choice in range(LINKS)}
+        ways = {link: topology.route(origin, link, destination) for link in sorted(links)}
+        # Chips that each balance their own use of the four directions load all links alike.
+        used = directions[origin]
+        link = min(ways, key=lambda link: sum(used[hop.link] for hop in ways[link]))
+        used.update(hop.link for hop in ways[link])
+        loads.update(ways[link])
+        hops = max(hops, len(ways[link]))
         outgoing[origin] += destination, link, *blocks
         incoming[destination] += origin, topology.first_link(destination, origin, 0)
     rows = [
@@ -82,7 +86,7 @@ def direct(topology: Topology, sends: Iterable[Send]) -> Direct:
     ]
     width = max(map(len, rows))
     table = tuple(row + (0,) * (width - len(row)) for row in rows)
-    return Direct(table, hops, max(leaving.values(), default=0), not all(incoming))
+    return Direct(table, hops, max(loads.values(), default=0), not all(incoming))
 
 
 @functools.lru_cache(maxsize=64)

@@ -69,6 +69,19 @@ class Topology(NamedTuple):
         ]
         return links[choice % len(links)] if links else 0
 
+    def route(self, origin: int, link: int, destination: int) -> list[Hop]:
+        """After `link`, the shortest way along that axis and then the other. Ties go as it did."""
+        hops: list[Hop] = []
+        way, axis, chip = link % 2, link // 2, origin
+        while chip != destination:
+            hops.append(Hop(chip, link))
+            chip = self.neighbour(chip, link)
+            ahead = self._ahead(chip, destination)
+            axis = axis if ahead[axis] else 1 - axis
+            excess = 2 * ahead[axis] - self[axis]
+            link = 2 * axis + (excess > 0 if excess else way)
+        return hops
+
     def rings(self, group: Sequence[int]) -> list[Ring]:
         """Rings through the group that share few links. Each is followed by its reverse."""
         if len(group) == self.chips and self.rows > 1 and (both := _two_rings(self)):
@@ -87,6 +100,15 @@ def _reverse(ring: Ring) -> Ring:
     return tuple(Hop(ring[i].chip, ring[i - 1].link ^ 1) for i in reversed(range(len(ring))))
 
 
+def _zigzag(torus: Topology, row: int) -> Ring:
+    """Through two rows, changing from one to the other in each column."""
+    ring = []
+    for column in range(torus.columns):
+        chip = (row + column) % 2 * torus.columns + column
+        ring += Hop(chip, 2), Hop(torus.neighbour(chip, 2), 0)
+    return tuple(ring)
+
+
 @functools.cache
 def _two_rings(torus: Topology) -> list[Ring] | None:
     """Two rings through every chip that use every link between them, and so all the bandwidth.
@@ -94,6 +116,8 @@ def _two_rings(torus: Topology) -> list[Ring] | None:
     One colour starts as the rows and the other as the columns. Swapping the colours around a square
     keeps two links of each at every chip, and can join two cycles into one.
     """
+    if torus.rows == 2:
+        return None if torus.columns % 2 else [_zigzag(torus, 0), _zigzag(torus, 1)]
     colours = {Hop(chip, link): link // 2 for chip in range(torus.chips) for link in range(LINKS)}
 
     def cycles(colour: int) -> list[Ring]:
