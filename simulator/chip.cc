@@ -95,13 +95,13 @@ bool Chip::CatchUp() {
 }
 
 void Chip::Land(const links::Payload& payload) {
-  const Place& place = payload.dst_place;
+  const Place& place = payload.dst;
   if (place.elements == 0) return;
   if (launch_.known) launch_.known->Forget(place);
   if (launch_.timing_only) return;
-  Tile dst = payload.dst;
+  Tile dst = payload.tiles->dst;
   dst.data = launch_.buffers[place.buffer].data + place.offset;
-  engines::Copy(dst, payload.src, launch_.workers);
+  engines::Copy(dst, payload.tiles->src, launch_.workers);
   if (launch_.checker) launch_.checker->Receive(place, Footprint::Of(dst, place.span));
 }
 

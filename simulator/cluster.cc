@@ -27,8 +27,9 @@ auto OnChip(int chip, Action action) {
 }  // namespace
 
 Cluster::Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
-                 std::vector<LaunchOptions> options, bool timing_only)
+                 std::vector<LaunchOptions> options, bool timing_only, Pace pace)
     : program_(executable.program()),
+      pace_(pace),
       options_(std::move(options)),
       network_(program_.target, *this,
                (options_[0].trace_events + kLinkTraceDivisor - 1) / kLinkTraceDivisor),
@@ -47,6 +48,9 @@ Cluster::Cluster(const Executable& executable, std::vector<std::vector<Memory>> 
 Statistics Cluster::Run() {
   do {
     RunRounds();
+    if (pace_ == Pace::kAhead && network_.is_idle()) {
+      for (int chip = 0; chip < static_cast<int>(chips_.size()); ++chip) RunAhead(chip);
+    }
   } while (TakeNextEvents());
   CheckForDeadlock();
 
@@ -69,11 +73,12 @@ Statistics Cluster::Abandon() {
 void Cluster::Access(int chip, const links::Command& put, bool writes, Cycle start,
                      Cycle least_cycles, int ticket) {
   timing::ChipTimer& timer = chips_[chip].timer();
+  if (start < timer.last_event()) throw Overtaken();
   timer.Access(put, writes, start, least_cycles, ticket);
   next_events_[chip] = timer.next_event();
 }
 
-void Cluster::Land(const links::Command& put) { chips_[put.chip].Land(*put.payload); }
+void Cluster::Land(const links::Command& put) { chips_[put.chip].Land(put.payload); }
 
 void Cluster::Wake(int chip, int core) {
   chips_[chip].timer().Wake(core);
@@ -103,6 +108,16 @@ void Cluster::RunRounds() {
       OnChip(chip, [&] { chips_[chip].EndRound(); });
       Stir(chip);
     }
+  }
+}
+
+void Cluster::RunAhead(int chip) {
+  if (network_.StuckAt(chip)) return;
+  const uint64_t attempts = network_.attempts();
+  while (next_events_[chip] != timing::kNever && network_.attempts() == attempts) {
+    chips_[chip].timer().Step();
+    Stir(chip);
+    RunRounds();
   }
 }
 

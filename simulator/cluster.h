@@ -15,9 +15,16 @@ namespace npu {
 // have halted, or a deadlock.
 class Cluster final : private links::Endpoints {
  public:
+  // Chips that keep in step are slow to simulate, as they crowd each other out of the host's
+  // caches. So while no link is in use, each may run ahead alone up to its next link instruction.
+  // That gives the same cycles unless a put arrives in a chip's past, and then Run throws
+  // Overtaken. Compiled code seldom does that, because it waits for the receiver's signal.
+  enum class Pace { kInStep, kAhead };
+  struct Overtaken {};
+
   // There are buffers and options for each chip. Only the options' host callbacks may differ.
   Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
-          std::vector<LaunchOptions> options, bool timing_only);
+          std::vector<LaunchOptions> options, bool timing_only, Pace pace);
 
   // Returns the statistics of the chip that ends last, with the links and the trace of all.
   Statistics Run();
@@ -32,12 +39,14 @@ class Cluster final : private links::Endpoints {
 
   void Stir(int chip);
   void RunRounds();
+  void RunAhead(int chip);
   // Returns false if there is none.
   bool TakeNextEvents();
   void CheckForDeadlock() const;
   Statistics Merge(std::vector<Statistics> chips, size_t reported);
 
   const Program& program_;
+  const Pace pace_;
   std::vector<LaunchOptions> options_;
   links::Network network_;
   std::deque<Chip> chips_;

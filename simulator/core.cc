@@ -177,9 +177,7 @@ void Core::PostToNetwork(const Instruction& instruction) {
       launch_.races->Log({id_, pc_, buffer, /*writes=*/false}, operation_.FootprintOf(1));
     }
   }
-  launch_.network->Post(
-      launch_.chip, id_,
-      links::Command::Of(operation_, pc_, launch_.chip, launch_.program.target, launch_.rates));
+  launch_.network->Post(launch_.chip, id_, links::Command::Of(operation_, pc_, launch_));
   Emit(Record::Kind::kLink, pc_++);
   if (operation_.opcode == Opcode::kWait) state_ = State::kAtWait;
 }

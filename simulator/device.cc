@@ -61,6 +61,8 @@ template <typename Machine>
 Statistics Simulate(Machine&& machine, const LaunchOptions& options) {
   try {
     return RunToEnd(machine);
+  } catch (const Cluster::Overtaken&) {
+    throw;
   } catch (...) {
     if (options.on_failure) options.on_failure(machine.Abandon());
     throw;
@@ -175,9 +177,9 @@ LaunchResult LaunchTogether(const Executable& executable, const std::vector<Chip
     options.push_back(chip.options);
   }
   LaunchResult result;
-  result.statistics =
-      Simulate(Cluster(executable, std::move(memories), std::move(options), /*timing_only=*/false),
-               first.options);
+  result.statistics = Simulate(Cluster(executable, std::move(memories), std::move(options),
+                                       /*timing_only=*/false, Cluster::Pace::kInStep),
+                               first.options);
   for (const Residence& residence : residences) residence.AppendOutputs(result);
   return result;
 }
@@ -204,10 +206,15 @@ Statistics Estimate(const Executable& executable,
   for (int64_t chip = 0; chip < program.target.chips; ++chip) {
     memories.push_back(KnownMemories(program, inputs, chip));
   }
-  return Simulate(Cluster(executable, std::move(memories),
-                          std::vector<LaunchOptions>(program.target.chips, options),
-                          /*timing_only=*/true),
-                  options);
+  const auto simulate = [&](Cluster::Pace pace) {
+    const std::vector<LaunchOptions> each(program.target.chips, options);
+    return Simulate(Cluster(executable, memories, each, /*timing_only=*/true, pace), options);
+  };
+  try {
+    return simulate(Cluster::Pace::kAhead);
+  } catch (const Cluster::Overtaken&) {
+    return simulate(Cluster::Pace::kInStep);
+  }
 }
 
 }  // namespace npu

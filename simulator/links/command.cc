@@ -1,11 +1,13 @@
 #include "simulator/links/command.h"
 
 #include "simulator/error.h"
+#include "simulator/launch_state.h"
 #include "simulator/links/topology.h"
 
 namespace npu::links {
 namespace {
 
+constexpr int64_t kCounterCount = 1 << 16;
 constexpr int64_t kMostSignals = 1 << 20;
 
 int64_t Below(int64_t limit, int64_t value, const char* name) {
@@ -17,8 +19,8 @@ int64_t Below(int64_t limit, int64_t value, const char* name) {
 
 }  // namespace
 
-Command Command::Of(const Operation& operation, uint32_t instruction, int own, const Target& target,
-                    const timing::Rates& rates) {
+Command Command::Of(const Operation& operation, uint32_t instruction, const LaunchState& launch) {
+  const Target& target = launch.program.target;
   Command command;
   const Opcode opcode = command.opcode = operation.opcode;
   command.instruction = instruction;
@@ -29,15 +31,18 @@ Command Command::Of(const Operation& operation, uint32_t instruction, int own, c
   if (travels) command.chip = Below(target.chips, *next++, "chip");
   if (!travels) command.count = Below(kMostSignals, *next++, "count");
   if (opcode != Opcode::kWait) command.link = Below(kLinksPerChip, *next, "link");
-  if (travels && command.chip != own && !Topology(target).HasLink(command.link)) {
+  if (travels && command.chip != launch.chip && !Topology(target).HasLink(command.link)) {
     Fail(ErrorCode::kOutOfRange, "link ", command.link, " leads nowhere when ", target.chips,
          " chips form one ring");
   }
   if (opcode == Opcode::kPut) {
-    command.payload.reset(new Payload{
-        operation.tiles[0], operation.tiles[1], operation.places[0], operation.places[1],
-        operation.places[1].elements * SizeOf(operation.tiles[1].dtype),
-        rates.BurstBytes(operation.FootprintOf(1)), rates.BurstBytes(operation.FootprintOf(0))});
+    Payload& payload = command.payload;
+    payload.bytes = operation.places[1].elements * SizeOf(operation.tiles[1].dtype);
+    payload.read_bytes = launch.rates.BurstBytes(operation.FootprintOf(1));
+    payload.written_bytes = launch.rates.BurstBytes(operation.FootprintOf(0));
+    payload.src_buffer = operation.places[1].buffer;
+    payload.dst = operation.places[0];
+    if (!launch.timing_only) payload.tiles.reset(new Tiles{operation.tiles[0], operation.tiles[1]});
   }
   return command;
 }

@@ -6,33 +6,40 @@
 #include <memory>
 
 #include "simulator/operation.h"
-#include "simulator/timing/rates.h"
+
+namespace npu {
+struct LaunchState;
+}
 
 namespace npu::links {
 
-inline constexpr int64_t kCounterCount = 1 << 20;
-
-// What a put copies. Both tiles have their data, if any, on the chip that sends.
-struct Payload {
+// Both have their data on the chip that sends.
+struct Tiles {
   Tile dst, src;
-  Place dst_place, src_place;
-  int64_t bytes;
-  int64_t read_bytes, written_bytes;  // In whole bursts.
+};
+
+// What a put copies.
+struct Payload {
+  int64_t bytes = 0;
+  int64_t read_bytes = 0;  // This and the next are in whole bursts.
+  int64_t written_bytes = 0;
+  uint32_t src_buffer = 0;
+  Place dst = {};
+  std::unique_ptr<Tiles> tiles;  // Null if the launch computes no values.
 };
 
 // Only the fields that the instruction has are set.
 struct Command {
-  // Throws if a chip, a link, a counter or a count is out of range for chip `own`.
-  static Command Of(const Operation& operation, uint32_t instruction, int own, const Target& target,
-                    const timing::Rates& rates);
+  // Throws if a chip, a link, a counter or a count is out of range.
+  static Command Of(const Operation& operation, uint32_t instruction, const LaunchState& launch);
 
   Opcode opcode{};
   uint32_t instruction = 0;
   int chip = 0;
   int link = 0;
-  int64_t counter = 0;
+  int counter = 0;
   int64_t count = 0;
-  std::unique_ptr<Payload> payload;
+  Payload payload;
 };
 
 }  // namespace npu::links

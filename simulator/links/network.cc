@@ -23,9 +23,10 @@ void Network::Post(int chip, int core, Command command) {
 std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
   Node& node = nodes_[chip * cores_ + core];
   Command& command = node.posted.front();
+  ++attempts_;
   time = std::max(time, now_);
   if (command.opcode == Opcode::kWait) {
-    Counter& counter = node.counters[command.counter];
+    Counter& counter = node.CounterAt(command.counter);
     counter.expected += std::exchange(command.count, 0);
     node.is_blocked = counter.landed < counter.expected;
     if (node.is_blocked) return std::nullopt;
@@ -34,12 +35,11 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
     std::deque<Entry>& entries = queues_[index].entries;
     node.is_blocked = static_cast<int64_t>(entries.size()) == target_.link_queue_entries;
     if (node.is_blocked) return std::nullopt;
-    Counter* counter = nullptr;
     if (command.opcode == Opcode::kHold) {
-      counter = &node.counters[command.counter];
-      command.count = counter->expected += command.count;
+      command.count = node.CounterAt(command.counter).expected += command.count;
     }
-    entries.push_back({std::move(command), index, time + 1, counter, /*legs=*/1});
+    entries.push_back({std::move(command), index, time + 1, /*legs=*/1});
+    ++queued_;
     Pump(index);
   }
   node.posted.pop_front();
@@ -56,20 +56,16 @@ void Network::Step() {
   const Event event = events_.top();
   events_.pop();
   Entry& entry = *event.entry;
-  switch (event.kind) {
-    case Kind::kStart:
-      return wires_.Start(entry.queue, queues_[entry.queue].route, entry.command.payload->bytes,
-                          entry.command.instruction, now_);
-    case Kind::kRead:
-      return EndSendingLeg(entry.queue);
-    case Kind::kArrive:
-      return EndLeg(entry);
-  }
+  if (!event.starts) return EndLeg(entry);
+  wires_.Start(entry.queue, queues_[entry.queue].route, entry.command.payload.bytes,
+               entry.command.instruction, now_);
 }
 
 void Network::FinishAccess(int ticket, Cycle time) {
-  Schedule(time, tickets_[ticket].first, *tickets_[ticket].second);
+  now_ = time;
+  const auto [entry, writes] = tickets_[ticket];
   free_tickets_.push_back(ticket);
+  writes ? EndLeg(*entry) : EndSendingLeg(entry->queue);
 }
 
 std::optional<uint32_t> Network::StuckAt(int chip) const {
@@ -92,16 +88,27 @@ void Network::Pump(int index) {
   Queue& queue = queues_[index];
   for (; queue.released < queue.entries.size(); ++queue.released) {
     Entry& entry = queue.entries[queue.released];
-    if (entry.counter != nullptr && entry.counter->landed < entry.command.count) break;
+    if (entry.command.opcode == Opcode::kHold) {
+      Counter& counter = nodes_[index / kLinksPerChip].counters[entry.command.counter];
+      if (counter.landed < entry.command.count) {
+        counter.held_links |= 1u << entry.command.link;
+        break;
+      }
+    }
     entry.ready = queue.last_ready = std::max({entry.ready, queue.last_ready, now_});
   }
   for (; queue.busy == 0 && queue.left < queue.released; ++queue.left) {
     Entry& entry = queue.entries[queue.left];
     const Command& command = entry.command;
+    // A hold has nowhere to go, and needs no event if it can leave along with what is ahead.
+    if (command.opcode == Opcode::kHold && queue.left != 0 && entry.ready <= now_) {
+      entry.legs = 0;
+      continue;
+    }
     const int destination = command.opcode == Opcode::kHold ? ChipOf(index) : command.chip;
     topology_.Route(ChipOf(index), command.link, destination, queue.route);
-    if (command.payload && command.payload->bytes != 0) return BeginPut(entry);
-    Schedule(std::max(entry.ready, queue.free_at) + LatencyOf(queue), Kind::kArrive, entry);
+    if (command.payload.bytes != 0) return BeginPut(entry);
+    Schedule(std::max(entry.ready, queue.free_at) + LatencyOf(queue), entry);
   }
 }
 
@@ -112,24 +119,24 @@ void Network::BeginPut(Entry& entry) {
   const bool is_local = queue.route.empty();
   const int64_t rate =
       is_local ? target_.vector_lanes * target_.dma_bytes_per_lane : target_.link_bytes_per_cycle;
-  const Cycle least_cycles = (put.payload->bytes + rate - 1) / rate;
+  const Cycle least_cycles = (put.payload.bytes + rate - 1) / rate;
   // As for any DMA, the request goes out early, and its latency passes behind earlier transfers.
   const Cycle start = std::max(entry.ready + target_.hbm_latency_cycles, queue.free_at);
 
   queue.busy = is_local ? 1 : 2;
   entry.legs = 2;
-  if (!is_local) Schedule(start, Kind::kStart, entry);
+  if (!is_local) Schedule(start, entry, /*starts=*/true);
   endpoints_.Access(ChipOf(entry.queue), put, /*writes=*/false, start, least_cycles,
-                    TicketFor(Kind::kRead, entry));
+                    TicketFor(entry, /*writes=*/false));
   endpoints_.Access(put.chip, put, /*writes=*/true, start + LatencyOf(queue), least_cycles,
-                    TicketFor(Kind::kArrive, entry));
+                    TicketFor(entry, /*writes=*/true));
 }
 
 void Network::EndSendingLeg(int index) {
   Queue& queue = queues_[index];
   if (--queue.busy != 0) return;
   queue.free_at = now_;
-  Schedule(now_ + LatencyOf(queue), Kind::kArrive, queue.entries[queue.left++]);
+  Schedule(now_ + LatencyOf(queue), queue.entries[queue.left++]);
   Pump(index);
 }
 
@@ -145,6 +152,7 @@ void Network::EndLeg(Entry& entry) {
     queue.entries.pop_front();
     --queue.released;
     --queue.left;
+    --queued_;
     if (command.opcode == Opcode::kPut) endpoints_.Land(command);
     if (command.opcode == Opcode::kSignal) {
       CountSignal(command.chip * cores_ + node % cores_, command.counter);
@@ -152,10 +160,13 @@ void Network::EndLeg(Entry& entry) {
   }
 }
 
-void Network::CountSignal(int node, int64_t counter) {
-  Counter& counted = nodes_[node].counters[counter];
+void Network::CountSignal(int node, int counter) {
+  Counter& counted = nodes_[node].CounterAt(counter);
   ++counted.landed;
-  for (int link = 0; link < kLinksPerChip; ++link) Pump(node * kLinksPerChip + link);
+  const unsigned held_links = std::exchange(counted.held_links, 0);
+  for (int link = 0; link < kLinksPerChip; ++link) {
+    if (held_links >> link & 1) Pump(node * kLinksPerChip + link);
+  }
   if (counted.landed == counted.expected) WakeIfBlocked(node);
 }
 
@@ -163,18 +174,18 @@ void Network::WakeIfBlocked(int node) {
   if (nodes_[node].is_blocked) endpoints_.Wake(node / cores_, node % cores_);
 }
 
-void Network::Schedule(Cycle time, Kind kind, Entry& entry) {
-  events_.push({time, scheduled_++, kind, &entry});
+void Network::Schedule(Cycle time, Entry& entry, bool starts) {
+  events_.push({time, scheduled_++, starts, &entry});
 }
 
-int Network::TicketFor(Kind kind, Entry& entry) {
+int Network::TicketFor(Entry& entry, bool writes) {
   if (free_tickets_.empty()) {
     free_tickets_.push_back(static_cast<int>(tickets_.size()));
     tickets_.emplace_back();
   }
   const int ticket = free_tickets_.back();
   free_tickets_.pop_back();
-  tickets_[ticket] = {kind, &entry};
+  tickets_[ticket] = {&entry, writes};
   return ticket;
 }
 

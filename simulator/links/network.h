@@ -12,7 +12,6 @@
 #include <optional>
 #include <queue>
 #include <tuple>
-#include <unordered_map>
 #include <vector>
 
 #include "simulator/links/command.h"
@@ -52,7 +51,12 @@ class Network {
   // The cycle of the latest event.
   Cycle time() const { return now_; }
 
-  // For when no event is left: the instruction at which one of the chip's cores or queues is stuck.
+  // Whether every queue is empty.
+  bool is_idle() const { return queued_ == 0; }
+  // How often Issue has been called.
+  uint64_t attempts() const { return attempts_; }
+
+  // The instruction at which one of the chip's cores or queues is waiting, if any is.
   std::optional<uint32_t> StuckAt(int chip) const;
   void Report(Statistics& statistics) { wires_.Report(statistics); }
 
@@ -60,14 +64,14 @@ class Network {
   struct Counter {
     int64_t landed = 0;
     int64_t expected = 0;
+    unsigned held_links = 0;  // A bit for each queue that waits for it.
   };
 
   struct Entry {
-    Command command;
+    Command command;  // A hold's `count` is now the total that it waits for.
     int queue;
-    Cycle ready;             // When it was issued, and later when the holds ahead of it ended.
-    const Counter* counter;  // Of a hold, whose `count` is now the total that it waits for.
-    int legs;                // Those of its journey that are not over.
+    Cycle ready;  // When it was issued, and later when the holds ahead of it ended.
+    int legs;     // Those of its journey that are not over.
   };
 
   // Entries pass three marks in turn: they are released by the holds ahead, leave, and land.
@@ -83,12 +87,16 @@ class Network {
   };
 
   struct Node {
+    Counter& CounterAt(size_t number) {
+      if (number >= counters.size()) counters.resize(number + 1);
+      return counters[number];
+    }
+
     std::deque<Command> posted;
-    std::unordered_map<int64_t, Counter> counters;
+    std::vector<Counter> counters;
     bool is_blocked = false;
   };
 
-  enum class Kind : uint8_t { kStart, kRead, kArrive };
   struct Event {
     bool operator>(const Event& other) const {
       return std::tie(time, order) > std::tie(other.time, other.order);
@@ -96,7 +104,7 @@ class Network {
 
     Cycle time;
     uint64_t order;
-    Kind kind;
+    bool starts;  // Whether the entry starts on its links, or else arrives.
     Entry* entry;
   };
 
@@ -107,10 +115,10 @@ class Network {
   void BeginPut(Entry& entry);
   void EndSendingLeg(int index);
   void EndLeg(Entry& entry);
-  void CountSignal(int node, int64_t counter);
+  void CountSignal(int node, int counter);
   void WakeIfBlocked(int node);
-  void Schedule(Cycle time, Kind kind, Entry& entry);
-  int TicketFor(Kind kind, Entry& entry);
+  void Schedule(Cycle time, Entry& entry, bool starts = false);
+  int TicketFor(Entry& entry, bool writes);
 
   const Target& target_;
   const int cores_;
@@ -121,9 +129,11 @@ class Network {
   Wires wires_;
 
   Cycle now_ = 0;
+  int64_t queued_ = 0;
+  uint64_t attempts_ = 0;
   uint64_t scheduled_ = 0;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
-  std::vector<std::pair<Kind, Entry*>> tickets_;  // What is to follow each access to HBM.
+  std::vector<std::pair<Entry*, bool>> tickets_;  // Whose each access is, and whether it writes.
   std::vector<int> free_tickets_;
 };
 

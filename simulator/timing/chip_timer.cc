@@ -50,12 +50,12 @@ bool ChipTimer::AllHaveArrived() const {
 
 void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycle least_cycles,
                        int ticket) {
-  const links::Payload& payload = *put.payload;
+  const links::Payload& payload = put.payload;
   const int64_t bytes = writes ? payload.written_bytes : payload.read_bytes;
   channel_.Submit({ticket, Unit::kLink}, start, bytes, least_cycles);
   Work& work = ledger_.WorkOf(ledger_.SiteOf(put.instruction));
   (writes ? work.hbm_written_bytes : work.hbm_read_bytes) += bytes;
-  ledger_.CountTraffic((writes ? payload.dst_place : payload.src_place).buffer, writes, bytes);
+  ledger_.CountTraffic(writes ? payload.dst.buffer : payload.src_buffer, writes, bytes);
 }
 
 const CoreTimer& ChipTimer::LatestCore() const {

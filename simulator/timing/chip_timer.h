@@ -32,6 +32,7 @@ class ChipTimer {
   bool AdvanceCores();
   void Step();
   Cycle next_event() const { return channel_.next_event(); }
+  Cycle last_event() const { return channel_.last_event(); }
   bool AllHaveArrived() const;
 
   // As links::Endpoints describes them.

@@ -32,6 +32,7 @@ class HbmChannel {
 
   // No transfer ends before this. Submitting more can only delay those that are here.
   Cycle next_event() const { return next_event_; }
+  Cycle last_event() const { return now_; }
 
   // Moves to the next event, and calls finish(Port, Cycle) for each transfer that ends there.
   template <typename Finish>

@@ -23,6 +23,8 @@ from npu_visa.program import Region, Scalar
 # A collective's counters, which it has for each of up to four rings.
 _READY, _REDUCED, _ARRIVED, _COUNTERS_PER_RING = range(4)
 _COUNTERS = 4 * _COUNTERS_PER_RING
+# A core has 2**16, so a very long program uses them again.
+_MOST_NUMBERS = 2**16 // _COUNTERS
 # A timing-only run knows the contents only of loads as small as this.
 _TABLE_PIECE = 256
 # A reduction rotates through this many slots of each operand, of at most so many bytes.
@@ -44,7 +46,7 @@ def emit_collective(
 
     Within a loop over the slices of a kernel, it takes only the step that follows `after_slice`.
     """
-    arguments = assembly, op, number * _COUNTERS, placements
+    arguments = assembly, op, number % _MOST_NUMBERS * _COUNTERS, placements
     emitter = _RingEmitter if isinstance(op.route, Rings) else _DirectEmitter
 
     @contextmanager
