@@ -49,6 +49,7 @@ Statistics Cluster::Run() {
   do {
     RunRounds();
     if (pace_ == Pace::kAhead && network_.is_idle()) {
+      puts_have_begun_ = false;
       for (int chip = 0; chip < static_cast<int>(chips_.size()); ++chip) RunAhead(chip);
     }
   } while (TakeNextEvents());
@@ -74,6 +75,7 @@ void Cluster::Access(int chip, const links::Command& put, bool writes, Cycle sta
                      Cycle least_cycles, int ticket) {
   timing::ChipTimer& timer = chips_[chip].timer();
   if (start < timer.last_event()) throw Overtaken();
+  puts_have_begun_ = true;
   timer.Access(put, writes, start, least_cycles, ticket);
   next_events_[chip] = timer.next_event();
 }
@@ -112,7 +114,7 @@ void Cluster::RunRounds() {
 }
 
 void Cluster::RunAhead(int chip) {
-  if (network_.StuckAt(chip)) return;
+  if (puts_have_begun_ || network_.StuckAt(chip)) return;
   const uint64_t attempts = network_.attempts();
   while (next_events_[chip] != timing::kNever && network_.attempts() == attempts) {
     chips_[chip].timer().Step();

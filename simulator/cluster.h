@@ -54,6 +54,7 @@ class Cluster final : private links::Endpoints {
   std::vector<Cycle> next_events_;  // Of each chip's HBM, unless it is stirred.
   std::vector<int> stirred_;        // The chips whose cores may be able to go on.
   std::vector<bool> is_stirred_;
+  bool puts_have_begun_ = false;  // Since the network was last idle.
   std::vector<int> running_;
   std::vector<Core*> busy_;
 };

@@ -52,6 +52,24 @@ def test_timing_only_gives_the_same_cycles():
     assert run(shift(3), timing_only=True)[2].cycles == run(shift(3))[2].cycles
 
 
+def test_timing_only_sees_a_put_that_nothing_announced():
+    code = """
+        .tile t f32[64]
+        chipid me
+        mul    end, me, 9
+        mov    i, 0
+    again:
+        load   f32[64]@t, f32[64]@x
+        add    i, i, 1
+        blt    i, end, again
+        bne    me, 0, done
+        put    f32[64]@y, f32[64]@x, 1, 0
+    done:
+    """
+    quiet = run(code.replace("put ", "# put "), 2)[2].cycles
+    assert run(code, 2, timing_only=True)[2].cycles == run(code, 2)[2].cycles > quiet
+
+
 def test_a_queue_forwards_while_its_core_goes_on():
     x, (y,), report = run("""
         chipid me
