@@ -94,6 +94,17 @@ bool Chip::CatchUp() {
   return !has_halted_;
 }
 
+void Chip::CheckSent(const links::Command& put) {
+  if (!launch_.checker) return;
+  const links::Tiles& tiles = *put.payload.tiles;
+  try {
+    launch_.checker->CheckSent(tiles.src_place, Footprint::Of(tiles.src, tiles.src_place.span));
+  } catch (const Error& error) {
+    Fail(error.code(), error.what(), " (", DescribeInstruction(launch_.program, put.instruction),
+         ")");
+  }
+}
+
 void Chip::Land(const links::Payload& payload) {
   const Place& place = payload.dst;
   if (place.elements == 0) return;

@@ -42,7 +42,8 @@ class Chip {
   void EndRound();
   // Times what can be timed before the next event. Returns whether that needs another round.
   bool CatchUp();
-  // Writes what a put has brought.
+  // When a put lands, its sender checks it if asked to, and its receiver writes it.
+  void CheckSent(const links::Command& put);
   void Land(const links::Payload& payload);
 
   timing::ChipTimer& timer() { return timer_; }

@@ -80,7 +80,10 @@ void Cluster::Access(int chip, const links::Command& put, bool writes, Cycle sta
   next_events_[chip] = timer.next_event();
 }
 
-void Cluster::Land(const links::Command& put) { chips_[put.chip].Land(put.payload); }
+void Cluster::Land(int sender, const links::Command& put) {
+  OnChip(sender, [&] { chips_[sender].CheckSent(put); });
+  chips_[put.chip].Land(put.payload);
+}
 
 void Cluster::Wake(int chip, int core) {
   chips_[chip].timer().Wake(core);

@@ -172,7 +172,6 @@ void Core::PostToNetwork(const Instruction& instruction) {
   ResolveOperands(instruction);
   if (operation_.opcode == Opcode::kPut) {
     const uint32_t buffer = operation_.places[1].buffer;
-    if (launch_.checker) launch_.checker->CheckRead(id_, operation_, 1, space_);
     if (launch_.races && IsWritable(launch_.program.buffers[buffer])) {
       launch_.races->Log({id_, pc_, buffer, /*writes=*/false}, operation_.FootprintOf(1));
     }

@@ -25,29 +25,32 @@ WriteChecker::WriteChecker(const Program& program)
 void WriteChecker::Check(int core, const Operation& operation, const AddressSpace& space) {
   // Backwards, so that indices are checked before they are followed, and dst comes last.
   for (int tile = operation.tile_count - 1; tile >= 0; --tile) {
-    if (tile != 0 || !operation.Writes() || operation.accumulates) {
-      CheckRead(core, operation, tile, space);
-    } else if (ByteSet* written = WrittenOf(core, operation.places[tile])) {
+    const Place& place = operation.places[tile];
+    ByteSet* written = WrittenOf(core, place);
+    if (written == nullptr) continue;
+    if (tile == 0 && operation.Writes() && !operation.accumulates) {
       ForEachRun(operation, tile, space, [&](Span run) { written->Add(run); });
+      continue;
     }
+    ForEachRun(operation, tile, space, [&](Span run) { CheckRead(*written, place, run); });
   }
 }
 
-void WriteChecker::CheckRead(int core, const Operation& operation, int tile,
-                             const AddressSpace& space) {
-  const Place& place = operation.places[tile];
-  const ByteSet* written = WrittenOf(core, place);
-  if (written == nullptr) return;
-  ForEachRun(operation, tile, space, [&](Span run) {
-    if (const std::optional<int64_t> byte = written->FirstAbsent(run)) {
-      Fail(ErrorCode::kFailedPrecondition, "byte ", *byte, " of ", NameOfMemory(program_, place),
-           " is read but was never written");
-    }
-  });
+void WriteChecker::CheckSent(const Place& place, const Footprint& footprint) {
+  if (const ByteSet* written = WrittenOf(/*core=*/0, place)) {
+    footprint.ForEachRun([&](Span run) { CheckRead(*written, place, run); });
+  }
 }
 
 void WriteChecker::Receive(const Place& place, const Footprint& footprint) {
   footprint.ForEachRun([&](Span run) { buffers_[place.buffer].Add(run); });
+}
+
+void WriteChecker::CheckRead(const ByteSet& written, const Place& place, Span run) const {
+  if (const std::optional<int64_t> byte = written.FirstAbsent(run)) {
+    Fail(ErrorCode::kFailedPrecondition, "byte ", *byte, " of ", NameOfMemory(program_, place),
+         " is read but was never written");
+  }
 }
 
 void WriteChecker::CheckOutputs() const {

@@ -17,14 +17,14 @@ class WriteChecker {
 
   // Call it before the operation runs. Throws kFailedPrecondition if it reads an unwritten byte.
   void Check(int core, const Operation& operation, const AddressSpace& space);
-  // The same, for just one tile that it reads.
-  void CheckRead(int core, const Operation& operation, int tile, const AddressSpace& space);
-  // Notes bytes that a put has written.
+  // Likewise for the two ends of a put, as it lands.
+  void CheckSent(const Place& place, const Footprint& footprint);
   void Receive(const Place& place, const Footprint& footprint);
   // Throws kFailedPrecondition if part of an output was never written.
   void CheckOutputs() const;
 
  private:
+  void CheckRead(const ByteSet& written, const Place& place, Span run) const;
   // Null for a buffer that the launch was given already filled.
   ByteSet* WrittenOf(int core, const Place& place);
 

@@ -275,8 +275,9 @@ def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[st
         return {**kernel, "busy": {"launch": kernel["cycles"]}}
     traffic = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
     hbm = -(-traffic // target.hbm.bytes_per_cycle)
-    links = {"links": kernel["cycles"]} if kernel["communicates"] else {}
-    return {**kernel, "busy": {**links, "hbm_bandwidth": hbm, **kernel["busy"]}}
+    if kernel["communicates"]:  # Its puts go on after it, so its traffic says nothing of its time.
+        return {**kernel, "busy": {"links": kernel["cycles"], **kernel["busy"]}}
+    return {**kernel, "busy": {"hbm_bandwidth": hbm, **kernel["busy"]}}
 
 
 def _materials(

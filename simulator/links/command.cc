@@ -42,7 +42,9 @@ Command Command::Of(const Operation& operation, uint32_t instruction, const Laun
     payload.written_bytes = launch.rates.BurstBytes(operation.FootprintOf(0));
     payload.src_buffer = operation.places[1].buffer;
     payload.dst = operation.places[0];
-    if (!launch.timing_only) payload.tiles.reset(new Tiles{operation.tiles[0], operation.tiles[1]});
+    if (!launch.timing_only) {
+      payload.tiles.reset(new Tiles{operation.tiles[0], operation.tiles[1], operation.places[1]});
+    }
   }
   return command;
 }

@@ -16,6 +16,7 @@ namespace npu::links {
 // Both have their data on the chip that sends.
 struct Tiles {
   Tile dst, src;
+  Place src_place;
 };
 
 // What a put copies.

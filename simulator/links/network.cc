@@ -153,7 +153,7 @@ void Network::EndLeg(Entry& entry) {
     --queue.released;
     --queue.left;
     --queued_;
-    if (command.opcode == Opcode::kPut) endpoints_.Land(command);
+    if (command.opcode == Opcode::kPut) endpoints_.Land(node / cores_, command);
     if (command.opcode == Opcode::kSignal) {
       CountSignal(command.chip * cores_ + node % cores_, command.counter);
     }

@@ -26,7 +26,7 @@ class Endpoints {
   // Passes one end of a put through a chip's HBM, and then calls Network::FinishAccess(ticket).
   virtual void Access(int chip, const Command& put, bool writes, Cycle start, Cycle least_cycles,
                       int ticket) = 0;
-  virtual void Land(const Command& put) = 0;
+  virtual void Land(int sender, const Command& put) = 0;
   // The core may be able to issue what it could not.
   virtual void Wake(int chip, int core) = 0;
 

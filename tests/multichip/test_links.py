@@ -98,8 +98,8 @@ def test_a_deadlock_names_each_chips_instruction():
     with pytest.raises(_native.SimulatorError, match="deadlock") as raised:
         run(code, 3)
     assert str(raised.value).split("\n  ")[1:] == [
-        "chip 0 waits at instruction 3 (wait) of kernel 'k'",
-        "chip 1 waits at instruction 4 (hold) of kernel 'k'",
+        "chip 0 waits at instruction 3 (wait) of kernel 'k', from wait at test.visa:8",
+        "chip 1 waits at instruction 4 (hold) of kernel 'k', from hold at test.visa:10",
         "chip 2 has halted",
     ]
 
