@@ -13,7 +13,7 @@ struct Target {
   std::string name;
   int64_t clock_mhz = 0;  // The clock that turns cycles into seconds.
   int64_t cores = 0;  // Cores on the chip.
-  int64_t chips = 1;  // Chips that run a binary together. The compiler sets it.
+  int64_t chips = 1;  // Chips: a framework's devices, or those that run a binary.
   int64_t launch_cycles = 0;  // Cost of starting a program.
   int64_t barrier_cycles = 0;  // Cost of a barrier, once all cores reach it.
   int64_t matrix_rows = 0;  // Rows of an array: how much of K a pass of 16-bit operands takes.

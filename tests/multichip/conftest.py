@@ -3,6 +3,8 @@
 They are clients of their own, so that every other test sees the one device that is the default.
 """
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -10,12 +12,21 @@ from jax._src.lib import xla_client
 from jax.sharding import AxisType, Mesh
 from jaxlib import _jax
 
-from libnpu import _client
+from libnpu import _client, load_target
 
 
 @pytest.fixture(scope="session")
-def chips(npu):
-    return xla_client.make_c_api_client("npu", _client.client_options() | {"chips": 8}).devices()
+def make_chips(npu):
+    def make(name):
+        target = {"target": json.dumps([name, load_target(name).to_dict()]), "chips": 8}
+        return xla_client.make_c_api_client("npu", _client.client_options() | target).devices()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def chips(make_chips):
+    return make_chips("tiny")
 
 
 @pytest.fixture(scope="session")

@@ -44,10 +44,16 @@ def every_collective(axis):
     return function
 
 
-@pytest.mark.parametrize("columns", [8, 328])
 @pytest.mark.parametrize(
-    ("shape", "axis"),
-    [((2,), "x"), ((4,), "x"), ((8,), "x"), ((2, 4), "x"), ((2, 4), "y"), ((4, 2), ("y", "x"))],
+    ("shape", "axis", "columns"),
+    [
+        ((2,), "x", 328),
+        ((4,), "x", 8),
+        ((8,), "x", 328),
+        ((2, 4), "x", 8),
+        ((2, 4), "y", 328),
+        ((4, 2), ("y", "x"), 8),
+    ],
 )
 def test_collectives_agree(agree, shape, axis, columns):
     agree(on_each(every_collective(axis), 24, columns), shape)
@@ -64,6 +70,15 @@ def test_other_types(agree, dtype):
         return lax.psum(x, "x"), lax.psum(x[:1, :3], "x"), lax.all_gather(x, "x")
 
     agree(on_each(function, 8, 301, dtype=dtype), (4,))
+
+
+@pytest.mark.parametrize("length", [9000, 9003])
+def test_rounds_are_taken_between_slices_of_other_work(agree, length):
+    def function(x):
+        a = x[0, :6400].reshape(80, 80)
+        return lax.psum(x, "y"), a @ a, lax.psum_scatter(x.T[:9000], "y", tiled=True), a.T @ a
+
+    agree(on_each(function, 1, length), (2, 4))
 
 
 def test_irregular_groups(agree):

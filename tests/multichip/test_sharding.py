@@ -96,8 +96,10 @@ def test_a_sharded_gradient_is_scattered(chips):
     assert "all_reduce" not in names
 
 
-def test_the_example_has_the_losses_of_one_device(chips, cpus, monkeypatch):
+def test_the_example_has_the_losses_of_one_device(make_chips, cpus, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     train = runpy.run_path(str(EXAMPLES / "train_sharded.py"))["train"]
+    # The model is slow to simulate on `tiny`.
+    chips = make_chips("server")
     losses = list(train(2, [chips[:4], chips[4:]], "all three"))
     np.testing.assert_allclose(losses, list(train(2, [cpus[:1]], "data")), rtol=1e-4)

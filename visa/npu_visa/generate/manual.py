@@ -89,6 +89,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "forms": _forms,
     "scalar": _instructions(lambda instr: instr.unit is Unit.SCALAR),
     "dma": _instructions(lambda instr: instr.unit in (Unit.DMA_IN, Unit.DMA_OUT)),
+    "links": _instructions(lambda instr: instr.unit is Unit.LINK),
     "matrix": _instructions(lambda instr: instr.unit is Unit.MATRIX),
     "maps": _instructions(lambda i: i.unit is Unit.VECTOR and not rules.is_reduction(i)),
     "reductions": _instructions(rules.is_reduction),
