@@ -76,12 +76,15 @@ def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterato
         whole = span(launch.start, launch.start + statistics["cycles"])
         yield {"name": statistics["program"], **host, **whole}
         names = {number: _slice_name(about) for number, about in trace["instructions"].items()}
-        slices = itertools.chain(
+        slices: Iterator[tuple[Event, int, int, int]] = itertools.chain(
             (
                 (place(core, trace["instructions"][number]["engine"]), number, start, end)
                 for core, number, _issued, start, end, _done in trace["events"]
             ),
-            ((link_place(chip, link), *rest) for chip, link, *rest in trace["links"]),
+            (
+                (link_place(chip, link), number, start, end)
+                for chip, link, number, start, end in trace["links"]
+            ),
         )
         for track, number, start, end in slices:
             about = trace["instructions"][number]

@@ -155,7 +155,7 @@ class _Printer:
             case Case():
                 self._op("case", results, [op.index], {}, [*map(self._region, op.blocks)])
 
-    def _collective(self, op: Collective, results: list[Value], written: list[Value]) -> None:
+    def _collective(self, op: Collective, results: list[Value], written: Sequence[Value]) -> None:
         attributes: dict[str, object] = {
             "route": json.dumps(type(op.route).__name__.lower()),
             "block": [op.rows, op.columns],
@@ -165,7 +165,7 @@ class _Printer:
             attributes["slices"] = op.slices
         if op.fold:
             attributes["fold"] = json.dumps(op.fold)
-        self._op(op.name, results, op.operands() + written, attributes)
+        self._op(op.name, results, [*op.operands(), *written], attributes)
 
     def _kernel(self, kernel: Kernel, results: list[Value], written: Sequence[Value]) -> None:
         start = len(self._lines)

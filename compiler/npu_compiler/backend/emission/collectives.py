@@ -32,7 +32,7 @@ _SLOTS, _MOST_TILE_BYTES = 4, 2**17
 
 
 def cores_used(op: Collective, cores: int) -> int:
-    return min(op.route.count, cores) if isinstance(op.route, Rings) else 1
+    return min(op.route.number, cores) if isinstance(op.route, Rings) else 1
 
 
 def emit_collective(
@@ -57,7 +57,7 @@ def emit_collective(
             yield
 
     if op.starts:
-        way = f"round {op.route.count} rings" if isinstance(op.route, Rings) else "directly"
+        way = f"round {op.route.number} rings" if isinstance(op.route, Rings) else "directly"
         with kernel(op.name, f"Sends blocks of {op.block_bytes:,} bytes {way}."):
             emitter(*arguments).start()
     if rounds := range(max(op.steps.start, 1), min(op.steps.stop, op.rounds + 1)):
@@ -184,7 +184,7 @@ class _RingEmitter(_Emitter):
     @property
     def _waves(self) -> int:
         op, link = self._op, self._assembly.target.link
-        cycles = op.block_bytes / (self._rings.count * link.bytes_per_cycle)
+        cycles = op.block_bytes / (self._rings.number * link.bytes_per_cycle)
         latency = link.latency_cycles + self._assembly.target.hbm.latency_cycles
         return 4 if cycles > 32 * latency else 2 if 4 * cycles > latency else 1
 
@@ -288,7 +288,7 @@ class _RingEmitter(_Emitter):
 
     @contextmanager
     def _own_rings(self) -> Iterator[Scalar]:
-        assembly, count = self._assembly, self._rings.count
+        assembly, count = self._assembly, self._rings.number
         cores, core = cores_used(self._op, assembly.target.cores), assembly.compute("coreid")
         with self._each(0, -(-count // cores)) as turn:
             ring = assembly.sum(0, [(turn, cores), (core, 1)])
@@ -307,7 +307,7 @@ class _RingEmitter(_Emitter):
 
     def _piece_extents(self) -> tuple[int, int]:
         """The most rows and columns that a wave of a ring carries."""
-        op, pieces = self._op, self._rings.count * self._waves
+        op, pieces = self._op, self._rings.number * self._waves
         if op.rows % pieces == 0 or op.rows > 8 * pieces:
             return -(-op.rows // pieces), op.columns
         burst = max(self._assembly.target.hbm.burst_bytes // op.dtype.bytes, 1)

@@ -48,7 +48,7 @@ class Direct(NamedTuple):
 
 class Rings(NamedTuple):
     table: Table
-    count: int
+    number: int
     members: int
     hops: int  # The most between neighbours.
 
@@ -57,7 +57,7 @@ class Rings(NamedTuple):
         link, hbm = target.link, target.hbm
         latency = self.hops * link.latency_cycles + (3 if reduces else 1) * hbm.latency_cycles
         moving = max(
-            self.hops * block_bytes / (self.count * link.bytes_per_cycle),
+            self.hops * block_bytes / (self.number * link.bytes_per_cycle),
             (5 if reduces else 2) * block_bytes / hbm.bytes_per_cycle,
         )
         return self.members * latency + (self.members - 1) * moving

@@ -102,7 +102,7 @@ def _reverse(ring: Ring) -> Ring:
 
 def _zigzag(torus: Topology, row: int) -> Ring:
     """Through two rows, changing from one to the other in each column."""
-    ring = []
+    ring: list[Hop] = []
     for column in range(torus.columns):
         chip = (row + column) % 2 * torus.columns + column
         ring += Hop(chip, 2), Hop(torus.neighbour(chip, 2), 0)
