@@ -36,7 +36,10 @@ def statistics(program, cycles, peak, scope="mlp"):
         "timeline": [],
         "kernels": [
             work(20) | {"index": -1, "name": "launch", "note": "", "file": "", "line": 0},
-            kernel | {"index": 0, "name": "dot", "note": "", "busy": {"matrix": 50}} | place,
+            kernel
+            | {"index": 0, "name": "dot", "note": "", "busy": {"matrix": 50}}
+            | place
+            | {"communicates": False},
         ],
         "sources": [
             work(20) | {"op": "launch", "scope": "", "file": "", "line": 0},
@@ -46,6 +49,8 @@ def statistics(program, cycles, peak, scope="mlp"):
             {"core": core, "engine": "matrix", "busy": 50, "stalled": stalls, "idle": cycles - 90}
             for core in range(2)
         ],
+        "chips": 1,
+        "links": [],
         "host_callbacks": [],
         "assumptions": [],
     }

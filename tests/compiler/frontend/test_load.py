@@ -37,7 +37,7 @@ def test_a_lone_function_is_the_entry(front):
         (NEGATE.replace("negate", "not"), "line 2: .*operand"),
         (serialized()[1][:-9], "cannot read the StableHLO bytecode"),
         (NEGATE.replace("2x", "?x"), "symbolic shape"),
-        (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 2 : i32}"), "2 partitions"),
+        (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 2000 : i32}"), "2000 chips"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
