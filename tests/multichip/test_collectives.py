@@ -108,6 +108,12 @@ def test_inside_loops_and_branches(agree, columns):
     agree(on_each(function, 4, columns), (2, 4))
 
 
+def test_pbroadcast(chips):
+    mesh = jax.sharding.Mesh(np.array(chips).reshape(2, 4), ("x", "y"))
+    got = on_each(lambda x: lax.pbroadcast(x, "y", source=2), 1, 5)(mesh)
+    np.testing.assert_array_equal(got, values(8, 5)[[2] * 4 + [6] * 4])
+
+
 def run_text(body, x, result_type=None, kind="partitions", target="tiny"):
     """Run StableHLO that is already one chip's, where `x` has a row for each chip."""
     own = f"tensor<{x.shape[1]}xf32>"

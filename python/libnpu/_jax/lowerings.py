@@ -2,6 +2,7 @@
 
 The NPU borrows the TPU's rules, which emit portable StableHLO. svd, lstsq and pinv build on eigh.
 The factorisations that the TPU lacks are written here in JAX, and so compile for the device too.
+pbroadcast takes the GPU's rule.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from jax._src import callback as jax_callback
 from jax._src import checkify, debugging, xla_bridge
 from jax._src.interpreters import mlir
-from jax._src.lax import linalg
+from jax._src.lax import linalg, parallel
 from jax._src.tpu.linalg import eigh
 
 from libnpu._jax import householder, schur, tridiagonal
@@ -34,6 +35,7 @@ def register(platform: str) -> None:
         (linalg.tridiagonal_solve_p, tridiagonal.solve),
     ):
         mlir.register_lowering(primitive, _for_each_matrix(factorize), platform=platform)
+    mlir.register_lowering(parallel.pbroadcast_p, parallel._pbroadcast_lowering, platform=platform)
     # Each use of a callback takes channel numbers of its own, so none of these may be cached.
     for primitive, rule in (
         (checkify.check_p, checkify.check_lowering_rule),
