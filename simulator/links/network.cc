@@ -27,7 +27,7 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
   time = std::max(time, now_);
   if (command.opcode == Opcode::kWait) {
     Counter& counter = node.CounterAt(command.counter);
-    counter.expected += std::exchange(command.count, 0);
+    Expect(counter, std::exchange(command.count, 0));
     node.is_blocked = counter.landed < counter.expected;
     if (node.is_blocked) return std::nullopt;
   } else {
@@ -36,10 +36,10 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
     node.is_blocked = static_cast<int64_t>(entries.size()) == target_.link_queue_entries;
     if (node.is_blocked) return std::nullopt;
     if (command.opcode == Opcode::kHold) {
-      command.count = node.CounterAt(command.counter).expected += command.count;
+      command.count = Expect(node.CounterAt(command.counter), command.count);
     }
     entries.push_back({std::move(command), index, time + 1, /*legs=*/1});
-    ++queued_;
+    ++outstanding_;
     Pump(index);
   }
   node.posted.pop_front();
@@ -81,6 +81,12 @@ std::optional<uint32_t> Network::StuckAt(int chip) const {
 
 Cycle Network::LatencyOf(const Queue& queue) const {
   return static_cast<Cycle>(queue.route.size()) * target_.link_latency_cycles;
+}
+
+// Returns the total that is now expected.
+int64_t Network::Expect(Counter& counter, int64_t count) {
+  outstanding_ -= std::clamp<int64_t>(counter.landed - counter.expected, 0, count);
+  return counter.expected += count;
 }
 
 // Moves the queue's first two marks as far as they can go.
@@ -152,7 +158,7 @@ void Network::EndLeg(Entry& entry) {
     queue.entries.pop_front();
     --queue.released;
     --queue.left;
-    --queued_;
+    --outstanding_;
     if (command.opcode == Opcode::kPut) endpoints_.Land(node / cores_, command);
     if (command.opcode == Opcode::kSignal) {
       CountSignal(command.chip * cores_ + node % cores_, command.counter);
@@ -162,7 +168,7 @@ void Network::EndLeg(Entry& entry) {
 
 void Network::CountSignal(int node, int counter) {
   Counter& counted = nodes_[node].CounterAt(counter);
-  ++counted.landed;
+  outstanding_ += ++counted.landed > counted.expected;
   const unsigned held_links = std::exchange(counted.held_links, 0);
   for (int link = 0; link < kLinksPerChip; ++link) {
     if (held_links >> link & 1) Pump(node * kLinksPerChip + link);

@@ -51,8 +51,8 @@ class Network {
   // The cycle of the latest event.
   Cycle time() const { return now_; }
 
-  // Whether every queue is empty.
-  bool is_idle() const { return queued_ == 0; }
+  // Whether every queue is empty, and every signal that has landed was expected.
+  bool is_idle() const { return outstanding_ == 0; }
   // How often Issue has been called.
   uint64_t attempts() const { return attempts_; }
 
@@ -111,6 +111,7 @@ class Network {
   int ChipOf(int queue) const { return queue / kLinksPerChip / cores_; }
   Cycle LatencyOf(const Queue& queue) const;
 
+  int64_t Expect(Counter& counter, int64_t count);
   void Pump(int index);
   void BeginPut(Entry& entry);
   void EndSendingLeg(int index);
@@ -129,7 +130,7 @@ class Network {
   Wires wires_;
 
   Cycle now_ = 0;
-  int64_t queued_ = 0;
+  int64_t outstanding_ = 0;  // Entries, and signals that no core expects yet.
   uint64_t attempts_ = 0;
   uint64_t scheduled_ = 0;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;

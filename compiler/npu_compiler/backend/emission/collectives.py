@@ -166,10 +166,10 @@ class _DirectEmitter(_Emitter):
         # These land once the puts have, and then what they read may be overwritten.
         for queue in range(LINKS):
             emit("signal", arrived, self._chip, queue)
-        emit("hold", arrived, receives, 0)
+        emit("hold", arrived, self._assembly.compute("add", receives, LINKS), 0)
 
     def finish(self) -> None:
-        self._assembly.emit("wait", self._counters + _ARRIVED, LINKS)
+        self._assembly.emit("wait", self._counters + _ARRIVED, 0)
 
 
 class _RingEmitter(_Emitter):
@@ -204,8 +204,7 @@ class _RingEmitter(_Emitter):
 
     def finish(self) -> None:
         with self._own_rings() as ring:
-            last_waves = self._waves if self._op.gathers else 0
-            self._assembly.emit("wait", self._counter(ring, _ARRIVED), last_waves + 1)
+            self._assembly.emit("wait", self._counter(ring, _ARRIVED), 0)
 
     def reduce(self, rounds: range, only: Scalar | None) -> None:
         """In a round, each chip adds its own part to the block from behind, and passes it on."""
@@ -261,6 +260,8 @@ class _RingEmitter(_Emitter):
             # This lands once the puts have, and then what they read may be overwritten.
             link = self._of(ring, routes.NEXT_LINK)
             self._assembly.emit("signal", self._counter(ring, _ARRIVED), self._chip, link)
+            last_waves = self._waves if self._op.gathers else 0
+            self._assembly.emit("hold", self._counter(ring, _ARRIVED), last_waves + 1, link)
 
     def _gather(self) -> None:
         """Each chip has sent its own block. The queues pass on the rest as they arrive."""
