@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "simulator/generated/isa.h"
+#include "simulator/packing.h"
 
 namespace npu::plugin {
 
@@ -17,7 +18,9 @@ struct ArrayType {
   static ArrayType FromPjrt(PJRT_Buffer_Type type, const int64_t* dims, size_t rank);
 
   PJRT_Buffer_Type pjrt_type() const;
+  // On the host, where every element has at least a byte.
   int64_t bytes() const;
+  int64_t hbm_bytes() const { return BytesInHbm(dtype, bytes()); }
   std::string ToString() const;
 
   bool operator!=(const ArrayType& other) const {

@@ -82,9 +82,9 @@ void FromHost(PJRT_Client_BufferFromHostBuffer_Args& args) {
   }
   const Strides dense = RowMajorStrides(type);
   const Strides given(args.byte_strides, args.byte_strides + args.num_byte_strides);
-  PJRT_Buffer::Storage storage = device->chip.Allocate(type.bytes());
-  CopyArray(type, static_cast<const std::byte*>(args.data), given.empty() ? dense : given,
-            storage->data(), dense);
+  PJRT_Buffer::Storage storage = device->chip.Allocate(type.hbm_bytes());
+  CopyToHbm(type, static_cast<const std::byte*>(args.data), given.empty() ? dense : given,
+            storage->data());
   args.buffer = new PJRT_Buffer(device, std::move(type), std::move(storage));
   args.done_with_host_buffer = new PJRT_Event;
 }
@@ -94,7 +94,7 @@ void CreateUninitialized(PJRT_Client_CreateUninitializedBuffer_Args& args) {
   ArrayType type =
       ArrayType::FromPjrt(args.shape_element_type, args.shape_dims, args.shape_num_dims);
   CheckRowMajor(type, args.shape_layout);
-  PJRT_Buffer::Storage storage = device->chip.Allocate(type.bytes());
+  PJRT_Buffer::Storage storage = device->chip.Allocate(type.hbm_bytes());
   // Zeros, so that no result depends on what the host's memory last held.
   std::fill_n(storage->data(), storage->size(), std::byte{0});
   args.buffer = new PJRT_Buffer(device, std::move(type), std::move(storage));
@@ -112,8 +112,8 @@ void ToHost(PJRT_Buffer_ToHostBuffer_Args& args) {
   if (args.dst_size < bytes) {
     Fail(ErrorCode::kInvalidArgument, type.ToString(), " does not fit ", args.dst_size, " bytes");
   }
-  CopyArray(type, args.src->Share()->data(), RowMajorStrides(type),
-            static_cast<std::byte*>(args.dst), StridesOf(type, args.host_layout));
+  CopyFromHbm(type, args.src->Share()->data(), static_cast<std::byte*>(args.dst),
+              StridesOf(type, args.host_layout));
   args.event = new PJRT_Event;
 }
 
@@ -164,7 +164,7 @@ void DynamicDimensionIndices(PJRT_Buffer_DynamicDimensionIndices_Args& args) {
 }
 
 void OnDeviceSizeInBytes(PJRT_Buffer_OnDeviceSizeInBytes_Args& args) {
-  args.on_device_size_in_bytes = args.buffer->type.bytes();
+  args.on_device_size_in_bytes = args.buffer->type.hbm_bytes();
 }
 
 void GetDevice(PJRT_Buffer_Device_Args& args) { args.device = args.buffer->device; }

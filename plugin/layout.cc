@@ -88,4 +88,20 @@ void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from
   }
 }
 
+void CopyToHbm(const ArrayType& type, const std::byte* from, const Strides& strides,
+               std::byte* to) {
+  if (!IsPacked(type.dtype)) return CopyArray(type, from, strides, to, RowMajorStrides(type));
+  std::vector<std::byte> elements(2 * type.hbm_bytes());
+  CopyArray(type, from, strides, elements.data(), RowMajorStrides(type));
+  for (size_t i = 0; i < elements.size(); ++i) WriteHalf(to, i, elements[i]);
+}
+
+void CopyFromHbm(const ArrayType& type, const std::byte* from, std::byte* to,
+                 const Strides& strides) {
+  if (!IsPacked(type.dtype)) return CopyArray(type, from, RowMajorStrides(type), to, strides);
+  std::vector<std::byte> elements(type.bytes());
+  for (size_t i = 0; i < elements.size(); ++i) elements[i] = ReadHalf(from, i);
+  CopyArray(type, elements.data(), RowMajorStrides(type), to, strides);
+}
+
 }  // namespace npu::plugin

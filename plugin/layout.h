@@ -24,6 +24,11 @@ Strides StridesOf(const ArrayType& type, const PJRT_Buffer_MemoryLayout* layout)
 void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from_strides,
                std::byte* to, const Strides& to_strides);
 
+// As CopyArray, between the host and an array in HBM, whose elements may be packed.
+void CopyToHbm(const ArrayType& type, const std::byte* from, const Strides& strides, std::byte* to);
+void CopyFromHbm(const ArrayType& type, const std::byte* from, std::byte* to,
+                 const Strides& strides);
+
 }  // namespace npu::plugin
 
 #endif  // PLUGIN_LAYOUT_H_

@@ -8,11 +8,32 @@ engines::ByteRange IndexedBuffer(const Operation& operation, const std::vector<M
   return {buffer.data, buffer.data + buffer.size};
 }
 
+void LoadPaddedAndPacked(const Operation& operation, engines::Workers* workers) {
+  const Tile* tiles = operation.tiles;
+  std::vector<std::byte> elements(operation.places[1].elements);
+  Tile staged = tiles[1];
+  staged.data = elements.data();
+  if (!elements.empty()) {
+    int64_t stride = 1;
+    for (int i = staged.rank - 1; i >= 0; stride *= staged.extents[i--]) staged.strides[i] = stride;
+    Unpack(staged, tiles[1], operation.places[1].offset, nullptr);
+  }
+  engines::PaddedCopy(tiles[0], staged, operation.list, tiles[2].data, workers);
+}
+
 }  // namespace
 
 void Execute(const Operation& operation, const std::vector<Memory>& buffers,
              engines::Workers* workers) {
   const Tile* tiles = operation.tiles;
+  const bool is_transfer = operation.unit == Unit::kDmaIn || operation.unit == Unit::kDmaOut;
+  if (is_transfer && operation.places[operation.hbm_tile].is_packed) {
+    if (operation.opcode == Opcode::kLoadpad) return LoadPaddedAndPacked(operation, workers);
+    const int64_t first = operation.places[operation.hbm_tile].offset;
+    const Tile* index = operation.IsIndexed() ? &tiles[2] : nullptr;
+    return operation.hbm_tile == 0 ? Pack(tiles[0], first, tiles[1], index)
+                                   : Unpack(tiles[0], tiles[1], first, index);
+  }
   switch (operation.opcode) {
     case Opcode::kSend:
     case Opcode::kRecv:

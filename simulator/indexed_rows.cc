@@ -12,7 +12,7 @@ IndexedRows::IndexedRows(const Operation& operation, const AddressSpace& space)
       skips_negative_(operation.opcode == Opcode::kScatter) {
   const Tile& index = operation.tiles[2];
   Tile row = hbm_;
-  Span span = place_.span;
+  Span span = place_.is_packed ? place_.halves : place_.span;
   for (int axis = 0; axis < index.rank; ++axis) {
     if (index.strides[axis] == 0 || index.extents[axis] == 1) continue;
     axes_[axis_count_++] = axis;
@@ -26,8 +26,9 @@ IndexedRows::IndexedRows(const Operation& operation, const AddressSpace& space)
 
 Span IndexedRows::SpanIfConsecutive() const {
   const int64_t begin = std::clamp<int64_t>(place_.span.begin, 0, buffer_bytes_);
-  const int64_t rows = std::min(count_, buffer_bytes_ / row_.span.size() + 1);
-  const int64_t size = std::max(rows * row_.span.size(), place_.span.size());
+  const int64_t row_bytes = first_row().span.size();
+  const int64_t rows = std::min(count_, buffer_bytes_ / row_bytes + 1);
+  const int64_t size = std::max(rows * row_bytes, place_.span.size());
   return {begin, std::min(begin + size, buffer_bytes_)};
 }
 

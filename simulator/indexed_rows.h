@@ -18,7 +18,7 @@ class IndexedRows {
 
   int64_t count() const { return count_; }
   // The first row, were its index 0.
-  const Footprint& first_row() const { return row_; }
+  Footprint first_row() const { return place_.is_packed ? BytesHolding(row_) : row_; }
   // What the rows would span if they lay one after another from there.
   Span SpanIfConsecutive() const;
 
@@ -36,7 +36,11 @@ class IndexedRows {
                                     : Read<int32_t>(index, index_offset);
       if (value >= 0 || !skips_negative_) {
         row.span = SpanAt(row_offset, value);
-        visit(row);
+        if (place_.is_packed) {
+          visit(BytesHolding(row));
+        } else {
+          visit(row);
+        }
       }
       for (int j = axis_count_ - 1; j >= 0; --j) {
         const int axis = axes_[j];
@@ -62,7 +66,8 @@ class IndexedRows {
     const int64_t near = std::clamp(index, -kMaxBufferBytes, kMaxBufferBytes);
     const int64_t shift = (row_offset + near) * SizeOf(hbm_.dtype);
     const Span span{row_.span.begin + shift, row_.span.end + shift};
-    if (near != index || span.begin < 0 || span.end > buffer_bytes_) FailOutOfRange(index);
+    const int64_t end = place_.is_packed ? 2 * buffer_bytes_ : buffer_bytes_;
+    if (near != index || span.begin < 0 || span.end > end) FailOutOfRange(index);
     return span;
   }
 
@@ -73,7 +78,7 @@ class IndexedRows {
   const Place& place_;
   const int64_t buffer_bytes_;
   const bool skips_negative_;
-  Footprint row_;
+  Footprint row_;  // In half-bytes, if the place is packed.
   int64_t count_ = 1;
   int axes_[kMaxRank];  // Those along which the index varies.
   int axis_count_ = 0;

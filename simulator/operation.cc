@@ -180,6 +180,9 @@ void CheckShapes(Operation& operation) {
       break;
     case Opcode::kSend:
     case Opcode::kRecv:
+      if (operation.places[0].is_packed) {
+        Fail(ErrorCode::kInvalidArgument, "the host takes only whole bytes, not 4-bit elements");
+      }
       CheckContiguous(operation.tiles[0], operation.places[0]);
       break;
     case Opcode::kLd:
@@ -237,11 +240,13 @@ void Resolve(const Instruction& instruction, const Registers& registers, const A
     Place& place = operation.places[i];
     if (place.form == Form::kSplat) continue;
     Measure(operation.tiles[i], info.reduces && i == 0, place);
+    place.is_packed = place.form == Form::kHbm && IsPacked(operation.tiles[i].dtype);
+    if (place.is_packed) place.span = BytesHolding(place.halves = place.span);
     const Memory& memory = MemoryOf(space, place);
     const bool is_indexed = place.form == Form::kHbm && operation.IsIndexed();
     if (!is_indexed) CheckBounds(space, place, place.span);
     const bool has_data = memory.data != nullptr && place.elements != 0;
-    operation.tiles[i].data = memory.data + (has_data ? place.offset : 0);
+    operation.tiles[i].data = memory.data + (has_data && !place.is_packed ? place.offset : 0);
   }
   CheckShapes(operation);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "simulator/footprint.h"
+#include "simulator/packing.h"
 #include "simulator/program.h"
 #include "simulator/tile.h"
 
@@ -31,6 +32,9 @@ struct Place {
   int64_t offset;   // Of the element at index zero.
   int64_t elements;
   Span span;  // The bounding interval.
+  // For 4-bit elements in HBM, `offset` counts half-bytes, and so does this bounding interval.
+  bool is_packed = false;
+  Span halves = {};
 };
 
 // A matmul's extents, with each group of axes multiplied out.
@@ -45,7 +49,11 @@ struct Operation {
   bool IsHostTransfer() const { return opcode == Opcode::kSend || opcode == Opcode::kRecv; }
   // Whether the first tile is written. No other ever is.
   bool Writes() const { return opcode != Opcode::kSend && opcode != Opcode::kLd; }
-  Footprint FootprintOf(int tile) const { return Footprint::Of(tiles[tile], places[tile].span); }
+  Footprint FootprintOf(int tile) const {
+    const Place& place = places[tile];
+    if (place.is_packed) return BytesHolding(Footprint::Of(tiles[tile], place.halves));
+    return Footprint::Of(tiles[tile], place.span);
+  }
 
   Opcode opcode;
   Unit unit;

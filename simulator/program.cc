@@ -10,6 +10,7 @@
 
 #include "simulator/binary_reader.h"
 #include "simulator/error.h"
+#include "simulator/packing.h"
 #include "simulator/program_rules.h"
 
 namespace npu {
@@ -70,6 +71,7 @@ BufferSpec ReadBuffer(BinaryReader& reader, uint32_t buffer_count) {
     bytes *= std::max<int64_t>(extent, 1);
   }
   buffer.bytes = std::count(buffer.shape.begin(), buffer.shape.end(), 0) ? 0 : bytes;
+  buffer.bytes = BytesInHbm(buffer.dtype, buffer.bytes);
   if (buffer.role == Role::kConstant) {
     reader.Align(kConstantAlignment);
     buffer.data = reader.Take(buffer.bytes);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from libnpu import _native
 from libnpu._report import Launch, Report, make_report
 from libnpu._trace import MOST_EVENTS, write_trace
 from npu_visa.binary import Code, decode_signature
+from npu_visa.packing import pack, unpack
 from npu_visa.program import Buffer, Role
 
 
@@ -100,8 +102,11 @@ def _bytes_of(given: Any, buffer: Buffer, index: int) -> np.ndarray:
             f"input {index} ({buffer.name}) must be {_type_of(buffer)}, "
             f"not {array.dtype.name}{list(array.shape)}"
         )
+    if buffer.dtype.is_packed:
+        return np.frombuffer(pack(array.tobytes(), buffer.dtype), np.uint8)
     return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
 def _array_of(data: bytes, buffer: Buffer) -> np.ndarray:
+    data = unpack(data, buffer.dtype, math.prod(buffer.shape))
     return np.frombuffer(data, buffer.dtype.numpy).reshape(buffer.shape)

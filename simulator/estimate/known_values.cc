@@ -52,7 +52,7 @@ std::optional<Tile> KnownValues::Fetch(int core, const Operation& operation, int
   const Place& place = operation.places[index];
   if (place.form == Form::kSplat || place.elements == 0) return tile;
   const KnownBytes& known = BytesOf(core, place);
-  if (known.empty()) return std::nullopt;
+  if (known.empty() || place.is_packed) return std::nullopt;
 
   int64_t elements;
   const Tile packed = Packed(tile, staging_[index], elements);
@@ -85,6 +85,7 @@ void KnownValues::Apply(int core, const Operation& operation, bool exact, Span w
 
 bool KnownValues::IsSmall(const Operation& operation) {
   for (int i = 0; i < operation.tile_count; ++i) {
+    if (operation.places[i].is_packed) return false;
     const bool is_float = KindOf(operation.tiles[i].dtype) == Kind::kFloat;
     if (operation.places[i].elements > (is_float ? kMostFloats : kMostElements)) return false;
   }

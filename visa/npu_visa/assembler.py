@@ -181,6 +181,8 @@ class _Parser:
 
     def _data(self, line: Line) -> None:
         buffer, data = self._open_constant()
+        if buffer.dtype.is_packed:
+            raise AssemblyError(f"{buffer.dtype} lies two to a byte, so give it with .bytes")
         for bits in line.items(lambda: line.element(buffer.dtype)):
             data += bits.to_bytes(buffer.dtype.bytes, "little")
 

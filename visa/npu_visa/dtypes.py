@@ -19,7 +19,7 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """An element type. One narrower than a byte lies in the low bits of a byte of its own."""
+    """An element type. In SRAM, one narrower than a byte lies in the low bits of its own byte."""
 
     name: str
     code: int
@@ -30,6 +30,18 @@ class DType:
     @cached_property
     def bytes(self) -> int:
         return (self.bits + 7) // 8
+
+    @cached_property
+    def is_packed(self) -> bool:
+        """Whether it lies two to a byte in HBM, where its offsets then count half-bytes."""
+        return self.bits == 4
+
+    def hbm_bytes(self, count: int) -> int:
+        return (count + 1) // 2 if self.is_packed else count * self.bytes
+
+    def hbm_offset(self, byte: int) -> int:
+        """The offset of a region of this type that starts at this byte of a buffer."""
+        return 2 * byte if self.is_packed else byte
 
     @cached_property
     def is_float(self) -> bool:

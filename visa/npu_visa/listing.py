@@ -91,7 +91,8 @@ def _buffer_lines(buffer: Buffer) -> Iterator[str]:
     line += f" {buffer.dtype}[{_scalars(buffer.shape)}]" + " donated" * buffer.donated
     yield line if buffer.alias is None else f"{line} alias {format_name(buffer.alias)}"
     data, dtype = memoryview(buffer.data), buffer.dtype
-    if dtype.kind is not Kind.COMPLEX and len(data) <= _MOST_VALUES * dtype.bytes:
+    has_literals = dtype.kind is not Kind.COMPLEX and not dtype.is_packed
+    if has_literals and len(data) <= _MOST_VALUES * dtype.bytes:
         elements = [int.from_bytes(piece, "little") for piece in _pieces(data, dtype.bytes)]
         if max(elements, default=0) < 2**dtype.bits:
             for row in _pieces(elements, _VALUES_PER_LINE):

@@ -28,6 +28,7 @@ class Region(NamedTuple):
     """Strided elements that start `register + offset` bytes into `place`.
 
     The place is `sram`, a tile or a buffer. Strides count elements, and may be zero or negative.
+    In a buffer, the offset of a packed type counts half-bytes.
     """
 
     dtype: DType
@@ -114,7 +115,7 @@ class Buffer:
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.bytes
+        return self.dtype.hbm_bytes(math.prod(self.shape))
 
 
 @dataclass

@@ -164,6 +164,11 @@ class Kernel:
     def scatters(self) -> bool:
         return any(len(store.args) > 1 for store in self.stores)
 
+    @property
+    def needs_one_core(self) -> bool:
+        """Whether two of its tiles may write the same byte."""
+        return self.scatters or any(store.dtype.is_packed for store in self.stores)
+
     def results(self) -> list[Value]:
         return [store.tensor for store in self.stores]
 

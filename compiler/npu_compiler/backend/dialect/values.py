@@ -21,7 +21,7 @@ class Tensor:
 
     @property
     def bytes(self) -> int:
-        return self.size * self.dtype.bytes
+        return self.dtype.hbm_bytes(self.size)
 
 
 class Register:

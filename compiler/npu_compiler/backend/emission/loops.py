@@ -27,7 +27,7 @@ def cores_used(kernel: Kernel, target: Target) -> int:
     schedule = kernel.schedule
     assert schedule is not None
     tiles = math.prod(-(-kernel.extents[axis] // schedule.tiles[axis]) for axis in schedule.order)
-    return 1 if kernel.scatters else min(tiles, target.cores)
+    return 1 if kernel.needs_one_core else min(tiles, target.cores)
 
 
 def emit_kernel(

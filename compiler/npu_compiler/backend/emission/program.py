@@ -95,6 +95,7 @@ class _ProgramEmitter:
         assembly, width = self.assembly, op.dtype.bytes
         assembly.begin_kernel("read", "Every core brings one element into a register.")
         buffer, offset = self._placements[op.tensor]
+        offset = op.dtype.hbm_offset(offset)
         shifts = [(assembly.name_of(register), step * width) for register, step in op.access.shifts]
         address = assembly.linear(offset + op.access.flat.offset * width, shifts)
         element = Region(op.dtype, assembly.tile(width), None, 0, (), ())

@@ -143,6 +143,7 @@ class StepEmitter:
     ) -> Region:
         access, width = node.access, node.dtype.bytes
         buffer, offset = self._placements[node.tensor]
+        offset = node.dtype.hbm_offset(offset)
         terms = self._shifts(access, width) + self._terms(access.flat, here, width)
         register, offset = self._assembly.linear(offset + access.flat.offset * width, terms)
         return Region(node.dtype, buffer, register, offset, extents, strides)

@@ -78,7 +78,7 @@ class Liveness:
             for load in nodes:
                 if load.op != LOAD or load.tensor is store.tensor:
                     continue
-                is_same = load.access == store.access and load.dtype.bytes == store.dtype.bytes
+                is_same = load.access == store.access and load.dtype.bits == store.dtype.bits
                 if not is_same or load.args or kernel.scatters or store.access.axes != walked:
                     self.clashes[store.tensor].add(load.tensor)
                     self.clashes[load.tensor].add(store.tensor)

@@ -14,6 +14,7 @@ from npu_compiler.backend.planning.moves import insert_moves, parallel_moves
 from npu_compiler.backend.planning.registers import limit_registers
 from npu_compiler.backend.tiling.schedule import schedule_kernel
 from npu_visa.dtypes import U8
+from npu_visa.packing import pack
 from npu_visa.program import Buffer, Role, Source
 from npu_visa.target import Target
 
@@ -82,7 +83,7 @@ def _pin_to_buffers(graph: Graph, homes: dict[Tensor, _Home], outputs: list[Tens
             home.buffer = buffer
     used = [tensor for tensor in graph.constants if tensor in homes]
     for number, tensor in enumerate(used):
-        data = graph.constants[tensor]
+        data = pack(graph.constants[tensor], tensor.dtype)
         buffer = Buffer(f"constant{number}", Role.CONSTANT, tensor.dtype, tensor.shape, data)
         homes[tensor].buffer = buffer
         graph.buffers.append(buffer)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.graph import Case, Operand, Transfer, While
+from npu_compiler.backend.dialect.kernel import BITCAST
 from npu_compiler.backend.dialect.values import Register, Tensor, Value
 from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.scalars import has_scalar_form
 from npu_compiler.backend.structure.views import View
 from npu_compiler.mlir import ir, stablehlo
+from npu_visa.dtypes import U4, U8
 
 # Beyond this many, a loop's counters would crowd out the registers that its kernels need.
 _MOST_COUNTERS = 24
@@ -108,6 +110,8 @@ def _channel(op: ir.Operation) -> int:
 def send(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     *payload, token = operands
     for view in payload:
+        if view.dtype.is_packed:  # The host has a byte for each element.
+            view = lowering.map("vconvert", U8, lowering.map(BITCAST, U4, view))
         tensor = lowering.materialize(view)
         lowering.append(Transfer("send", _channel(op), tensor, lowering.source))
     return token
@@ -115,7 +119,12 @@ def send(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
 
 @lowers("recv", effectful=True)
 def recv(lowering: Lowering, op: ir.Operation, token: View) -> list[View]:
-    tensors = [Tensor(*lowering.type_of(value)) for value in list(op.results)[:-1]]
-    for tensor in tensors:
+    views = []
+    for dtype, shape in map(lowering.type_of, list(op.results)[:-1]):
+        tensor = Tensor(U8 if dtype.is_packed else dtype, shape)
         lowering.append(Transfer("recv", _channel(op), tensor, lowering.source))
-    return [*map(View.of, tensors), token]
+        view = View.of(tensor)
+        if dtype.is_packed:
+            view = lowering.map(BITCAST, dtype, lowering.map("vconvert", U4, view))
+        views.append(view)
+    return [*views, token]

@@ -154,7 +154,7 @@ def bitcast_convert(lowering: Lowering, op: ir.Operation, x: View) -> View:
 
 
 def _repack(lowering: Lowering, x: View, dtype: DType, shape: tuple[int, ...]) -> View:
-    """Elements narrower than a byte have a byte each, so their bits have to be moved."""
+    """Elements narrower than a byte have a byte each in SRAM, so their bits have to be moved."""
     narrow, wide = sorted((x.dtype, dtype), key=lambda t: t.bits)
     extents = max(shape, x.shape, key=len)
     word, last = unsigned_like(wide), len(extents) - 1

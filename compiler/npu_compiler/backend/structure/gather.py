@@ -44,7 +44,7 @@ def batching_axes(
 
 
 def offset_type(tensor: Tensor) -> DType:
-    return I64 if tensor.bytes >> 31 else I32
+    return I64 if max(tensor.bytes, tensor.size) >> 31 else I32
 
 
 def clamp_index(builder: Builder, index: Node, limit: int) -> Node:

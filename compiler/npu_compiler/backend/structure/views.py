@@ -55,7 +55,7 @@ class View(NamedTuple):
             return None
         dense = row_major_strides(self.shape)
         in_order = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense))
-        covers = self.size * self.dtype.bytes == self.base.bytes
+        covers = self.size * self.dtype.bytes == self.base.size * self.base.dtype.bytes
         return self.base if in_order and covers else None
 
     def access(self, axes: Sequence[int] | None = None) -> Access:

@@ -93,7 +93,7 @@ class CostModel:
         self._layout_size = cache(lambda layout: _product(map(self._span, layout)))
 
         tile_count = _product(self._counts[axis] for axis in nest.axes)
-        self._trips = ceil_div(tile_count, 1 if kernel.scatters else target.cores)
+        self._trips = ceil_div(tile_count, 1 if kernel.needs_one_core else target.cores)
         self._cores = tile_count / self._trips
         # What one evaluation costs each resource, summed over the steps that go at one pace.
         self._charges: dict[tuple[str, Loop, Axes], Sizes] = {}
@@ -165,7 +165,7 @@ class CostModel:
             self._kernel.extents[axis] / (self._counts[axis] * self._tiles[axis])
             for axis in step.free
         )
-        traffic = burst_bytes(target, width, dims) * rows * filled * self._cores
+        traffic = burst_bytes(target, 0.5 if node.dtype.is_packed else width, dims) * rows * filled * self._cores
         direction = "in" if node.op == LOAD else "out"
         self._charge(f"hbm {direction}", step.loop, step.free, traffic / target.hbm.bytes_per_cycle)
 

@@ -29,7 +29,7 @@ def matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Si
     return passes * (each + matrix.pass_latency_cycles) * (matrix.f32_passes if bits > 16 else 1)
 
 
-def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
+def burst_bytes(target: Target, element_bytes: float, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
     """The bytes of all the bursts that a region touches. Its dims are (stride, extent)."""
     burst = target.hbm.burst_bytes
     runs: Sizes = 1
