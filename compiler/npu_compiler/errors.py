@@ -13,6 +13,10 @@ class UnsupportedError(CompileError):
     """A valid op is beyond the compiler."""
 
 
+class OutOfSramError(CompileError):
+    """The blocks that a kernel's author chose do not fit."""
+
+
 def unsupported(op: ir.OpView | ir.Operation, reason: str) -> UnsupportedError:
     """An error, for the caller to raise, that names the op, its types and the user's line."""
     name = op.operation.name

@@ -6,6 +6,7 @@ from npu_compiler.backend.dialect.printer import print_graph
 from npu_compiler.backend.emission.program import emit_program
 from npu_compiler.backend.fusion.fuse import fuse_kernels
 from npu_compiler.backend.planning.plan import place_tensors
+from npu_compiler.backend.resident import place_grids
 from npu_compiler.backend.structure import build_graph
 from npu_compiler.backend.tiling.schedule import schedule_kernels
 from npu_compiler.job import Job, Pass
@@ -23,6 +24,7 @@ def fuse(module: ir.Module, job: Job) -> None:
 
 def tile(module: ir.Module, job: Job) -> None:
     schedule_kernels(job.graph, job.target)
+    place_grids(job.graph, job.target)
 
 
 def plan_hbm(module: ir.Module, job: Job) -> None:

@@ -13,14 +13,14 @@ from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.frontend.builder import Tensor
-from npu_compiler.frontend.core import COMPOUND, CORE
+from npu_compiler.frontend.core import COMPOUND, CORE, CUSTOM_KERNELS
 from npu_compiler.frontend.rules import Rule, rule_for
 from npu_compiler.frontend.rules.scatter import absorb_into_scatters
 from npu_compiler.job import Job
 from npu_compiler.mlir import UnknownTypeError, dtype_of, ir, main_of
 from npu_visa.dtypes import I32, I64, Kind
 
-_MAY_REMAIN = CORE | COMPOUND
+_MAY_REMAIN = CORE | COMPOUND | CUSTOM_KERNELS
 
 
 def decompose(module: ir.Module, job: Job) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import block_of, splice
+from npu_compiler.frontend.open_kernels import is_kernel_call, open_kernel
 from npu_compiler.job import Job
 from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, run_pipeline, source_of
 
@@ -47,6 +48,8 @@ def inline_calls(module: ir.Module, job: Job) -> None:
         elif name in _HOLDS_ITS_BODY:
             pending += [(inner, call_location, callers) for inner in splice(block_of(op), op)]
         else:
+            if is_kernel_call(op.operation):
+                op = open_kernel(op.operation, symbols)
             for region in op.regions:
                 pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
     _remove_unused_functions(module, main)
@@ -66,7 +69,7 @@ def _calls_in(function: ir.OpView) -> list[ir.Operation]:
     calls = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in _CALLEE or op.name in _HOLDS_ITS_BODY:
+        if op.name in _CALLEE or op.name in _HOLDS_ITS_BODY or is_kernel_call(op):
             calls.append(op)
             return ir.WalkResult.SKIP
         return ir.WalkResult.ADVANCE

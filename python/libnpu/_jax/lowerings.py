@@ -23,6 +23,8 @@ from libnpu._jax import householder, schur, tridiagonal
 
 
 def register(platform: str) -> None:
+    known = mlir._platform_specific_lowerings
+    known[platform] = _RulesAndPallas(platform, known[platform])
     mlir._platforms_with_donation.append(platform)
     mlir.register_lowering(linalg.eigh_p, eigh._eigh_tpu_lowering, platform=platform)
     for primitive, factorize in (
@@ -68,6 +70,24 @@ def _for_each_matrix(factorize: Callable[..., Any]) -> Callable[..., Any]:
         return mlir.lower_fun(batched, multiple_results=True)(ctx, *operands)
 
     return rule
+
+
+class _RulesAndPallas(dict[Any, Any]):
+    """A platform's rules. Pallas is slow to import, so its own are added when JAX looks for one."""
+
+    def __init__(self, platform: str, rules: dict[Any, Any]) -> None:
+        super().__init__(rules)
+        self._platform = platform
+
+    def __contains__(self, primitive: Any) -> bool:
+        if primitive.name == "pallas_call" and not super().__contains__(primitive):
+            from libnpu._jax import pallas
+
+            pallas.register(self._platform)
+        return super().__contains__(primitive)
+
+    def get(self, primitive: Any, default: Any = None) -> Any:
+        return self[primitive] if primitive in self else default  # noqa: SIM401 (this is `get`)
 
 
 class _PosingAsTpu:

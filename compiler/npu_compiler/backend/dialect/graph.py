@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_visa.dtypes import DType
-from npu_visa.program import Buffer, Source
+from npu_visa.program import Buffer, Program, Source
+
+if TYPE_CHECKING:
+    from npu_compiler.backend.dialect.grid import Grid
 
 Operand = Value | int
 
@@ -150,7 +153,28 @@ class Case:
         return _values([self.index]) + [v for block in self.blocks for v in block.captures()]
 
 
-Op = Kernel | Arithmetic | Read | Transfer | Keep | Move | While | Case
+@dataclass(slots=True, eq=False)
+class Call:
+    """A kernel that its author wrote. It may touch any part of its tensors, at any time."""
+
+    callee: Grid | Program
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    # The outputs that start with an input's contents, and that input. Both are positions.
+    aliases: dict[int, int]
+    source: Source | None
+    registers: list[Register] = field(default_factory=list)
+    # A listing's own name for each input, and then for each output.
+    names: list[str] = field(default_factory=list)
+
+    def results(self) -> list[Value]:
+        return [*self.outputs]
+
+    def operands(self) -> list[Value]:
+        return [*self.inputs, *self.registers]
+
+
+Op = Kernel | Arithmetic | Read | Transfer | Keep | Move | While | Case | Call
 
 
 class Placement(NamedTuple):

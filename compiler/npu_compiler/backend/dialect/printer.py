@@ -11,6 +11,7 @@ from npu_compiler.backend.dialect.explain import explain
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
     Block,
+    Call,
     Case,
     Graph,
     Keep,
@@ -20,6 +21,7 @@ from npu_compiler.backend.dialect.graph import (
     Transfer,
     While,
 )
+from npu_compiler.backend.dialect.grid import Grid, Stage
 from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Access, Kernel, Node
 from npu_compiler.backend.dialect.values import Register, Tensor, Value
 from npu_compiler.mlir import spelling_of
@@ -151,6 +153,19 @@ class _Printer:
                 self._op("while", results, op.initial, {}, regions)
             case Case():
                 self._op("case", results, [op.index], {}, [*map(self._region, op.blocks)])
+            case Call(callee=Grid() as grid):
+                stages = [self._stage(stage) for stage in (grid.index, grid.body)]
+                blocks = [list(ref.shape) for ref in grid.blocks]
+                facts = {"name": json.dumps(grid.name), "parallel": grid.parallel, "blocks": blocks}
+                self._op("grid", results, [*grid.extents, *op.inputs, *written], facts, stages)
+            case Call():
+                self._op("visa", results, op.inputs + written, {"name": json.dumps(op.callee.name)})
+
+    def _stage(self, stage: Stage) -> str:
+        outer, self._graph = self._graph, stage.graph
+        text = self._region(stage.graph.main, [*stage.indices, *stage.graph.arguments])
+        self._graph = outer
+        return text
 
     def _kernel(self, kernel: Kernel, results: list[Value], written: Sequence[Value]) -> None:
         start = len(self._lines)

@@ -20,14 +20,24 @@ class Assembly:
         self.kernels: list[Kernel] = []
         # Stamped on each instruction.
         self.source: Source | None = None
+        self._is_one_kernel = False
         self._numbers = itertools.count()
         self._names: dict[Register, str] = {}
         # Arithmetic already done on every path to here.
         self._known: dict[tuple[str, tuple[Scalar, ...]], str] = {}
 
     def begin_kernel(self, name: str, note: str = "") -> None:
-        self.kernels.append(Kernel(name, note=note))
-        self._known = {}
+        if not self._is_one_kernel:
+            self.kernels.append(Kernel(name, note=note))
+            self._known = {}
+
+    @contextmanager
+    def one_kernel(self, name: str, note: str) -> Iterator[None]:
+        """A kernel that no other interrupts, so that its tiles last through loops and branches."""
+        self.begin_kernel(name, note)
+        self._is_one_kernel = True
+        yield
+        self._is_one_kernel = False
 
     def fresh(self, prefix: str = "v") -> str:
         return f"{prefix}{next(self._numbers)}"

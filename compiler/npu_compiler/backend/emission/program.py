@@ -8,6 +8,7 @@ from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
     Block,
+    Call,
     Case,
     Graph,
     Keep,
@@ -21,23 +22,26 @@ from npu_compiler.backend.dialect.graph import (
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.emission.assembly import Assembly
+from npu_compiler.backend.emission.grid import emit_grid
 from npu_compiler.backend.emission.hazards import Hazards, Touch
+from npu_compiler.backend.emission.listing import emit_listing
 from npu_compiler.backend.emission.loops import cores_used, emit_kernel
+from npu_compiler.backend.emission.resident import ResidentEmitter
 from npu_visa.dtypes import U8
 from npu_visa.program import Program, Region, Scalar
 from npu_visa.target import Target
 
 
 def emit_program(graph: Graph, name: str, target: Target) -> Program:
-    emitter = _ProgramEmitter(graph, target)
+    emitter = _ProgramEmitter(Assembly(target), graph)
     emitter.block(graph.main)
     return Program(name, target, graph.buffers, emitter.assembly.kernels)
 
 
 class _ProgramEmitter:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.assembly = Assembly(target)
-        self._placements, self._target = graph.placements, target
+    def __init__(self, assembly: Assembly, graph: Graph) -> None:
+        self.assembly = assembly
+        self._placements, self._target = graph.placements, assembly.target
         self._hazards = Hazards()
 
     def block(self, block: Block) -> None:
@@ -47,9 +51,7 @@ class _ProgramEmitter:
             self._order_before(touches)
             self._hazards.add(touches)
             if isinstance(op, Kernel):
-                assembly.source = op.stores[0].source
-                assembly.begin_kernel(name_of(op), explain(op))
-                emit_kernel(assembly, op, self._placements, self._target)
+                self._kernel(op)
                 continue
             assembly.source = op.source
             match op:
@@ -63,6 +65,18 @@ class _ProgramEmitter:
                     self._while(op)
                 case Case():
                     self._case(op)
+                case Call(callee=Program()):
+                    emit_listing(assembly, op, self._placements)
+                case Call():
+                    emit_grid(assembly, op, self._placements, self._stage)
+
+    def _kernel(self, kernel: Kernel) -> None:
+        self.assembly.source = kernel.stores[0].source
+        self.assembly.begin_kernel(name_of(kernel), explain(kernel))
+        emit_kernel(self.assembly, kernel, self._placements, self._target)
+
+    def _stage(self, graph: Graph, resident: ResidentEmitter) -> None:
+        _StageEmitter(self.assembly, graph, resident).block(graph.main)
 
     def _touches(self, op: Op) -> Iterator[Touch]:
         if isinstance(op, While | Case | Keep):
@@ -155,3 +169,20 @@ class _ProgramEmitter:
                 assembly.label(following)
         assembly.label(end)
         self._hazards.add(after)
+
+
+class _StageEmitter(_ProgramEmitter):
+    """The same control flow, over tensors in SRAM, which no other core can touch."""
+
+    def __init__(self, assembly: Assembly, graph: Graph, resident: ResidentEmitter) -> None:
+        super().__init__(assembly, graph)
+        self._resident = resident
+
+    def _touches(self, op: Op) -> Iterator[Touch]:
+        return iter(())
+
+    def _kernel(self, kernel: Kernel) -> None:
+        self._resident.kernel(kernel)
+
+    def _read(self, op: Read) -> None:
+        self._resident.read(op)

@@ -6,10 +6,11 @@ life is a set of points, held as the bits of an integer.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
-from npu_compiler.backend.dialect.graph import Block, Case, Move, While
+from npu_compiler.backend.dialect.graph import Block, Call, Case, Move, While
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel, free_axes
 from npu_compiler.backend.dialect.values import Tensor, Value
 
@@ -57,6 +58,11 @@ class Liveness:
                     self.moves.append((op, depth))
                 elif isinstance(op, Kernel):
                     self._note_clashes(op)
+                elif isinstance(op, Call):
+                    for output, other in itertools.product(op.outputs, op.inputs):
+                        if other is not output:
+                            self.clashes[output].add(other)
+                            self.clashes[other].add(output)
 
     def _trace_branches(self, op: Case, depth: int) -> None:
         afterwards = list(self._open)

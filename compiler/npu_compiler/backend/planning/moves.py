@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from npu_compiler.backend.dialect.graph import Block, Case, Move, Op, Operand, While
+from npu_compiler.backend.dialect.graph import Block, Call, Case, Move, Op, Operand, While
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_visa.program import Source
@@ -24,6 +24,10 @@ def insert_moves(block: Block) -> None:
                 if prior is not None:
                     ops.append(Move(output, prior, op.stores[0].source, prior in pieced))
                     op.updates[output] = output
+        elif isinstance(op, Call):
+            for result, operand in op.aliases.items():
+                ops += _moves([op.outputs[result]], [op.inputs[operand]], op.source)
+                op.inputs[operand] = op.outputs[result]
         elif isinstance(op, While):
             ops += _moves(op.carried, op.initial, op.source)
             insert_moves(op.condition)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from npu_compiler.backend.dialect.graph import Graph, Move, Op, Placement, all_blocks
+from npu_compiler.backend.dialect.graph import Graph, Move, Op, Placement, all_blocks, all_kernels
 from npu_compiler.backend.dialect.kernel import copy_kernel
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.planning.liveness import Liveness
@@ -23,7 +23,7 @@ _LEAST_ALIGNMENT = 64
 
 
 @dataclass(slots=True, eq=False)
-class _Home:
+class Home:
     """Memory that some tensors take turns in."""
 
     tensors: list[Tensor]
@@ -39,6 +39,27 @@ class _Home:
 def place_tensors(
     graph: Graph, arguments: Sequence[Buffer], results: Sequence[Buffer], target: Target
 ) -> None:
+    homes = share_homes(graph, arguments, results)
+    for kernel in all_kernels(graph.main):
+        if kernel.schedule is None:
+            schedule_kernel(kernel, target)
+
+    alignment = -(-target.hbm.burst_bytes // _LEAST_ALIGNMENT) * _LEAST_ALIGNMENT
+    lengths = {h: -(-h.tensors[0].bytes // alignment) * alignment for h in homes if not h.buffer}
+    offsets, size = first_fit(lengths)
+    if offsets:
+        graph.buffers.append(Buffer(_SCRATCH, Role.SCRATCH, U8, (size,)))
+    for home in homes:
+        place = (
+            Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
+        )
+        graph.placements.update(dict.fromkeys(home.tensors, place))
+
+
+def share_homes(
+    graph: Graph, arguments: Sequence[Buffer], results: Sequence[Buffer], hints: Sequence[Move] = ()
+) -> list[Home]:
+    """Give the ends of each move one home, or else make it a copy. A hint is never a copy."""
     main = graph.main
     outputs = [Tensor(t.dtype, t.shape) for t in main.yields if isinstance(t, Tensor)]
     limit_registers(graph)
@@ -47,25 +68,17 @@ def place_tensors(
     main.yields = []
 
     liveness = Liveness(main, outputs)
-    homes = {tensor: _Home([tensor], points) for tensor, points in liveness.points.items()}
+    homes = {tensor: Home([tensor], points) for tensor, points in liveness.points.items()}
     graph.buffers = [*arguments, *results]
     _pin_to_buffers(graph, homes, outputs)
-    for move, _ in sorted(liveness.moves, key=lambda entry: _urgency(*entry), reverse=True):
+    moves = sorted(liveness.moves, key=lambda entry: _urgency(*entry), reverse=True)
+    for move in (*(move for move, _ in moves), *hints):
         first, second = homes[move.origin], homes[move.destination]
         if first is not second and _may_share(first, second, homes, liveness):
             _merge(first, second, homes)
     for block in all_blocks(main):
-        block.ops = [copy for op in block.ops if (copy := _realize(op, homes, target))]
-
-    distinct = list(dict.fromkeys(homes.values()))
-    offsets, size = _pack([home for home in distinct if home.buffer is None], target)
-    if offsets:
-        graph.buffers.append(Buffer(_SCRATCH, Role.SCRATCH, U8, (size,)))
-    for home in distinct:
-        place = (
-            Placement(home.buffer.name, 0) if home.buffer else Placement(_SCRATCH, offsets[home])
-        )
-        graph.placements.update(dict.fromkeys(home.tensors, place))
+        block.ops = [copy for op in block.ops if (copy := _realize(op, homes))]
+    return list(dict.fromkeys(homes.values()))
 
 
 def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
@@ -73,10 +86,10 @@ def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
     return move.is_partial, depth, move.origin.bytes
 
 
-def _pin_to_buffers(graph: Graph, homes: dict[Tensor, _Home], outputs: list[Tensor]) -> None:
-    named: dict[str, _Home] = {}
+def _pin_to_buffers(graph: Graph, homes: dict[Tensor, Home], outputs: list[Tensor]) -> None:
+    named: dict[str, Home] = {}
     for tensor, buffer in zip([*graph.arguments, *outputs], graph.buffers):
-        home = named[buffer.name] = homes.setdefault(tensor, _Home([tensor], 0))
+        home = named[buffer.name] = homes.setdefault(tensor, Home([tensor], 0))
         if buffer.alias:
             _merge(named[buffer.alias], home, homes)
         else:
@@ -89,7 +102,7 @@ def _pin_to_buffers(graph: Graph, homes: dict[Tensor, _Home], outputs: list[Tens
         graph.buffers.append(buffer)
 
 
-def _may_share(first: _Home, second: _Home, homes: dict[Tensor, _Home], liveness: Liveness) -> bool:
+def _may_share(first: Home, second: Home, homes: dict[Tensor, Home], liveness: Liveness) -> bool:
     if first.points & second.points or first.is_read_only or (first.buffer and second.buffer):
         return False
     few, many = sorted((first, second), key=lambda home: len(home.tensors))
@@ -97,7 +110,7 @@ def _may_share(first: _Home, second: _Home, homes: dict[Tensor, _Home], liveness
     return all(homes[rival] is not many for rival in rivals)
 
 
-def _merge(first: _Home, second: _Home, homes: dict[Tensor, _Home]) -> None:
+def _merge(first: Home, second: Home, homes: dict[Tensor, Home]) -> None:
     few, many = sorted((second, first), key=lambda home: len(home.tensors))
     many.tensors += few.tensors
     many.points |= few.points
@@ -105,26 +118,23 @@ def _merge(first: _Home, second: _Home, homes: dict[Tensor, _Home]) -> None:
     homes.update(dict.fromkeys(few.tensors, many))
 
 
-def _realize(op: Op, homes: dict[Tensor, _Home], target: Target) -> Op | None:
+def _realize(op: Op, homes: dict[Tensor, Home]) -> Op | None:
     if not isinstance(op, Move):
         return op
     if homes[op.origin] is homes[op.destination]:
         return None
-    copy = copy_kernel(op.destination, op.origin, op.source)
-    schedule_kernel(copy, target)
-    return copy
+    return copy_kernel(op.destination, op.origin, op.source)
 
 
-def _pack(homes: list[_Home], target: Target) -> tuple[dict[_Home, int], int]:
-    """First fit, in program order. Lives that only touch are kept apart."""
-    alignment = -(-target.hbm.burst_bytes // _LEAST_ALIGNMENT) * _LEAST_ALIGNMENT
-    offsets: dict[_Home, int] = {}
+def first_fit(lengths: Mapping[Home, int], delay: int = 0) -> tuple[dict[Home, int], int]:
+    """Pack in program order. Lives that touch, or come within `delay` points, are kept apart."""
+    offsets: dict[Home, int] = {}
     taken: list[tuple[int, int, int]] = []  # (offset, end, the point at which it dies)
     size = 0
-    for home in sorted(homes, key=lambda home: -home.points.bit_length()):
+    for home in sorted(lengths, key=lambda home: -home.points.bit_length()):
         birth, death = home.points.bit_length(), (home.points & -home.points).bit_length()
-        taken = [span for span in taken if span[2] <= birth + 1]
-        length = -(-home.tensors[0].bytes // alignment) * alignment
+        taken = [span for span in taken if span[2] <= birth + 1 + delay]
+        length = lengths[home]
         offset = 0
         for start, end, _ in taken:
             if offset + length <= start:

@@ -8,6 +8,7 @@ from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure import (  # noqa: F401  (Importing them registers their rules.)
     contraction,
     control,
+    custom,
     elementwise,
     gather,
     movement,

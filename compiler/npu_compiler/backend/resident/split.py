@@ -1,0 +1,174 @@
+"""Split kernels until each is one instruction, which reads and writes SRAM where it lies.
+
+    store vexp(vconvert(load %x)), %y      →      store vconvert(load %x), %t
+                                                  store vexp(load %t), %y
+
+The author's order is kept, since that is what decides which engines overlap.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from npu_compiler.backend.dialect.affine import Affine, row_major_strides
+from npu_compiler.backend.dialect.canonical import canonicalize
+from npu_compiler.backend.dialect.graph import Block, Call, Graph, Op, Transfer, all_blocks
+from npu_compiler.backend.dialect.kernel import (
+    LOAD,
+    MATMUL,
+    SPLAT,
+    STORE,
+    Access,
+    Kernel,
+    Node,
+    free_axes,
+)
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.errors import UnsupportedError
+from npu_visa.program import Source
+
+
+def split_kernels(graph: Graph) -> None:
+    for block in all_blocks(graph.main):
+        ops: list[Op] = []
+        for op in block.ops:
+            if isinstance(op, Transfer | Call):
+                raise _refusal(op.source, "a kernel can call neither the host nor another kernel")
+            ops += _Splitter(op).kernels if isinstance(op, Kernel) else [op]
+        block.ops = ops
+        _accumulate_products(block)
+
+
+def _refusal(source: Source | None, reason: str) -> UnsupportedError:
+    where = f"{source.op} at {source.file}:{source.line}" if source else "an op"
+    return UnsupportedError(f"cannot compile {where} inside a Pallas kernel: {reason}")
+
+
+def _has_unit_stride(access: Access) -> bool:
+    return not access.axes or any(step == 1 for _, step in access.flat.terms)
+
+
+class _Splitter:
+    def __init__(self, kernel: Kernel) -> None:
+        canonicalize(kernel)
+        self.kernels: list[Kernel] = []
+        self._extents, self._free = kernel.extents, free_axes(kernel.nodes())
+        self._operands: dict[Node, Node] = {}
+        for load in kernel.loads():
+            if load.tensor in kernel.updates:
+                raise _refusal(load.source, "a scatter there can only overwrite")
+        for store in kernel.stores:
+            value, *index = store.args
+            is_direct = not value.folded or (
+                store.access.axes == self._free[value] and _has_unit_stride(store.access)
+            )
+            value = self._instruction(value) if is_direct and not index else self._tile(value)
+            last = store.with_args((value, *map(self._tile, index)))
+            updates = {t: prior for t, prior in kernel.updates.items() if t is store.tensor}
+            self.kernels.append(Kernel(self._extents, [last], updates))
+
+    def _instruction(self, node: Node) -> Node:
+        """The node, with nothing but plain loads and splats for arguments."""
+        if node.access.windows:
+            return self._without_windows(node)
+        if node.op == MATMUL:
+            tiles = map(self._tile, node.args)
+            args = [x if _has_unit_stride(x.access) else self._keep(x, x.access.axes) for x in tiles]
+        elif node.folded or node.op == LOAD:
+            args = [self._tile(arg) for arg in node.args]
+        else:
+            args = [arg if arg.op == SPLAT else self._tile(arg) for arg in node.args]
+        return node.with_args(tuple(args))
+
+    def _tile(self, node: Node) -> Node:
+        """A plain load of the node's value."""
+        if node not in self._operands:
+            value = self._instruction(node)
+            is_plain = value.op == LOAD and not value.args
+            self._operands[node] = value if is_plain else self._keep(value, self._free[node])
+        return self._operands[node]
+
+    def _keep(self, value: Node, free: Iterable[int]) -> Node:
+        axes = sorted(free)
+        tensor = Tensor(value.dtype, tuple([self._extents[axis] for axis in axes]))
+        access = Access(Affine.of(0, zip(axes, row_major_strides(tensor.shape))))
+        self._store(value, tensor, access, self._extents)
+        return Node(LOAD, value.dtype, (), value.source, tensor, access)
+
+    def _store(
+        self,
+        value: Node,
+        tensor: Tensor,
+        access: Access,
+        extents: list[int],
+        prior: Tensor | None = None,
+    ) -> None:
+        store = Node(STORE, value.dtype, (value,), value.source, tensor, access)
+        self.kernels.append(Kernel(extents, [store], {tensor: prior} if prior else {}))
+
+    def _without_windows(self, load: Node) -> Node:
+        """Only DMA pads as it reads. Here the padding has to be written out."""
+        flat, windows, shifts = load.access
+        dims = [(Affine.axis(axis), step, self._extents[axis]) for axis, step in flat.terms]
+        dims = sorted([*dims, *windows], key=lambda dim: -abs(dim[1]))
+        positions, strides, sizes = zip(*dims)
+        lows, highs = zip(*(position.bounds(self._extents) for position in positions))
+        firsts = [max(low, 0) for low in lows]
+        counts = [min(high + 1, size) - first for high, size, first in zip(highs, sizes, firsts)]
+        shape = [high - low + 1 for low, high in zip(lows, highs)]
+
+        def load_of(tensor: Tensor, index: Affine) -> Node:
+            access = Access(index, (), shifts if tensor is load.tensor else ())
+            return Node(LOAD, load.dtype, (), load.source, tensor, access)
+
+        def index_of(offset: int, starts: Iterable[int], steps: Iterable[int]) -> Affine:
+            """Dimension i is walked by axis i."""
+            dims = list(enumerate(zip(starts, steps)))
+            offset += sum(start * step for _, (start, step) in dims)
+            return Affine.of(offset, [(axis, step) for axis, (_, step) in dims])
+
+        images, zeros = dict(enumerate(positions)), [0] * len(dims)
+        if counts == shape:
+            return load_of(load.tensor, index_of(flat.offset, zeros, strides).substitute(images))
+        filled, padded = (Tensor(load.dtype, tuple(shape)) for _ in range(2))
+        pitches = row_major_strides(shape)
+        fill = Node(SPLAT, load.dtype, (), load.source, bits=load.bits)
+        self._store(fill, filled, Access(Affine.axis(0)), [filled.size])
+        inside = index_of(0, [first - low for first, low in zip(firsts, lows)], pitches)
+        elements = load_of(load.tensor, index_of(flat.offset, firsts, strides))
+        self._store(elements, padded, Access(inside), counts, filled)
+        return load_of(padded, index_of(0, [-low for low in lows], pitches).substitute(images))
+
+
+def _accumulate_products(block: Block) -> None:
+    """Where the next thing done with a product is to add it to a tensor, the array does the sum."""
+    uses = Counter([*(value for op in block.ops for value in op.operands()), *block.yields])
+    ops: list[Op] = []
+    for op in block.ops:
+        previous = ops[-1] if ops else None
+        if isinstance(op, Kernel) and isinstance(previous, Kernel):
+            merged = _accumulating(previous, op) if uses[previous.results()[0]] == 1 else None
+            if merged:
+                ops[-1] = merged
+                continue
+        ops.append(op)
+    block.ops = ops
+
+
+def _accumulating(first: Kernel, second: Kernel) -> Kernel | None:
+    product, total = first.stores[0], second.stores[0]
+    addition = total.args[0]
+    if product.args[0].op != MATMUL or addition.op != "vadd" or first.updates or second.updates:
+        return None
+    others = [arg for arg in addition.args if arg.tensor is not product.tensor]
+    is_aligned = all(
+        arg.op == LOAD and arg.access == total.access and arg.tensor.size == total.tensor.size
+        for arg in addition.args
+    )
+    if len(others) != 1 or not is_aligned or others[0].tensor.dtype is not product.dtype:
+        return None
+    so_far = Node(LOAD, total.dtype, (), total.source, total.tensor, product.access)
+    value = addition.with_args((so_far, product.args[0]))
+    store = Node(STORE, total.dtype, (value,), total.source, total.tensor, product.access)
+    return Kernel(first.extents, [store], {total.tensor: others[0].tensor})

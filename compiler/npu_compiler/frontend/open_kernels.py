@@ -1,0 +1,44 @@
+"""Turn the custom calls that carry an author's kernel into ops, with their functions as regions.
+
+    custom_call @npu.grid(%x) {called_computations = [@f, @g]}   →   "npu.grid"(%x) ({...}, {...})
+
+The passes that follow then treat a kernel's body as they treat a loop's.
+"""
+
+from __future__ import annotations
+
+from npu_compiler.errors import unsupported
+from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.blocks import block_of, terminator_of
+from npu_compiler.frontend.core import CUSTOM_KERNELS
+from npu_compiler.mlir import ir
+
+
+def is_kernel_call(op: ir.Operation) -> bool:
+    return op.name == "stablehlo.custom_call" and value_of(op, "call_target_name") in CUSTOM_KERNELS
+
+
+def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
+    functions = [symbols[name.value] for name in attribute(call, "called_computations", ())]
+    if not all(len(function.regions[0].blocks) for function in functions):
+        raise unsupported(call, "it names a function that has no body")
+    op = ir.Operation.create(
+        value_of(call, "call_target_name"),
+        [result.type for result in call.results],
+        list(call.operands),
+        {"config": attribute(call, "backend_config", ir.StringAttr.get(""))},
+        regions=len(functions),
+        loc=call.location,
+        ip=ir.InsertionPoint(call),
+    )
+    for function, region in zip(functions, op.regions, strict=True):
+        copy = function.clone(ip=False)
+        block_of(copy).append_to(region)
+        copy.erase()
+        end = terminator_of(region.blocks[0])
+        ir.Operation.create("stablehlo.return", [], list(end.operands), ip=ir.InsertionPoint(end))
+        end.erase()
+    for old, new in zip(call.results, op.results, strict=True):
+        old.replace_all_uses_with(new)
+    call.erase()
+    return op

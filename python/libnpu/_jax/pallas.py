@@ -1,0 +1,156 @@
+"""Lower `pallas_call` to a custom call that holds the kernel as ordinary StableHLO.
+
+    custom_call @npu.grid(*dynamic extents, *tables, *inputs) {called_computations = [@index, @body]}
+    func @index(*grid indices, *tables) -> where each block starts, dimension by dimension
+    func @body(*tables, *inputs' blocks, *outputs' blocks, *scratch) -> (*outputs' blocks, *scratch)
+
+Tables are the operands of scalar prefetch. Refs are discharged: the body takes their contents as
+values, and returns what they hold afterwards.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax._src import core, debugging
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import func
+from jax._src.pallas import core as pallas_core
+from jax._src.pallas import hlo_interpreter, primitives
+
+# The package exports a function of the module's name.
+_pallas_call = importlib.import_module("jax._src.pallas.pallas_call")
+
+
+def register(platform: str) -> None:
+    for primitive, rule in (
+        (primitives.program_id_p, functools.partial(_lower_query, "npu.program_id")),
+        (primitives.num_programs_p, functools.partial(_lower_query, "npu.num_programs")),
+        (_pallas_call.pallas_call_p, _lower_call),  # Last, since it marks the set as complete.
+    ):
+        mlir.register_lowering(primitive, rule, platform=platform)
+
+
+def _lower_query(target: str, ctx: Any, *, axis: int) -> Any:
+    scalar = ir.RankedTensorType.get([], ir.IntegerType.get_signless(32))
+    call = mlir.custom_call(target, result_types=[scalar], operands=[], backend_config=str(axis))
+    return call.results
+
+
+def _lower_call(ctx: Any, *operands: Any, interpret: Any, **params: Any) -> Any:
+    if interpret:
+        return _pallas_call._pallas_call_lowering(ctx, *operands, interpret=interpret, **params)
+    jaxpr, mapping = params["jaxpr"], params["grid_mapping"]
+    name = params["name"] or jaxpr.debug_info.func_name
+    _check_supported(name, jaxpr, mapping, params["mesh"])
+    refs = [core.ShapedArray(ref.aval.shape, ref.aval.dtype) for ref in jaxpr.invars]
+    tables, rank = mapping.num_index_operands, len(mapping.grid)
+    body, constants, _ = hlo_interpreter.kernel_to_hlo_jaxpr(jaxpr, (), mapping)
+
+    def run_body(*contents: Any) -> Any:
+        return core.eval_jaxpr(body, constants, *contents)[tables + mapping.num_inputs :]
+
+    def find_starts(*args: Any) -> Any:
+        return [
+            jnp.asarray(start, jnp.int32) - getattr(dim, "padding", (0, 0))[0]
+            for block in mapping.block_mappings
+            for dim, start in zip(
+                block.block_shape,
+                block.compute_start_indices_interpret(args[:rank], *args[rank:]),
+                strict=True,
+            )
+        ]
+
+    indices = [core.ShapedArray((), jnp.int32)] * rank
+    with mapping.trace_env():
+        functions = [
+            _emit_function(ctx, f"{name}_index", find_starts, [*indices, *refs[:tables]]),
+            _emit_function(ctx, f"{name}_body", run_body, refs),
+        ]
+    config = {
+        "name": name,
+        "extents": [extent if isinstance(extent, int) else None for extent in mapping.grid],
+        "parallel": _parallel_axes(name, mapping, params["compiler_params"]),
+        "visible": [axis for axis in range(rank) if axis not in mapping.vmapped_dims],
+        "tables": tables,
+        "blocks": [_describe(block) for block in mapping.block_mappings],
+        "aliases": [[result, operand] for operand, result in params["input_output_aliases"]],
+    }
+    return mlir.custom_call(
+        "npu.grid",
+        result_types=[_tensor_type(aval) for aval in ctx.avals_out],
+        operands=operands,
+        backend_config=json.dumps(config),
+        called_computations=functions,
+    ).results
+
+
+def _check_supported(name: str, jaxpr: Any, mapping: Any, mesh: Any) -> None:
+    def refuse(what: str) -> NotImplementedError:
+        return NotImplementedError(
+            f"cannot compile the Pallas kernel {name} ({jaxpr.debug_info.func_src_info}): "
+            f"the NPU does not support {what}"
+        )
+
+    if mesh is not None:
+        raise refuse("meshes of cores; declare an axis of the grid parallel")
+    for ref in jaxpr.invars:
+        kinds = jax.dtypes.extended, jnp.complexfloating
+        if any(jax.dtypes.issubdtype(ref.aval.dtype, kind) for kind in kinds):
+            raise refuse(f"refs of {ref.aval.dtype}")
+    if not jaxpr.effects.isdisjoint({debugging.debug_effect, debugging.ordered_debug_effect}):
+        raise refuse("printing from a kernel; use interpret=True")
+    dims = (pallas_core.Blocked, pallas_core.Element, pallas_core.Squeezed)
+    for block in mapping.block_mappings:
+        if block.transforms or not all(isinstance(dim, dims) for dim in block.block_shape):
+            raise refuse(f"the block {block.block_shape} of {block.origin}")
+
+
+def _parallel_axes(name: str, mapping: Any, compiler_params: Any) -> list[int]:
+    """Those that the author declares so, and those that `vmap` added."""
+    own = [axis for axis in range(len(mapping.grid)) if axis not in mapping.vmapped_dims]
+    semantics = getattr(compiler_params, "dimension_semantics", None) or ["arbitrary"] * len(own)
+    if len(semantics) != len(own):
+        raise ValueError(
+            f"the grid of {name} has {len(own)} axes, and its dimension_semantics {len(semantics)}"
+        )
+    kinds = [str(getattr(kind, "value", kind)) for kind in semantics]
+    declared = [axis for axis, kind in zip(own, kinds, strict=True) if kind.endswith("parallel")]
+    return sorted([*mapping.vmapped_dims, *declared])
+
+
+def _describe(block: Any) -> dict[str, Any]:
+    shape = [int(size) for size in pallas_core._get_block_shape(block.block_shape)]
+    dims = zip(block.block_shape, shape, block.array_aval.shape, strict=True)
+    return {
+        "name": block.origin,
+        "shape": shape,
+        "overhangs": [isinstance(dim, pallas_core.Element) or n % size > 0 for dim, size, n in dims],
+        "slots": block.pipeline_mode.buffer_count if block.pipeline_mode else None,
+    }
+
+
+def _tensor_type(aval: Any) -> Any:
+    return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
+
+
+def _emit_function(ctx: Any, name: str, fn: Callable[..., Any], avals: Sequence[Any]) -> str:
+    """Add `fn` to the module, and give its symbol."""
+    types = [_tensor_type(aval) for aval in avals]
+    function = func.FuncOp(name, (types, []), visibility="private", ip=ctx.module_context.ip)
+    symbol = ctx.module_context.symbol_table.insert(function)
+    inner = ctx.replace(avals_in=avals, const_lowering={}, tokens_in=mlir.TokenSet(), tokens_out=None)
+    entry = function.add_entry_block()
+    with ir.InsertionPoint(entry):
+        results = list(mlir.lower_fun(fn)(inner, *entry.arguments))
+        func.return_(results)
+    signature = ir.FunctionType.get(types, [result.type for result in results])
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return str(symbol.value)
