@@ -109,7 +109,8 @@ def _check_supported(name: str, jaxpr: Any, mapping: Any, mesh: Any) -> None:
         raise refuse("printing from a kernel; use interpret=True")
     dims = (pallas_core.Blocked, pallas_core.Element, pallas_core.Squeezed)
     for block in mapping.block_mappings:
-        if block.transforms or not all(isinstance(dim, dims) for dim in block.block_shape):
+        is_plain = all(isinstance(dim, dims) for dim in block.block_shape)
+        if not is_plain or getattr(block, "transforms", ()):
             raise refuse(f"the block {block.block_shape} of {block.origin}")
 
 

@@ -58,6 +58,15 @@ def _is_cheaper_than_a_load(kernel: Kernel) -> bool:
     return not any(node.op == LOAD or node.is_slow for node in kernel.nodes())
 
 
+def _dequantizes(kernel: Kernel) -> bool:
+    """It is a map that makes each element of a tensor of 8 bits or fewer into a wider float."""
+    result = kernel.stores[0]
+    if _reduces(kernel) or not result.dtype.is_float or result.dtype.bits <= 8:
+        return False
+    loads = [load for load in kernel.loads() if load.access.axes == result.access.axes]
+    return len(loads) == 1 and 1 < loads[0].dtype.bits <= 8
+
+
 def _accesses(kernel: Kernel, tensor: Tensor) -> set[Access]:
     return {load.access for load in kernel.loads() if load.tensor is tensor}
 
@@ -140,6 +149,10 @@ class _Fuser:
             plans.append({user: [] for user in users})
         best: dict[int, Kernel] = {}
         least = 0.0
+        ops = (self.ops[user] for user in users)
+        if _dequantizes(producer) and all(isinstance(op, Kernel) and _contracts(op) for op in ops):
+            # Weights are quantised to save HBM, so they are never expanded there, whatever it costs.
+            plans, least = plans[-1:], math.inf
         for plan in plans:
             merges = {}
             for user, keep in plan.items():
