@@ -101,8 +101,7 @@ def quantise(layers, images):
 
     input_step, logit_step = np.abs(images).max() / 127, np.abs(logits).max() / 127
     step = network(input_step, layers, unit, pool=lambda step: step)
-    positions = -(-images.shape[1] // 32) * -(-images.shape[2] // 32)
-    model["mean"] = fixed(step / positions / (peaks["fc"] / 127))
+    model["features"] = fixed(step / (peaks["fc"] / 127))
     rescale("fc", peaks["fc"] / 127, logit_step)
     return model, input_step, logit_step / 2**FRACTION_BITS
 
@@ -125,8 +124,9 @@ def run_integer(model, pixels):
             )
             return narrow(sum(others, first))
 
-    sums = network(pixels, model, unit).sum((1, 2), jnp.int32, keepdims=True)
-    return layer("fc", narrow(sums * model["mean"]), 1)[:, 0, 0]
+    x = network(pixels, model, unit)
+    multiplier = model["features"] // (x.shape[1] * x.shape[2])
+    return layer("fc", narrow(x.sum((1, 2), jnp.int32, keepdims=True) * multiplier), 1)[:, 0, 0]
 
 
 def clouds(count, size=SIZE):
