@@ -26,6 +26,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return importlib.import_module("libnpu.kernels")
     if name not in _HOMES:
         raise AttributeError(f"module 'libnpu' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
