@@ -180,7 +180,9 @@ def main():
             f"the logits' RMS error is {error:.2f}, and their spread {theirs.std():.2f}"
         )
     report = profile.report
-    print(f"{len(frames) / report.seconds:,.1f} simulated frames per second on {report.target.name}")
+    print(
+        f"{len(frames) / report.seconds:,.1f} simulated frames per second on {report.target.name}"
+    )
     if not np.array_equal(logits, run_on(cpu)):
         sys.exit("The logits differ from CPU's.")
     print(f"All {logits.size:,} logits have the same bits as on CPU.")

@@ -27,7 +27,7 @@ def copied(command, inputs):
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_every_type_goes_in_and_out_and_in_again(command, dtype):
     array = np.array([1, 0, 1]).astype(dtype.numpy)
-    write_copier({"a": (dtype, [3], array.nbytes)})
+    write_copier({"a": (dtype, [3], dtype.hbm_bytes(3))})
     np.savez("a.npz", array)
     command("run copy.visa --inputs a.npz --outputs again.npy")
     assert copied(command, "--inputs again.npy")[0].tobytes() == array.tobytes()

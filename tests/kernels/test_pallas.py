@@ -78,7 +78,11 @@ def test_a_body_takes_ordinary_ops(check, body):
     def kernel(x, y):
         y[...] = body(x[...])
 
-    options = dict(in_specs=[rows(8, 16)], out_specs=rows(8, 16), compiler_params=axes("parallel"))
+    options = {
+        "in_specs": [rows(8, 16)],
+        "out_specs": rows(8, 16),
+        "compiler_params": axes("parallel"),
+    }
     check(kernel, normal(40, 16), out_shape=Array((40, 16), f32), grid=(5,), **options)
 
 
@@ -145,7 +149,7 @@ def test_loops_and_dynamic_slices(check):
         lax.fori_loop(0, pl.program_id(0) + 2, step, jnp.zeros((2, 4)))
         y[:1, ::2] += x[1:2, 1::2]
 
-    specs = dict(in_specs=[rows(8, 4)], out_specs=rows(8, 4))
+    specs = {"in_specs": [rows(8, 4)], "out_specs": rows(8, 4)}
     check(kernel, normal(24, 4), out_shape=Array((24, 4), f32), grid=(3,), **specs)
 
 
@@ -171,7 +175,7 @@ def lookup(count):
 
     spec = pl.BlockSpec((4, 8), lambda i, table: (table[i] // 2, 0))
     grid = pltpu.PrefetchScalarGridSpec(1, (count,), [spec], rows(4, 8))
-    return kernel, dict(out_shape=Array((4 * count, 8), f32), grid_spec=grid)
+    return kernel, {"out_shape": Array((4 * count, 8), f32), "grid_spec": grid}
 
 
 def test_scalar_prefetch(check):
@@ -199,7 +203,7 @@ def test_overlapping_padded_blocks(check):
         y[...] = jnp.nan_to_num(x[...][:-2]) + jnp.nan_to_num(x[...][2:])
 
     halo = pl.BlockSpec((pl.Element(6, (1, 1)),), lambda i: (4 * i,))
-    specs = dict(in_specs=[halo], out_specs=pl.BlockSpec((4,), lambda i: (i,)))
+    specs = {"in_specs": [halo], "out_specs": pl.BlockSpec((4,), lambda i: (i,))}
     check(kernel, normal(12), out_shape=Array((12,), f32), grid=(3,), **specs)
 
 
@@ -210,7 +214,7 @@ def test_under_vmap_and_scan(check):
     def around(call):
         return lambda x: lax.scan(lambda y, _: (jax.vmap(call)(y), y.sum()), x, length=3)
 
-    specs = dict(in_specs=[rows(2, 4)], out_specs=rows(2, 4))
+    specs = {"in_specs": [rows(2, 4)], "out_specs": rows(2, 4)}
     check(kernel, normal(3, 6, 4), around=around, out_shape=Array((6, 4), f32), grid=(3,), **specs)
 
 
@@ -219,7 +223,7 @@ def test_blocks_of_packed_integers(check):
         y[...] = (-x[...].astype(i32)).astype(jnp.int4)
 
     x = (np.arange(35).reshape(7, 5) % 15 - 7).astype(jnp.int4)
-    specs = dict(in_specs=[rows(3, 5)], out_specs=rows(3, 5))
+    specs = {"in_specs": [rows(3, 5)], "out_specs": rows(3, 5)}
     check(kernel, x, out_shape=Array((7, 5), jnp.int4), grid=(3,), **specs)
 
 
@@ -229,7 +233,12 @@ def test_parallel_axes_share_the_cores_and_transfers_overlap_the_body():
 
     def cycles(semantics):
         x, spec = Array((1024, 32), f32), rows(16, 32)
-        options = dict(grid=(64,), in_specs=[spec], out_specs=spec, compiler_params=semantics)
+        options = {
+            "grid": (64,),
+            "in_specs": [spec],
+            "out_specs": spec,
+            "compiler_params": semantics,
+        }
         return libnpu.estimate(pl.pallas_call(kernel, x, **options), x).cycles
 
     vector_cycles = 64 * 3 * (4 * 16 * 32 // 8 + 16)

@@ -1,6 +1,6 @@
 """Lower `pallas_call` to a custom call that holds the kernel as ordinary StableHLO.
 
-    custom_call @npu.grid(*dynamic extents, *tables, *inputs) {called_computations = [@index, @body]}
+    custom_call @npu.grid(*dynamic extents, *tables, *inputs), which calls @index and @body
     func @index(*grid indices, *tables) -> where each block starts, dimension by dimension
     func @body(*tables, *inputs' blocks, *outputs' blocks, *scratch) -> (*outputs' blocks, *scratch)
 
@@ -110,7 +110,7 @@ def _check_supported(name: str, jaxpr: Any, mapping: Any, mesh: Any) -> None:
     dims = (pallas_core.Blocked, pallas_core.Element, pallas_core.Squeezed)
     for block in mapping.block_mappings:
         is_plain = all(isinstance(dim, dims) for dim in block.block_shape)
-        if not is_plain or getattr(block, "transforms", ()):
+        if not is_plain or getattr(block, "transforms", False):
             raise refuse(f"the block {block.block_shape} of {block.origin}")
 
 
@@ -133,7 +133,9 @@ def _describe(block: Any) -> dict[str, Any]:
     return {
         "name": block.origin,
         "shape": shape,
-        "overhangs": [isinstance(dim, pallas_core.Element) or n % size > 0 for dim, size, n in dims],
+        "overhangs": [
+            isinstance(dim, pallas_core.Element) or n % size > 0 for dim, size, n in dims
+        ],
         "slots": block.pipeline_mode.buffer_count if block.pipeline_mode else None,
     }
 
@@ -147,7 +149,9 @@ def _emit_function(ctx: Any, name: str, fn: Callable[..., Any], avals: Sequence[
     types = [_tensor_type(aval) for aval in avals]
     function = func.FuncOp(name, (types, []), visibility="private", ip=ctx.module_context.ip)
     symbol = ctx.module_context.symbol_table.insert(function)
-    inner = ctx.replace(avals_in=avals, const_lowering={}, tokens_in=mlir.TokenSet(), tokens_out=None)
+    inner = ctx.replace(
+        avals_in=avals, const_lowering={}, tokens_in=mlir.TokenSet(), tokens_out=None
+    )
     entry = function.add_entry_block()
     with ir.InsertionPoint(entry):
         results = list(mlir.lower_fun(fn)(inner, *entry.arguments))

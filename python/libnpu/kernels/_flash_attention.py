@@ -55,9 +55,8 @@ def flash_attention(
     is_valid = q.ndim == k.ndim >= 3 and k.shape == v.shape and q.dtype == k.dtype == v.dtype
     is_valid = is_valid and (q.shape[:-3], q.shape[-2:]) == (k.shape[:-3], k.shape[-2:])
     if not is_valid or not k.size or q.shape[-3] % k.shape[-3]:
-        raise ValueError(
-            f"attention needs [..., heads, tokens, depth] of one type, but {shapes_of(q=q, k=k, v=v)}"
-        )
+        given = shapes_of(q=q, k=k, v=v)
+        raise ValueError(f"attention needs [..., heads, tokens, depth] of one type, but {given}")
     tokens = q.shape[-2]
     sizes = {"block_q": block_q, "block_k": block_k, "strip": strip}
     tiling = _Tiling(*(block_size(name, size, tokens) for name, size in sizes.items()))
@@ -70,14 +69,18 @@ def _if_visible(tiling: _Tiling, i: Array, j: Array, step: Callable[[Any], None]
 
     def mask(scores: Array, rows: slice) -> Array:
         queries = lead + rows.start + lax.broadcasted_iota(jnp.int32, scores.shape, 0)
-        return jnp.where(lax.broadcasted_iota(jnp.int32, scores.shape, 1) <= queries, scores, HIDDEN)
+        return jnp.where(
+            lax.broadcasted_iota(jnp.int32, scores.shape, 1) <= queries, scores, HIDDEN
+        )
 
     is_whole = lead >= tiling.block_k - 1
     pl.when(is_whole)(lambda: step(lambda scores, _: scores))
     pl.when(~is_whole & (lead > -tiling.block_q))(lambda: step(mask))
 
 
-def _forward_kernel(tiling: _Tiling, q: Ref, k: Ref, v: Ref, out: Ref, lse: Ref, *state: Ref) -> None:
+def _forward_kernel(
+    tiling: _Tiling, q: Ref, k: Ref, v: Ref, out: Ref, lse: Ref, *state: Ref
+) -> None:
     peak, total, mixed = state
     i, j, scale = pl.program_id(1), pl.program_id(2), q.shape[-1] ** -0.5
 
@@ -180,7 +183,10 @@ def _forward(tiling: _Tiling, q: Array, k: Array, v: Array) -> tuple[Array, tupl
     column = tiling.block_q, 1
     out, lse = pl.pallas_call(
         partial(_forward_kernel, tiling),
-        [jax.ShapeDtypeStruct(q.shape, q.dtype), jax.ShapeDtypeStruct((*q.shape[:2], 1), "float32")],
+        [
+            jax.ShapeDtypeStruct(q.shape, q.dtype),
+            jax.ShapeDtypeStruct((*q.shape[:2], 1), "float32"),
+        ],
         grid=grid,
         in_specs=[queries, keys, keys],
         out_specs=[queries, numbers],
@@ -203,7 +209,8 @@ def _backward(tiling: _Tiling, saved: tuple[Array, ...], d_out: Array) -> tuple[
             [jax.ShapeDtypeStruct(q.shape, dtype)] * count,
             grid=grid,
             in_specs=[queries, keys, keys, queries, numbers, numbers],
-            out_specs=[pl.BlockSpec((None, *block), lambda head, outer, _: (head, outer, 0))] * count,
+            out_specs=[pl.BlockSpec((None, *block), lambda head, outer, _: (head, outer, 0))]
+            * count,
             scratch_shapes=f32_scratch(*[block] * count),
             compiler_params=semantics(2, 1),
             name="flash_attention_dkv" if of_keys else "flash_attention_dq",

@@ -156,7 +156,8 @@ class _Printer:
             case Call(callee=Grid() as grid):
                 stages = [self._stage(stage) for stage in (grid.index, grid.body)]
                 blocks = [list(ref.shape) for ref in grid.blocks]
-                facts = {"name": json.dumps(grid.name), "parallel": grid.parallel, "blocks": blocks}
+                facts: dict[str, object] = {"name": json.dumps(grid.name), "blocks": blocks}
+                facts["parallel"] = grid.parallel
                 self._op("grid", results, [*grid.extents, *op.inputs, *written], facts, stages)
             case Call():
                 self._op("visa", results, op.inputs + written, {"name": json.dumps(op.callee.name)})

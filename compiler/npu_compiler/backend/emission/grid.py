@@ -82,7 +82,9 @@ class _GridEmitter:
                 tile = Region(ref.tensor.dtype, self._tiles[ref], None, 0, *whole)
                 assembly.emit("load", tile, self._in_hbm(ref, [], *whole))
             for ref in grid.blocks:
-                starts = [s if isinstance(s, int) else assembly.variable(0) for s in self._starts(ref)]
+                starts = [
+                    s if isinstance(s, int) else assembly.variable(0) for s in self._starts(ref)
+                ]
                 self._held[ref] = _Position(starts, assembly.variable(0) if ref.slots != 1 else 0)
             for index in grid.body.indices:
                 assembly.emit("mov", assembly.name_of(index), 0)
@@ -154,7 +156,9 @@ class _GridEmitter:
 
     def _starts(self, ref: Ref) -> list[Scalar]:
         return [
-            self._clamped(ref, dim, start) if isinstance(start, int) else self._assembly.scalar(start)
+            self._clamped(ref, dim, start)
+            if isinstance(start, int)
+            else self._assembly.scalar(start)
             for dim, start in enumerate(ref.starts)
         ]
 
@@ -220,7 +224,9 @@ class _GridEmitter:
             dims = list(zip(ref.overhangs, at.starts, strides, ref.extents, ref.shape))
             terms = [(start, stride) for overhangs, start, stride, _, _ in dims if not overhangs]
             extents = [extent if overhangs else size for overhangs, _, _, extent, size in dims]
-            regions = [repeated(x, count) for x in (tile, self._in_hbm(ref, terms, extents, strides))]
+            regions = [
+                repeated(x, count) for x in (tile, self._in_hbm(ref, terms, extents, strides))
+            ]
             if any(ref.overhangs):
                 origin = [start if overhangs else 0 for overhangs, start, *_ in dims]
                 origin = origin if count == 1 else [0, *origin]

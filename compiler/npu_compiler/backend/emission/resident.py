@@ -16,6 +16,7 @@ from npu_compiler.backend.dialect.kernel import (
     Access,
     Kernel,
     Node,
+    product_axes,
 )
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.emission.assembly import Assembly
@@ -42,7 +43,7 @@ class ResidentEmitter:
     def read(self, op: Read) -> None:
         with self._assembly.scope():
             element = self._region(op.dtype, op.tensor, op.access, [])
-            self._assembly.emit("ld", self._assembly.name_of(op.result), element)
+            self._assembly.emit("ld", self._assembly.define(op.result), element)
 
     def kernel(self, kernel: Kernel) -> None:
         store = kernel.stores[0]
@@ -66,7 +67,9 @@ class ResidentEmitter:
     ) -> Region:
         tile, slot, offset = self._addresses[tensor]
         terms = [(value, step * dtype.bytes) for value, step in (*self._shifts(access), *more)]
-        start = self._assembly.linear(offset + access.flat.offset * dtype.bytes, [(slot, 1), *terms])
+        start = self._assembly.linear(
+            offset + access.flat.offset * dtype.bytes, [(slot, 1), *terms]
+        )
         steps = dict(access.flat.terms)
         extents = tuple([self._extents[axis] for axis in axes])
         return Region(dtype, tile, *start, extents, tuple([steps.get(axis, 0) for axis in axes]))
@@ -103,8 +106,7 @@ class ResidentEmitter:
 
     def _product(self, kernel: Kernel, product: Node, accumulate: int) -> None:
         lhs, rhs = product.args
-        left, right = (operand.access.axes - product.folded for operand in product.args)
-        batch, m, n, k = map(sorted, (left & right, left - right, right - left, product.folded))
+        batch, m, n, k = map(sorted, product_axes(product.folded, lhs.access.axes, rhs.access.axes))
         rows, columns, depth = map(kernel.size, (m, n, k))
         target, bits = self._assembly.target, max(lhs.dtype.bits, rhs.dtype.bits)
         as_given = matrix_cycles(target, bits, rows, columns, depth)

@@ -151,7 +151,7 @@ class _Fuser:
         least = 0.0
         ops = (self.ops[user] for user in users)
         if _dequantizes(producer) and all(isinstance(op, Kernel) and _contracts(op) for op in ops):
-            # Weights are quantised to save HBM, so they are never expanded there, whatever it costs.
+            # Weights are quantised to save HBM, so they are not expanded there even to save time.
             plans, least = plans[-1:], math.inf
         for plan in plans:
             merges = {}

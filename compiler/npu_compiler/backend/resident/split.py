@@ -74,7 +74,9 @@ class _Splitter:
             return self._without_windows(node)
         if node.op == MATMUL:
             tiles = map(self._tile, node.args)
-            args = [x if _has_unit_stride(x.access) else self._keep(x, x.access.axes) for x in tiles]
+            args = [
+                x if _has_unit_stride(x.access) else self._keep(x, x.access.axes) for x in tiles
+            ]
         elif node.folded or node.op == LOAD:
             args = [self._tile(arg) for arg in node.args]
         else:

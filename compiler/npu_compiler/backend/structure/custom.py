@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +36,8 @@ class _StageLowering(Lowering):
     """Lowers a region by the usual rules, into a graph of its own."""
 
     def __init__(self, outer: Lowering, extents: Sequence[Integer], visible: list[int]) -> None:
-        super().__init__(Graph([], {}, Block()), outer.target)
+        # A step runs on one core, so no rule should divide its work.
+        super().__init__(Graph([], {}, Block()), dataclasses.replace(outer.target, cores=1))
         self.source = outer.source
         self.stage = Stage(self.graph, [Register() for _ in extents])
         self.answers: dict[str, list[Integer]] = {
@@ -91,12 +93,15 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     call = Call(kernel, inputs, outputs, dict(aliases), lowering.source)
     call.registers = [extent for extent in extents if isinstance(extent, Register)]
     depends, pending = _dependencies(index.stage), iter(starts)
-    shapes = [x.shape for x in (*views, *outputs)]
+    shapes = [view.shape for view in views] + [tensor.shape for tensor in outputs]
     for position, spec in enumerate(specs, table_count):
         result = position - len(views)
         ref = Ref(spec["name"], contents[position], position, slots=spec["slots"])
         ref.extents, ref.shape = shapes[position], tuple(spec["shape"])
-        ref.overhangs, ref.starts = tuple(spec["overhangs"]), tuple(next(pending) for _ in ref.shape)
+        ref.overhangs, ref.starts = (
+            tuple(spec["overhangs"]),
+            tuple(next(pending) for _ in ref.shape),
+        )
         axes = set().union(*(depends[start] for start in ref.starts))
         ref.follows_data = _DATA in axes
         moves = [axis in axes for axis in kernel.order if extents[axis] != 1]
@@ -127,7 +132,8 @@ def _dependencies(stage: Stage) -> dict[Value | int, set[int]]:
 
 @lowers("npu.visa")
 def listing(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
-    program = assembler.parse(*_config_of(op, "text", "file"), target=lowering.target)
+    text, file = _config_of(op, "text", "file")
+    program = assembler.parse(text, file, lowering.target)
     items = (item for kernel in program.kernels for item in kernel.body)
     if any(isinstance(item, Instruction) and item.name in ("send", "recv") for item in items):
         raise unsupported(op, "a listing inside a program has no channel to the host")

@@ -165,7 +165,12 @@ class CostModel:
             self._kernel.extents[axis] / (self._counts[axis] * self._tiles[axis])
             for axis in step.free
         )
-        traffic = burst_bytes(target, 0.5 if node.dtype.is_packed else width, dims) * rows * filled * self._cores
+        traffic = (
+            burst_bytes(target, 0.5 if node.dtype.is_packed else width, dims)
+            * rows
+            * filled
+            * self._cores
+        )
         direction = "in" if node.op == LOAD else "out"
         self._charge(f"hbm {direction}", step.loop, step.free, traffic / target.hbm.bytes_per_cycle)
 
