@@ -76,6 +76,7 @@ def programs(draw, instructions):
     registers, label = draw(st.lists(NAMES, min_size=1, max_size=3)), draw(NAMES)
     dtype, count = draw(st.sampled_from(list(DTYPES.values()))), draw(st.sampled_from([0, 3, 300]))
     data = draw(st.binary(min_size=dtype.bytes, max_size=dtype.bytes)) * count
+    data = data[: dtype.hbm_bytes(count)]
     buffers = [
         Buffer(buffer, Role.INPUT, F32, (2, 3), donated=True),
         Buffer(constant, Role.CONSTANT, dtype, (count,), data),

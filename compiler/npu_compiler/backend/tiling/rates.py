@@ -40,7 +40,7 @@ def burst_bytes(target: Target, element_bytes: float, dims: Iterable[tuple[int, 
         continues = pitch < run + burst
         if pitch % burst and stride > 1:
             # Runs at such a pitch start at different places within a burst.
-            drift = burst - math.gcd(pitch, burst)
+            drift = burst - math.gcd(math.ceil(pitch), burst)
             overhang = np.maximum(overhang, np.where(continues, 0, drift))
         runs = runs * (extent - continues * (extent - 1))
         run = run + continues * (extent - 1) * pitch
