@@ -6,6 +6,7 @@
 #include <iterator>
 #include <limits>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "simulator/binary_reader.h"
@@ -177,8 +178,10 @@ Program LoadProgram(std::string bytes) {
 
   // Lists grow as their items arrive, so that a wrong count cannot ask for memory.
   const uint32_t buffer_count = reader.Count("buffer count");
+  std::set<std::string> places = {"sram"};
   while (program.buffers.size() < buffer_count) {
     program.buffers.push_back(ReadBuffer(reader, buffer_count));
+    if (!places.insert(program.buffers.back().name).second) FailDamaged("a buffer's name is taken");
   }
   for (uint32_t left = reader.Count("source count"); left > 0; --left) {
     program.sources.push_back(ReadSource(reader));
