@@ -6,10 +6,12 @@
 #include <iterator>
 #include <limits>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "simulator/binary_reader.h"
 #include "simulator/error.h"
+#include "simulator/packing.h"
 #include "simulator/program_rules.h"
 
 namespace npu {
@@ -70,6 +72,7 @@ BufferSpec ReadBuffer(BinaryReader& reader, uint32_t buffer_count) {
     bytes *= std::max<int64_t>(extent, 1);
   }
   buffer.bytes = std::count(buffer.shape.begin(), buffer.shape.end(), 0) ? 0 : bytes;
+  buffer.bytes = BytesInHbm(buffer.dtype, buffer.bytes);
   if (buffer.role == Role::kConstant) {
     reader.Align(kConstantAlignment);
     buffer.data = reader.Take(buffer.bytes);
@@ -175,8 +178,10 @@ Program LoadProgram(std::string bytes) {
 
   // Lists grow as their items arrive, so that a wrong count cannot ask for memory.
   const uint32_t buffer_count = reader.Count("buffer count");
+  std::set<std::string> places = {"sram"};
   while (program.buffers.size() < buffer_count) {
     program.buffers.push_back(ReadBuffer(reader, buffer_count));
+    if (!places.insert(program.buffers.back().name).second) FailDamaged("a buffer's name is taken");
   }
   for (uint32_t left = reader.Count("source count"); left > 0; --left) {
     program.sources.push_back(ReadSource(reader));

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from libnpu import _native
 from libnpu._report import Launch, Report, make_report
 from libnpu._trace import MOST_EVENTS, write_trace
 from npu_visa.binary import Code, decode_signature
+from npu_visa.packing import pack, unpack
 from npu_visa.program import Buffer, Role
 
 
@@ -78,7 +80,7 @@ def run(
     results = [buffer for buffer in program.buffers if buffer.role is Role.OUTPUT]
     return Result(
         [
-            _array_of(b"".join(outputs[index :: len(results)]), buffer, chips)
+            _array_of(outputs[index :: len(results)], buffer, chips)
             for index, buffer in enumerate(results if outputs else ())
         ],
         make_report(program.target, [Launch(statistics, code=Code.of(binary))]),
@@ -105,8 +107,11 @@ def _bytes_of(given: Any, buffer: Buffer, index: int, chips: tuple[int, ...]) ->
             f"input {index} ({buffer.name}) must be {_type_of(buffer)}, "
             f"not {array.dtype.name}{list(array.shape)}"
         )
+    if buffer.dtype.is_packed:
+        return np.frombuffer(pack(array.tobytes(), buffer.dtype), np.uint8)
     return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
-def _array_of(data: bytes, buffer: Buffer, chips: tuple[int, ...]) -> np.ndarray:
+def _array_of(shards: Sequence[bytes], buffer: Buffer, chips: tuple[int, ...]) -> np.ndarray:
+    data = b"".join(unpack(shard, buffer.dtype, math.prod(buffer.shape)) for shard in shards)
     return np.frombuffer(data, buffer.dtype.numpy).reshape(chips + buffer.shape)

@@ -36,6 +36,9 @@ Command Command::Of(const Operation& operation, uint32_t instruction, const Laun
          " chips form one ring");
   }
   if (opcode == Opcode::kPut) {
+    if (operation.places[0].is_packed) {
+      Fail(ErrorCode::kInvalidArgument, "links carry whole bytes, so put 4-bit elements as u8");
+    }
     Payload& payload = command.payload;
     payload.bytes = operation.places[1].elements * SizeOf(operation.tiles[1].dtype);
     payload.read_bytes = launch.rates.BurstBytes(operation.FootprintOf(1));

@@ -31,7 +31,7 @@ def tile_count(kernel: Kernel) -> int:
 
 
 def cores_used(kernel: Kernel, target: Target) -> int:
-    return 1 if kernel.scatters else min(tile_count(kernel), target.cores)
+    return 1 if kernel.needs_one_core else min(tile_count(kernel), target.cores)
 
 
 def emit_kernel(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
     Block,
+    Call,
     Case,
     Graph,
     Keep,
@@ -25,23 +25,26 @@ from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.emission import collectives
 from npu_compiler.backend.emission.assembly import Assembly
+from npu_compiler.backend.emission.grid import emit_grid
 from npu_compiler.backend.emission.hazards import Hazards, Touch
+from npu_compiler.backend.emission.listing import emit_listing
 from npu_compiler.backend.emission.loops import cores_used, emit_kernel
+from npu_compiler.backend.emission.resident import ResidentEmitter
 from npu_visa.dtypes import U8
 from npu_visa.program import Program, Region, Scalar
 from npu_visa.target import Target
 
 
 def emit_program(graph: Graph, name: str, target: Target) -> Program:
-    emitter = _ProgramEmitter(graph, target)
+    emitter = _ProgramEmitter(Assembly(target), graph)
     emitter.block(graph.main)
     return Program(name, target, graph.buffers, emitter.assembly.kernels)
 
 
 class _ProgramEmitter:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.assembly = Assembly(target)
-        self._placements, self._target = graph.placements, target
+    def __init__(self, assembly: Assembly, graph: Graph) -> None:
+        self.assembly = assembly
+        self._placements, self._target = graph.placements, assembly.target
         self._hazards = Hazards()
         self._collective_numbers: dict[Tensor, int] = {}  # By result.
 
@@ -54,7 +57,10 @@ class _ProgramEmitter:
                 self._order_before(touches)
             self._hazards.add(touches)
             if isinstance(op, Kernel):
-                self._kernel(op, following)
+                if isinstance(following, Collective) and following.slices > 1:
+                    self._sliced(op, following)
+                else:
+                    self._kernel(op)
                 continue
             assembly.source = op.source
             match op:
@@ -70,17 +76,27 @@ class _ProgramEmitter:
                     self._while(op)
                 case Case():
                     self._case(op)
+                case Call(callee=Program()):
+                    emit_listing(assembly, op, self._placements)
+                case Call():
+                    emit_grid(assembly, op, self._placements, self._stage)
 
-    def _kernel(self, op: Kernel, following: Op | None) -> None:
+    def _kernel(self, kernel: Kernel) -> None:
+        self.assembly.source = kernel.stores[0].source
+        self.assembly.begin_kernel(name_of(kernel), explain(kernel))
+        emit_kernel(self.assembly, kernel, self._placements, self._target)
+
+    def _stage(self, graph: Graph, resident: ResidentEmitter) -> None:
+        _StageEmitter(self.assembly, graph, resident).block(graph.main)
+
+    def _sliced(self, kernel: Kernel, rounds: Collective) -> None:
         assembly = self.assembly
-        slices = following.slices if isinstance(following, Collective) else 1
-        assembly.source = op.stores[0].source
-        assembly.begin_kernel(name_of(op), explain(op))
-        with assembly.counting(0, slices) if slices > 1 else nullcontext(0) as part:
-            emit_kernel(assembly, op, self._placements, self._target, (part, slices))
-            if isinstance(following, Collective) and slices > 1:
-                assembly.source = following.source
-                self._collective(following, part)
+        assembly.source = kernel.stores[0].source
+        assembly.begin_kernel(name_of(kernel), explain(kernel))
+        with assembly.counting(0, rounds.slices) as part:
+            emit_kernel(assembly, kernel, self._placements, self._target, (part, rounds.slices))
+            assembly.source = rounds.source
+            self._collective(rounds, part)
 
     def _collective(self, op: Collective, after_slice: Scalar | None = None) -> None:
         number = self._collective_numbers.setdefault(
@@ -122,6 +138,7 @@ class _ProgramEmitter:
         assembly, width = self.assembly, op.dtype.bytes
         assembly.begin_kernel("read", "Every core brings one element into a register.")
         buffer, offset = self._placements[op.tensor]
+        offset = op.dtype.hbm_offset(offset)
         shifts = [(assembly.name_of(register), step * width) for register, step in op.access.shifts]
         address = assembly.linear(offset + op.access.flat.offset * width, shifts)
         element = Region(op.dtype, assembly.tile(width), None, 0, (), ())
@@ -181,3 +198,20 @@ class _ProgramEmitter:
                 assembly.label(following)
         assembly.label(end)
         self._hazards.add(after)
+
+
+class _StageEmitter(_ProgramEmitter):
+    """The same control flow, over tensors in SRAM, which no other core can touch."""
+
+    def __init__(self, assembly: Assembly, graph: Graph, resident: ResidentEmitter) -> None:
+        super().__init__(assembly, graph)
+        self._resident = resident
+
+    def _touches(self, op: Op) -> Iterator[Touch]:
+        return iter(())
+
+    def _kernel(self, kernel: Kernel) -> None:
+        self._resident.kernel(kernel)
+
+    def _read(self, op: Read) -> None:
+        self._resident.read(op)

@@ -9,6 +9,7 @@ from npu_compiler.backend.structure import (  # noqa: F401  (Importing them regi
     collectives,
     contraction,
     control,
+    custom,
     elementwise,
     gather,
     movement,

@@ -29,7 +29,7 @@ def matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Si
     return passes * (each + matrix.pass_latency_cycles) * (matrix.f32_passes if bits > 16 else 1)
 
 
-def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
+def burst_bytes(target: Target, element_bytes: float, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
     """The bytes of all the bursts that a region touches. Its dims are (stride, extent)."""
     burst = target.hbm.burst_bytes
     runs: Sizes = 1
@@ -40,7 +40,7 @@ def burst_bytes(target: Target, element_bytes: int, dims: Iterable[tuple[int, Si
         continues = pitch < run + burst
         if pitch % burst and stride > 1:
             # Runs at such a pitch start at different places within a burst.
-            drift = burst - math.gcd(pitch, burst)
+            drift = burst - math.gcd(math.ceil(pitch), burst)
             overhang = np.maximum(overhang, np.where(continues, 0, drift))
         runs = runs * (extent - continues * (extent - 1))
         run = run + continues * (extent - 1) * pitch

@@ -17,6 +17,7 @@ from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.regions import ScalarFunction
 from npu_compiler.frontend.rules.table import decomposes
 from npu_compiler.mlir import dtype_of, ir
+from npu_visa.dtypes import BF16, I8
 
 # `number_chips` gives it to the collectives that span chips, and it holds how many the program has.
 CHIPS = "npu.chips"
@@ -53,6 +54,8 @@ class _Groups:
 
 
 def _on_parts(x: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
+    if x.dtype.is_packed:  # Links carry whole bytes.
+        return apply(x.astype(BF16 if x.dtype.is_float else I8)).astype(x.dtype)
     return b.make_complex(apply(x.real), apply(x.imag)) if x.is_complex else apply(x)
 
 
