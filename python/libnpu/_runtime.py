@@ -108,7 +108,8 @@ def _bytes_of(given: Any, buffer: Buffer, index: int, chips: tuple[int, ...]) ->
             f"not {array.dtype.name}{list(array.shape)}"
         )
     if buffer.dtype.is_packed:
-        return np.frombuffer(pack(array.tobytes(), buffer.dtype), np.uint8)
+        shards = [array] if array.shape == buffer.shape else array
+        return np.frombuffer(b"".join(pack(x.tobytes(), buffer.dtype) for x in shards), np.uint8)
     return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
