@@ -35,6 +35,13 @@ def to_stablehlo(proto: bytes) -> bytes:
         return mlir.bytecode_of(module)
 
 
+def text_of(converted: bytes) -> bytes:
+    """What `to_stablehlo` gave, for a framework whose MLIR is too old to read jaxlib's bytecode."""
+    with mlir.context(len(converted)) as context:
+        module = mlir.stablehlo.deserialize_portable_artifact(context, converted)
+        return module.operation.get_asm(binary=True)
+
+
 def _donors(module: memoryview) -> Iterator[int]:
     for donors in _field(module, _BUFFER_DONOR):
         for entry in _field(donors, _ENTRIES):

@@ -32,7 +32,8 @@ def compile_for_plugin(
     try:
         stablehlo = hlo.to_stablehlo(code) if code_format == "hlo" else code
         options = npu_compiler.Options.from_overrides(overrides)
-        return npu_compiler.compile(stablehlo, target_of_client(target), options), stablehlo
+        binary = npu_compiler.compile(stablehlo, target_of_client(target), options)
+        return binary, hlo.text_of(stablehlo) if code_format == "hlo" else code
     except UnsupportedError as error:
         raise Refusal(_UNIMPLEMENTED, error) from None
     except (CompileError, VisaError) as error:

@@ -79,7 +79,9 @@ def test_donors_in_hlo_go_to_the_results_that_update_them(front, normal):
     lowered = jax.jit(step).lower(*[normal(4, 4)] * 3)
     proto = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
     donors = bytes.fromhex("9201 08  0a02 0801  0a02 0802")  # Field 18, with parameters 1 and 2.
-    arguments, results = front.transform(hlo.to_stablehlo(proto + donors))[1].signature
+    text = hlo.text_of(hlo.to_stablehlo(proto + donors))
+    assert text.startswith(b"module")
+    arguments, results = front.transform(text)[1].signature
     assert [argument.donated for argument in arguments] == [False, True, True]
     assert [result.alias for result in results] == [None, "arg2", "arg1"]
 
