@@ -40,7 +40,8 @@ def compile_for_plugin(
         if partitions > 1:
             stablehlo = partitioned(stablehlo, partitions, framework_options)
         options = npu_compiler.Options.from_overrides(overrides)
-        return npu_compiler.compile(stablehlo, target_of_client(target), options), stablehlo
+        binary = npu_compiler.compile(stablehlo, target_of_client(target), options)
+        return binary, hlo.text_of(stablehlo) if code_format == "hlo" else code
     except UnsupportedError as error:
         raise Refusal(_UNIMPLEMENTED, error) from None
     except (CompileError, VisaError) as error:
