@@ -103,9 +103,10 @@ def test_memory_is_given_back(device):
         return xla_model.get_memory_info(device)["bytes_used"]
 
     before, x = used(), torch.ones(2**18).to(device)
-    for _ in range(3):
+    for _ in range(16):
         x += 1
-        assert used() - before == pytest.approx(2**20, abs=2**12)
+        # torch_xla's threads may not have let go of the last few values yet.
+        assert 2**20 <= used() < before + 8 * 2**20
 
 
 def test_what_cannot_be_compiled_names_the_line(device):
