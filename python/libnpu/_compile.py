@@ -41,7 +41,7 @@ def compile_for_plugin(
             stablehlo = partitioned(stablehlo, partitions, framework_options)
         options = npu_compiler.Options.from_overrides(overrides)
         binary = npu_compiler.compile(stablehlo, target_of_client(target), options)
-        return binary, hlo.text_of(stablehlo) if code_format == "hlo" else code
+        return binary, hlo.text_of(stablehlo) if code_format == "hlo" else stablehlo
     except UnsupportedError as error:
         raise Refusal(_UNIMPLEMENTED, error) from None
     except (CompileError, VisaError) as error:
