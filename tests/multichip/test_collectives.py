@@ -28,6 +28,7 @@ def on_each(function, *shape, dtype=np.float32):
 def every_collective(axis):
     def function(x):
         size = lax.axis_size(axis)
+        in_order = tuple(sorted(axis))  # Newer JAX permutes only in the mesh's own order.
         return (
             lax.psum(x, axis),
             lax.pmax(x[:, 1:].reshape(-1)[1:], axis),
@@ -36,8 +37,8 @@ def every_collective(axis):
             lax.psum_scatter(x, axis, tiled=True),
             lax.psum_scatter(x, axis, scatter_dimension=1, tiled=True),
             lax.all_to_all(x, axis, 0, 1, tiled=True),
-            lax.ppermute(x, axis, [(i, (i + 1) % size) for i in range(size)]),
-            lax.ppermute(x, axis, [(0, size - 1)]),
+            lax.ppermute(x, in_order, [(i, (i + 1) % size) for i in range(size)]),
+            lax.ppermute(x, in_order, [(0, size - 1)]),
             x + lax.axis_index(axis),
         )
 
