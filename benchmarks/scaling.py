@@ -47,7 +47,7 @@ def ops():
                 x = jax.nn.softmax(jnp.pad(x @ x.T, (0, 1)) + layer)
             return x
 
-        x = jax.device_put(np.ones((layers, layers), np.float32), jax.devices("npu")[0])
+        x = jax.device_put(np.ones((300 + layers, 300 + layers), np.float32), jax.devices("npu")[0])
         return seconds(jax.jit(fn).lower(x).compile)
 
     _, few, many = map(compile_time, (2, 20, 200))
