@@ -1,7 +1,7 @@
 """Binaries kept on disk between runs.
 
-An entry is a checksum and then a binary, and appears under its name by a rename. So a reader sees
-a whole entry or none, and one that is damaged is a miss. A cache that fails never fails a compile.
+An entry is a checksum and then a binary. A reader sees a whole entry or none, and one that is
+damaged is a miss. A cache that fails never fails a compile.
 """
 
 from __future__ import annotations
@@ -11,20 +11,20 @@ import functools
 import hashlib
 import os
 import re
-import tempfile
 from pathlib import Path
 
 import jaxlib.version
 
 import npu_visa
 from npu_compiler.options import Options
+from npu_visa.files import write_whole
 from npu_visa.target import Target
 
 _MOST_BYTES = 2**29
 # Charging small entries this much bounds their number, and with it the time that trimming takes.
 _LEAST_ENTRY_BYTES = 2**15
 # The folder may be the user's own, so nothing else in it is touched.
-_OUR_FILE = re.compile(r"[0-9a-f]{64}\.npu-cache.*")
+_OUR_FILE = re.compile(r"[0-9a-f]{64}\.npu-cache")
 
 
 def key_of(program: bytes, target: Target, options: Options) -> str:
@@ -78,24 +78,14 @@ class Cache:
         if len(binary) > self._most_bytes // 4:
             return
         with contextlib.suppress(OSError):
-            self._write(self._path(key), _checksum(key, binary) + binary)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_whole(self._path(key), _checksum(key, binary) + binary)
             self._bytes_until_trim -= max(len(binary), _LEAST_ENTRY_BYTES)
             if self._bytes_until_trim < 0:
                 self._trim()
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.npu-cache"
-
-    def _write(self, path: Path, entry: bytes) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=self._folder)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(entry)
-            os.replace(draft, path)
-        except OSError:
-            os.unlink(draft)
-            raise
 
     def _trim(self) -> None:
         """Leave some room, so that the folder need not be listed again until that is used."""

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import itertools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from npu_compiler import backend, cache, frontend, mlir
+from npu_compiler.dump import Dump
 from npu_compiler.errors import CompileError, from_diagnostic
 from npu_compiler.job import Job, Pass
 from npu_compiler.mlir import PassManager, ir
@@ -67,7 +66,7 @@ def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:
     with mlir.context(len(program)):
         module = frontend.load(program, job.options)
         job.name = frontend.name_of(module)
-        dump = _Dump(Path(dump_folder), job.name) if dump_folder else None
+        dump = Dump(Path(dump_folder), job.name) if dump_folder else None
 
         def after(step: Pass) -> None:
             if dump and step in frontend.PASSES:
@@ -126,28 +125,3 @@ def run_passes(
     if isinstance(failure, mlir.UnknownTypeError):
         raise CompileError(str(failure))
     raise failure
-
-
-class _Dump:
-    """Numbered files, in a new numbered folder for each compilation."""
-
-    def __init__(self, root: Path, program_name: str) -> None:
-        self._files = itertools.count()
-        name = re.sub(r"[^\w.-]", "_", program_name)[:64]
-        try:
-            root.mkdir(parents=True, exist_ok=True)
-            for number in itertools.count(len(os.listdir(root))):
-                self._folder = root / f"{number:04}-{name}"
-                try:
-                    self._folder.mkdir()
-                    return
-                except FileExistsError:
-                    continue
-        except OSError as error:
-            raise CompileError(f"NPU_DUMP: cannot write to {root}: {error.strerror}") from None
-
-    def write(self, name: str, text: str) -> None:
-        (self._folder / f"{next(self._files):02}-{name}").write_text(text, encoding="utf-8")
-
-    def write_module(self, name: str, module: ir.Module) -> None:
-        self.write(f"{name}.mlir", module.operation.get_asm(enable_debug_info=True))

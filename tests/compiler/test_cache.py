@@ -1,10 +1,12 @@
+import contextlib
 import os
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import npu_compiler
-from npu_compiler import Options, cache, pipeline
+from npu_compiler import CompileError, Options, cache, pipeline
 from npu_visa.target import load_target
 
 PROGRAM = b"""func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -67,6 +69,33 @@ def test_a_folder_that_cannot_be_made_is_no_error(tmp_path):
     store = cache.Cache(tmp_path / "file" / "cache")
     store.put(KEYS[0], b"binary")
     assert store.get(KEYS[0]) is None
+
+
+@contextlib.contextmanager
+def full_disk():
+    """A write stops short after 100 bytes, and the next one fails."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_fails_no_compile_and_leaves_no_entry(tmp_path, monkeypatch):
+    expected = npu_compiler.compile(PROGRAM, TINY)
+    monkeypatch.setenv("NPU_CACHE", str(tmp_path))
+    with full_disk():
+        compiled = npu_compiler.compile(PROGRAM, TINY)
+    assert compiled == expected
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_dump_to_a_full_disk_is_named_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPU_DUMP", str(tmp_path))
+    with pytest.raises(CompileError, match=r"NPU_DUMP: .*00-input\.mlir: File too"), full_disk():
+        npu_compiler.compile(PROGRAM, TINY)
+    assert list((tmp_path / "0000-main").iterdir()) == []
 
 
 def test_it_is_bounded_and_keeps_what_is_used(tmp_path):
