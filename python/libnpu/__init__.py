@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from libnpu._estimate import estimate
     from libnpu._profile import profile
-    from libnpu._report import Report
+    from libnpu._report.figures import Report
     from npu_visa.target import Target, load_target
 
 __all__ = ["Report", "Target", "estimate", "load_target", "profile"]
@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 
 # Every JAX process imports this package, so a name is loaded only when it is used.
 _HOMES = {
-    "Report": "libnpu._report",
+    "Report": "libnpu._report.figures",
     "Target": "npu_visa.target",
     "estimate": "libnpu._estimate",
     "load_target": "npu_visa.target",

@@ -10,7 +10,7 @@ import npu_compiler
 from libnpu import _runtime
 from libnpu._client import default_target
 from libnpu._jax.staging import stage
-from libnpu._report import Report
+from libnpu._report.figures import Report
 from npu_visa.target import Target, load_target
 
 

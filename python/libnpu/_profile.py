@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 from libnpu import _native
 from libnpu._client import device_target
-from libnpu._report import Launch, Report, make_report
+from libnpu._report.figures import Report
+from libnpu._report.tally import Launch, make_report
+from libnpu._report.trace import MOST_EVENTS, write_trace
 from libnpu._torch import installation
 from libnpu._torch import launches as torch_launches
-from libnpu._trace import MOST_EVENTS, write_trace
 from npu_visa.binary import Code
 
 

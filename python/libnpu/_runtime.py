@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libnpu import _native
-from libnpu._report import Launch, Report, make_report
-from libnpu._trace import MOST_EVENTS, write_trace
+from libnpu._report.figures import Report
+from libnpu._report.tally import Launch, make_report
+from libnpu._report.trace import MOST_EVENTS, write_trace
 from npu_visa.binary import Code, decode_signature
 from npu_visa.packing import pack, unpack
 from npu_visa.program import Buffer, Role

@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import libnpu
-from libnpu import _diff, _page
+from libnpu._report.diff import render as render_diff
+from libnpu._report.page import render as render_page
 from libnpu.cli import main
 
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)<\\script>&amp;'
@@ -77,7 +78,7 @@ def test_the_ways_to_name_the_page(command):
 def test_a_report_of_nothing_has_a_page(npu):
     with libnpu.profile() as profile:
         pass
-    assert "Nothing ran on the NPU (tiny)." in Outline(_page.render(profile.report)).texts
+    assert "Nothing ran on the NPU (tiny)." in Outline(render_page(profile.report)).texts
 
 
 def test_a_report_quotes_only_files_of_source_code(command):
@@ -100,7 +101,7 @@ def test_an_edited_report_is_refused_or_shown(report):
             edited = libnpu.Report.from_json(text[: value.start(1)] + other + text[value.end(1) :])
         except ValueError:
             return
-        assert str(edited) and _diff.render(report, edited) and _page.render(edited)
+        assert str(edited) and render_diff(report, edited) and render_page(edited)
 
     check()
 

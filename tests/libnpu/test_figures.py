@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from libnpu import _runtime
-from libnpu._report import appendix_of
+from libnpu._report.figures import appendix_of
 from npu_visa import assembler, binary, finalizer
 
 PRELUDE = """

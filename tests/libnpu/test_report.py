@@ -5,7 +5,7 @@ import json
 import pytest
 
 import libnpu
-from libnpu._report import Launch, make_report
+from libnpu._report.tally import Launch, make_report
 
 
 def work(cycles, macs=0, read=0, written=0):
@@ -95,7 +95,7 @@ def test_json_has_its_version_and_target_and_reads_back(report):
     ("change", "message"),
     [
         ({"format": "other"}, "not a report"),
-        ({"version": 2}, "has version 2"),
+        ({"version": 2}, "has format version 2, and this libnpu reads up to 1"),
         ({"cycles": "many"}, "'cycles' is 'many'"),
         ({"kernels": [{}]}, "has no 'cycles'"),
         ({"target": None}, "damaged"),

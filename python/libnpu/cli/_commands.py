@@ -18,7 +18,7 @@ from npu_visa.program import Buffer, Role
 from npu_visa.target import KEYS, built_in_targets, load_target
 
 if TYPE_CHECKING:
-    from libnpu._report import Report
+    from libnpu._report.figures import Report
 
 _MOST_RESULTS_SHOWN = 8
 
@@ -109,7 +109,7 @@ def targets(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace) -> None:
     """Print a saved report as a table, or write it as a web page."""
-    from libnpu import _page
+    from libnpu._report import page
 
     if args.report is None:
         if not isinstance(args.html, str):
@@ -119,17 +119,17 @@ def report(args: argparse.Namespace) -> None:
     if args.html is None:
         print(saved)
         return
-    page = str(Path(args.report).with_suffix(".html")) if args.html is True else args.html
-    _files.write(page, _page.render(saved).encode(), inputs=[args.report])
-    if not _files.is_stream(page):
-        print(printable(f"Wrote {page}."))
+    path = str(Path(args.report).with_suffix(".html")) if args.html is True else args.html
+    _files.write(path, page.render(saved).encode(), inputs=[args.report])
+    if not _files.is_stream(path):
+        print(printable(f"Wrote {path}."))
 
 
 def diff(args: argparse.Namespace) -> None:
     """Show what changed between two saved reports."""
-    from libnpu import _diff
+    from libnpu._report import diff
 
-    print(_diff.render(_read_report(args.before), _read_report(args.after)))
+    print(diff.render(_read_report(args.before), _read_report(args.after)))
 
 
 def sweep(args: argparse.Namespace) -> None:
@@ -143,7 +143,7 @@ def sweep(args: argparse.Namespace) -> None:
 
 
 def _read_report(path: str) -> Report:
-    from libnpu._report import Report
+    from libnpu._report.figures import Report
 
     with _programs.blaming(path):
         return Report.from_json(Path(path).read_bytes())

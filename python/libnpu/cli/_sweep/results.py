@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from libnpu import _chart, _text
-from libnpu._markup import Markup, tag
+from libnpu import _text
+from libnpu._report import chart
+from libnpu._report.markup import Markup, tag
 from libnpu.cli._sweep.points import FIGURES, OK, Outcome, Point
 from npu_visa.target import KEYS
 
@@ -63,32 +64,32 @@ def plot(title: str, axes: Mapping[str, Sequence[int]], results: Results) -> Mar
     for point, outcome in results:
         name = ", ".join(f"{k} = {KEYS[k].format(v)}" for k, v in point.items() if k != key)
         series[name][values.index(point[key])] = outcome
-    colours = dict(zip(series, itertools.cycle(_chart.COLOURS)))
+    colours = dict(zip(series, itertools.cycle(chart.COLOURS)))
     ticks = [(i, KEYS[key].format(value)) for i, value in enumerate(values)]
     stride = math.ceil(len(ticks) / _MOST_TICKS)
-    across = _chart.Axis(key, lambda index: (index + 0.5) / len(values), ticks[::stride])
+    across = chart.Axis(key, lambda index: (index + 0.5) / len(values), ticks[::stride])
 
-    marks = [_chart.text(title, 20, 24, font_size=14, font_weight="bold")]
+    marks = [chart.text(title, 20, 24, font_size=14, font_weight="bold")]
     for panel, (figure, (name, text_of)) in enumerate(_PANELS.items()):
         found = [outcome.figures[figure] for _, outcome in results if outcome.status == OK] or [0]
         if 0 < min(found) < max(found) / _MOST_LINEAR_RATIO:
-            up = _chart.log_axis(f"{name}, on a log scale", found, text_of)
+            up = chart.log_axis(f"{name}, on a log scale", found, text_of)
         else:
-            up = _chart.linear_axis(name, max(found), text_of)
-        frame = _chart.Frame(panel * _PANEL_WIDTH + 80, 64, _PLOT_WIDTH, _PLOT_HEIGHT, across, up)
+            up = chart.linear_axis(name, max(found), text_of)
+        frame = chart.Frame(panel * _PANEL_WIDTH + 80, 64, _PLOT_WIDTH, _PLOT_HEIGHT, across, up)
         marks += frame.axes()
         for label, outcomes in series.items():
             marks += _series(frame, figure, label, outcomes, colours[label])
     entries = [(name, colour) for name, colour in colours.items() if name]
     width, top = len(_PANELS) * _PANEL_WIDTH, _PLOT_HEIGHT + 124
-    legend, height = _chart.legend(entries, 80, top, width - 100)
+    legend, height = chart.legend(entries, 80, top, width - 100)
     if any(outcome.status != OK for _, outcome in results):
-        marks.append(_chart.text("A cross marks a point with no result.", width - 20, 24, "end"))
-    return _chart.picture(title, width, top + height + 4, marks, legend)
+        marks.append(chart.text("A cross marks a point with no result.", width - 20, 24, "end"))
+    return chart.picture(title, width, top + height + 4, marks, legend)
 
 
 def _series(
-    frame: _chart.Frame, figure: str, name: str, outcomes: Mapping[int, Outcome], colour: str
+    frame: chart.Frame, figure: str, name: str, outcomes: Mapping[int, Outcome], colour: str
 ) -> Iterator[Markup]:
     for has_result, run in itertools.groupby(sorted(outcomes), lambda i: outcomes[i].status == OK):
         if not has_result:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from libnpu import _text
-from libnpu._report import Report
-from libnpu._table import MOST_ROWS, kernel_name, paragraphs
+from libnpu._report.figures import Report
+from libnpu._report.table import MOST_ROWS, kernel_name, paragraphs
 from npu_visa.target import KEYS
 
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from libnpu import _text
-from libnpu._report import KernelWork, Report, Work
+from libnpu._report.figures import KernelWork, Report, Work
 from libnpu._text import count, percent, place, printable, size
 
 MOST_ROWS = 8

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from libnpu import _chart, _text
-from libnpu._appendix import Timeline
-from libnpu._markup import Markup, tag
-from libnpu._report import Report
-from libnpu._table import kernel_name
+from libnpu import _text
+from libnpu._report import chart
+from libnpu._report.appendix import Timeline
+from libnpu._report.figures import Report
+from libnpu._report.markup import Markup, tag
+from libnpu._report.table import kernel_name
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 1100, 120, 40, 8
 _ROW, _BAR, _CORE_GAP = 17, 14, 10
@@ -24,13 +25,13 @@ def draw(report: Report, timeline: Timeline) -> Markup:
     marks = []
     for top, track in zip(tops, timeline.tracks):
         name = f"core {track.core} {track.engine}"
-        marks.append(_chart.text(name, _LEFT - 8, _TOP + top + 11, "end"))
+        marks.append(chart.text(name, _LEFT - 8, _TOP + top + 11, "end"))
         marks.append(tag("rect", x=_LEFT, y=_TOP + top, width=width, height=_BAR, fill="#f3f5f7"))
     for tick in range(_TICKS + 1):
         x, cycle = _LEFT + width * tick / _TICKS, round(timeline.cycles * tick / _TICKS)
-        marks.append(tag("line", x1=x, x2=x, y1=_TOP, y2=_TOP + height + 4, stroke=_chart.GRID))
-        marks.append(_chart.text(f"{cycle:,}", x, _TOP + height + 18, "middle", class_="tick"))
-    marks.append(_chart.text("cycle", _LEFT - 30, _TOP + height + 18, "end"))
+        marks.append(tag("line", x1=x, x2=x, y1=_TOP, y2=_TOP + height + 4, stroke=chart.GRID))
+        marks.append(chart.text(f"{cycle:,}", x, _TOP + height + 18, "middle", class_="tick"))
+    marks.append(chart.text("cycle", _LEFT - 30, _TOP + height + 18, "end"))
 
     outlines = defaultdict(list)
     for row, outline in _bars(timeline, tops):
@@ -38,12 +39,12 @@ def draw(report: Report, timeline: Timeline) -> Markup:
     # The report's kernels are in order of cost, so the costliest get the colours.
     rows = sorted(row for row in outlines if 0 <= row < len(report.kernels))
     names = {row: _text.label(kernel_name(report.kernels[row], False)) for row in rows}
-    colours = dict(zip(rows, _chart.COLOURS))
+    colours = dict(zip(rows, chart.COLOURS))
     paths = (
         tag(
             "a",
             tag("title", names[row]),
-            tag("path", d="".join(outlines[row]), fill=colours.get(row, _chart.GREY)),
+            tag("path", d="".join(outlines[row]), fill=colours.get(row, chart.GREY)),
             href=f"#kernel-{row}",
         )
         for row in rows
@@ -61,10 +62,10 @@ def draw(report: Report, timeline: Timeline) -> Markup:
     )
     entries = [(names[row], colour) for row, colour in colours.items()]
     if others := len(rows) - len(colours):
-        entries.append((_text.counted(others, "other kernel"), _chart.GREY))
-    key, key_height = _chart.legend(entries, _LEFT, height + 44, width)
+        entries.append((_text.counted(others, "other kernel"), chart.GREY))
+    key, key_height = chart.legend(entries, _LEFT, height + 44, width)
     about = f"Timeline of {timeline.program}"
-    return _chart.picture(about, _WIDTH, height + 46 + key_height, marks, bars, key)
+    return chart.picture(about, _WIDTH, height + 46 + key_height, marks, bars, key)
 
 
 def _bars(timeline: Timeline, tops: list[int]) -> Iterator[tuple[int, str]]:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 from libnpu import _native
-from libnpu._report import Launch, named_scope
+from libnpu._report.tally import Launch, named_scope
 from npu_visa.target import Target
 
 MOST_EVENTS = _native.MOST_TRACE_EVENTS

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from libnpu import _chart, _text
-from libnpu._appendix import MOST_LISTINGS
-from libnpu._markup import Markup, tag
-from libnpu._report import KernelWork, Report
-from libnpu._table import kernel_name
+from libnpu import _text
+from libnpu._report import chart
+from libnpu._report.appendix import MOST_LISTINGS
+from libnpu._report.figures import KernelWork, Report
+from libnpu._report.markup import Markup, tag
+from libnpu._report.table import kernel_name
 
 _WIDTH, _MARGIN, _PLOT_HEIGHT = 1100, 90, 320
 
@@ -27,18 +28,18 @@ def draw(report: Report) -> Markup | None:
         r: (_operations(k) / k.hbm_bytes, _operations(k) / k.cycles) for r, k in kernels.items()
     }
     intensities, speeds = zip(*points.values(), *((top / bandwidth, top) for top in roofs.values()))
-    across = _chart.log_axis("operations for each byte of HBM traffic", intensities)
-    up = _chart.log_axis("operations a cycle", speeds)
-    frame = _chart.Frame(_MARGIN, 30, _WIDTH - _MARGIN - 30, _PLOT_HEIGHT, across, up)
+    across = chart.log_axis("operations for each byte of HBM traffic", intensities)
+    up = chart.log_axis("operations a cycle", speeds)
+    frame = chart.Frame(_MARGIN, 30, _WIDTH - _MARGIN - 30, _PLOT_HEIGHT, across, up)
 
     marks = list(frame.axes())
     first, last = max(across.ticks[0][0], up.ticks[0][0] / bandwidth), across.ticks[-1][0]
     for name, top in roofs.items():
         corners = [(first, first * bandwidth), (top / bandwidth, top), (last, top)]
-        marks.append(frame.line(corners, stroke=_chart.INK, stroke_width=1.5))
-        marks.append(_chart.text(name, frame.x(last) - 4, frame.y(top) - 4, "end"))
+        marks.append(frame.line(corners, stroke=chart.INK, stroke_width=1.5))
+        marks.append(chart.text(name, frame.x(last) - 4, frame.y(top) - 4, "end"))
     limits = {kernel.limited_by: None for kernel in kernels.values()}
-    colours = dict(zip(limits, _chart.COLOURS * len(limits)))
+    colours = dict(zip(limits, chart.COLOURS * len(limits)))
     for row, kernel in kernels.items():
         about = f"{kernel_name(kernel, len(report.programs) > 1)}: {kernel.cycles:,} cycles"
         dot = tag(
@@ -53,8 +54,8 @@ def draw(report: Report) -> Markup | None:
         )
         marks.append(tag("a", dot, href=f"#kernel-{row}"))
     entries = [(f"limited by {limit}", colour) for limit, colour in colours.items()]
-    key, height = _chart.legend(entries, _MARGIN, _PLOT_HEIGHT + 85, frame.width)
-    return _chart.picture("Roofline", _WIDTH, _PLOT_HEIGHT + 85 + height, marks, key)
+    key, height = chart.legend(entries, _MARGIN, _PLOT_HEIGHT + 85, frame.width)
+    return chart.picture("Roofline", _WIDTH, _PLOT_HEIGHT + 85 + height, marks, key)
 
 
 def _operations(kernel: KernelWork) -> int:

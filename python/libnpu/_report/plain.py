@@ -42,10 +42,12 @@ def restore(kind: Any, value: Any, name: str = "", **given: Any) -> Any:
     elif origin is dict and isinstance(value, dict):
         return {key: restore(arguments[1], item, name) for key, item in value.items()}
     elif origin is None and isinstance(value, dict):
-        for key, hint in _hints_of(kind).items():
-            if key not in given and key not in value:
-                raise ValueError(f"it has no {key!r}")
-            if key not in given:
-                given[key] = restore(hint, value[key], key)
+        for each in dataclasses.fields(kind):
+            if each.name in given:
+                continue
+            if each.name in value:
+                given[each.name] = restore(_hints_of(kind)[each.name], value[each.name], each.name)
+            elif each.default is dataclasses.MISSING:
+                raise ValueError(f"it has no {each.name!r}")
         return kind(**given)
     raise ValueError(f"{name!r} is {reprlib.repr(value)}")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from libnpu._markup import Child, Markup, tag
+from libnpu._report.markup import Child, Markup, tag
 
 COLOURS = (
     *("#2f6fb7", "#e8862b", "#3a9a5b", "#cf4446", "#8a63b8"),

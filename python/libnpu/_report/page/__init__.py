@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import resources
 from typing import TypeAlias, TypeVar
 
-from libnpu import _table, _text
-from libnpu._appendix import MOST_LISTINGS, Listing, Timeline
-from libnpu._markup import Child, Markup, tag
-from libnpu._page import roofline, timeline
-from libnpu._report import KernelWork, Report, Work, appendix_of
+from libnpu import _text
+from libnpu._report import table
+from libnpu._report.appendix import MOST_LISTINGS, Listing, Timeline
+from libnpu._report.figures import KernelWork, Report, Work, appendix_of
+from libnpu._report.markup import Child, Markup, tag
+from libnpu._report.page import roofline, timeline
 from npu_visa.target import KEYS
 
 Row = TypeVar("Row", bound=Work)
@@ -37,11 +38,11 @@ def render(report: Report) -> str:
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width"),
         tag("link", rel="icon", href="data:,"),
-        tag("title", _table.title(report)),
+        tag("title", table.title(report)),
         tag("style", style),
     )
     sections = _sections(report) if report.launches else ()
-    body = tag("body", tag("h1", _table.title(report)), sections, tag("script", script))
+    body = tag("body", tag("h1", table.title(report)), sections, tag("script", script))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
@@ -95,14 +96,14 @@ def _pairs(pairs: Iterable[tuple[str, str]]) -> Markup:
 
 
 def _summary(report: Report) -> Iterator[Markup]:
-    head, *rows = _table.engines(report)
-    yield _pairs(_table.summary(report).items())
+    head, *rows = table.engines(report)
+    yield _pairs(table.summary(report).items())
     yield tag(
         "table",
         tag("tr", (tag("th", name) for name in head)),
         (tag("tr", (tag("td", cell) for cell in row)) for row in rows),
     )
-    yield from (tag("p", note, class_="note") for note in _table.notes(report))
+    yield from (tag("p", note, class_="note") for note in table.notes(report))
 
 
 def _timeline(report: Report, launch: Timeline, is_open: bool) -> Markup:
@@ -141,7 +142,7 @@ def _kernels(report: Report) -> Markup:
     listed = {listing.kernel for listing in appendix_of(report).listings}
 
     def cells(row: int, kernel: KernelWork) -> list[Cell]:
-        name = _table.kernel_name(kernel, len(report.programs) > 1)
+        name = table.kernel_name(kernel, len(report.programs) > 1)
         link = tag("a", name, href=f"#kernel-{row}") if row in listed else name
         return [(link, None), *_figures(report, kernel), (kernel.limited_by, None)]
 
@@ -161,7 +162,7 @@ def _sortable(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Markup
 
 def _listing(report: Report, listing: Listing) -> Markup:
     kernel = report.kernels[listing.kernel]
-    name = _table.kernel_name(kernel, len(report.programs) > 1)
+    name = table.kernel_name(kernel, len(report.programs) > 1)
     busy = ", ".join(f"{name} {_text.percent(n, kernel.cycles)}" for name, n in kernel.busy.items())
     rows = (
         tag(

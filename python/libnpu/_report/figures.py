@@ -1,0 +1,193 @@
+"""What launches cost, in total and by kernel, scope, source line and engine.
+
+docs/reports.md defines every figure.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from libnpu._report.appendix import Appendix, Material, make_appendix
+from npu_visa.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    cycles: int
+    instructions: int
+    macs: int
+    padded_macs: int
+    vector_elements: int
+    hbm_read_bytes: int
+    hbm_written_bytes: int
+
+    @property
+    def hbm_bytes(self) -> int:
+        return self.hbm_read_bytes + self.hbm_written_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramWork(Work):
+    name: str
+    launches: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelWork(Work):
+    program: str
+    name: str
+    note: str
+    file: str
+    line: int
+    busy: dict[str, int]  # By resource: the cycles that the kernel's work takes it.
+
+    @property
+    def limited_by(self) -> str:
+        """The busiest resource, or "latency" if even that one is at work under half the time."""
+        resource = max(self.busy, key=self.busy.__getitem__, default="latency")
+        return resource if 2 * self.busy.get(resource, 0) >= self.cycles else "latency"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScopeWork(Work):
+    scope: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineWork(Work):
+    file: str
+    line: int
+    op: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineCycles:
+    core: int
+    engine: str
+    busy: int
+    stalled: dict[str, int]  # By cause.
+    idle: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostTransfer:
+    direction: str
+    op: str
+    file: str
+    line: int
+    count: int
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkWork:
+    """What left a chip by one of its links."""
+
+    chip: int
+    link: int
+    bytes: int
+    busy: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activity:
+    """What takes energy, beyond that which `Work` counts."""
+
+    macs8: int
+    macs16: int
+    macs32: int
+    sram_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Work):
+    """What some launches cost. Printing it gives a table.
+
+    `programs`, `kernels`, `scopes` and `lines` each divide up the totals, costliest first. A launch
+    on several chips counts as the chip that ends last, but for `links`, which has those of all.
+    """
+
+    target: Target = field(repr=False)
+    timing_only: bool
+    sram_peak_bytes: int
+    hbm_peak_bytes: int
+    hbm_least_bytes: int
+    chips: int
+    exposed_communication_cycles: int
+    activity: Activity = field(repr=False)
+    assumptions: tuple[str, ...]
+    programs: tuple[ProgramWork, ...] = field(repr=False)
+    kernels: tuple[KernelWork, ...] = field(repr=False)
+    scopes: tuple[ScopeWork, ...] = field(repr=False)
+    lines: tuple[LineWork, ...] = field(repr=False)
+    engines: tuple[EngineCycles, ...] = field(repr=False)
+    links: tuple[LinkWork, ...] = field(repr=False)
+    host_callbacks: tuple[HostTransfer, ...] = field(repr=False)
+    _appendix: Appendix | list[Material] = field(repr=False, compare=False)
+
+    @property
+    def seconds(self) -> float:
+        return self.cycles / (self.target.clock_mhz * 1e6)
+
+    @property
+    def launches(self) -> int:
+        return sum(program.launches for program in self.programs)
+
+    @property
+    def compute_cycles(self) -> int:
+        return self.cycles - self.exposed_communication_cycles
+
+    @property
+    def cycles_by_limit(self) -> dict[str, int]:
+        """The kernels' cycles, summed by the resource that limits them, most first."""
+        cycles: Counter[str] = Counter()
+        for kernel in self.kernels:
+            cycles[kernel.limited_by] += kernel.cycles
+        return dict((+cycles).most_common())
+
+    @property
+    def limited_by(self) -> str:
+        return next(iter(self.cycles_by_limit), "")
+
+    @property
+    def estimated_joules_by_part(self) -> dict[str, float]:
+        """Counts of activity times the target's `energy` keys."""
+        cost, count = self.target.energy, self.activity
+        femtojoules = {
+            "matrix": count.macs8 * cost.mac8_fj
+            + count.macs16 * cost.mac16_fj
+            + count.macs32 * cost.mac32_fj,
+            "vector": self.vector_elements * cost.vector_element_fj,
+            "sram": count.sram_bytes * cost.sram_byte_fj,
+            "hbm": self.hbm_bytes * cost.hbm_byte_fj,
+        }
+        static = self.target.cores * cost.core_static_mw / 1e3 * self.seconds
+        return {part: value / 1e15 for part, value in femtojoules.items()} | {"static": static}
+
+    @property
+    def estimated_joules(self) -> float:
+        return sum(self.estimated_joules_by_part.values())
+
+    def __str__(self) -> str:
+        from libnpu._report.table import render
+
+        return render(self)
+
+    def to_json(self) -> str:
+        """Every figure, with the format's version and the target's keys."""
+        from libnpu._report.stored import to_json
+
+        return to_json(self)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Report:
+        """Read what `to_json` wrote. Raises ValueError for anything else."""
+        from libnpu._report.stored import from_json
+
+        return from_json(text)
+
+
+def appendix_of(report: Report) -> Appendix:
+    kept = report._appendix
+    return kept if isinstance(kept, Appendix) else make_appendix(kept)

@@ -1,0 +1,142 @@
+"""A report, added up from the simulator's statistics of each launch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+from libnpu._report.appendix import Material
+from libnpu._report.figures import (
+    Activity,
+    EngineCycles,
+    HostTransfer,
+    KernelWork,
+    LineWork,
+    LinkWork,
+    ProgramWork,
+    Report,
+    ScopeWork,
+    Work,
+)
+from npu_visa.binary import Code
+from npu_visa.target import Target
+
+
+class Launch(NamedTuple):
+    """The simulator's account of a launch, which was made some `times` at the same cost."""
+
+    statistics: Mapping[str, Any]
+    times: int = 1
+    start: int = 0  # The cycle at which the first began.
+    code: Code | None = None
+
+
+Row = TypeVar("Row")
+
+_WORK = tuple(each.name for each in dataclasses.fields(Work))
+# Kernels that agree in these share a row.
+_KERNEL_KEYS = ("program", "name", "note", "file", "line")
+# Rows of the simulator's statistics, each with the number of times that it counts.
+Weighted = Iterable[tuple[Mapping[str, Any], int]]
+
+
+def _add_up(
+    row_type: type[Row], rows: Weighted, summed: Sequence[str], ranked: bool = True
+) -> tuple[Row, ...]:
+    """Merge rows that agree in all but the `summed` fields, `ranked` by the first of those."""
+    keys = [each.name for each in dataclasses.fields(row_type) if each.name not in summed]  # type: ignore[arg-type]
+    sums: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for row, count in rows:
+        _add_to(sums[tuple(row[key] for key in keys)], {name: row[name] for name in summed}, count)
+    ordered = sorted(sums.items(), key=lambda item: -item[1][summed[0]] if ranked else 0)
+    return tuple(row_type(**dict(zip(keys, key, strict=True)), **total) for key, total in ordered)
+
+
+def _add_to(total: dict[str, Any], values: Mapping[str, Any], count: int) -> None:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            _add_to(total.setdefault(name, {}), value, count)
+        else:
+            total[name] = total.get(name, 0) + value * count
+
+
+def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[str, Any]:
+    """The simulator gives the engines' cycles, and leaves out those of HBM, links and launching."""
+    if kernel["index"] < 0:
+        return {**kernel, "busy": {"launch": kernel["cycles"]}}
+    traffic = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
+    hbm = -(-traffic // target.hbm.bytes_per_cycle)
+    if kernel["communicates"]:  # Its puts go on after it, so its traffic says nothing of its time.
+        return {**kernel, "busy": {"links": kernel["cycles"], **kernel["busy"]}}
+    return {**kernel, "busy": {"hbm_bandwidth": hbm, **kernel["busy"]}}
+
+
+def _materials(
+    launches: Sequence[Launch], programs: Sequence[ProgramWork], kernels: Sequence[KernelWork]
+) -> list[Material]:
+    row_of = {tuple(vars(row)[key] for key in _KERNEL_KEYS): i for i, row in enumerate(kernels)}
+    materials: dict[str, Material] = {}
+    for statistics, _, _, code in launches:
+        if (name := statistics["program"]) not in materials:
+            rows = {
+                kernel["index"]: row_of[name, *(kernel[key] for key in _KERNEL_KEYS[1:])]
+                for kernel in statistics["kernels"]
+            }
+            materials[name] = Material(
+                name, code, statistics["cycles"], statistics["timeline"], rows
+            )
+    return [materials[program.name] for program in programs]
+
+
+def named_scope(name_stack: str) -> str:
+    """The scopes that the user named, without the `jit(f)` that JAX adds for every call."""
+    return "/".join(part for part in name_stack.split("/") if not part.startswith("jit("))
+
+
+def make_report(target: Target, launches: Sequence[Launch]) -> Report:
+    """The cost of launches that ran one after another."""
+
+    def rows(table: str) -> Weighted:
+        for launch in launches:
+            for row in launch.statistics[table]:
+                yield {"program": launch.statistics["program"], **row}, launch.times
+
+    def peak(name: str) -> int:
+        return max((launch.statistics[name] for launch in launches), default=0)
+
+    def total(figure: Callable[[Mapping[str, Any]], int]) -> int:
+        return sum(figure(launch.statistics) * launch.times for launch in launches)
+
+    wholes = (({**s, "name": s["program"], "launches": 1}, times) for s, times, *_ in launches)
+    programs = _add_up(ProgramWork, wholes, (*_WORK, "launches"))
+    parts = ((_with_all_resources(row, target), times) for row, times in rows("kernels"))
+    kernels = _add_up(KernelWork, parts, (*_WORK, "busy"))
+    scopes = (({**row, "scope": named_scope(row["scope"])}, n) for row, n in rows("sources"))
+    engines = _add_up(EngineCycles, rows("engines"), ("busy", "stalled", "idle"), ranked=False)
+    return Report(
+        **{name: total(itemgetter(name)) for name in (*_WORK, "hbm_least_bytes")},
+        target=target,
+        timing_only=any(launch.statistics["timing_only"] for launch in launches),
+        sram_peak_bytes=peak("sram_peak_bytes"),
+        hbm_peak_bytes=peak("hbm_peak_bytes"),
+        chips=max(peak("chips"), 1),
+        exposed_communication_cycles=sum(kernel.busy.get("links", 0) for kernel in kernels),
+        activity=Activity(
+            macs8=total(lambda s: s["activity"]["matrix_macs"][0]),
+            macs16=total(lambda s: s["activity"]["matrix_macs"][1]),
+            macs32=total(lambda s: s["activity"]["matrix_macs"][2]),
+            sram_bytes=total(lambda s: s["activity"]["sram_bytes"]),
+        ),
+        assumptions=tuple(text for launch in launches for text in launch.statistics["assumptions"]),
+        programs=programs,
+        kernels=kernels,
+        scopes=_add_up(ScopeWork, scopes, _WORK),
+        lines=_add_up(LineWork, rows("sources"), _WORK),
+        engines=engines,
+        links=_add_up(LinkWork, rows("links"), ("bytes", "busy"), ranked=False),
+        host_callbacks=_add_up(HostTransfer, rows("host_callbacks"), ("count", "bytes")),
+        _appendix=_materials(launches, programs, kernels),
+    )
