@@ -8,6 +8,8 @@ Besides being listed here, an op of the core has static shapes and no complex nu
 - a token goes from `create_token` straight to a `send` or `recv`. These happen in program order.
 """
 
+from npu_compiler.elementwise import ELEMENTWISE
+
 
 def qualified(names: str) -> frozenset[str]:
     """Op names, separated by spaces. One that names no dialect is StableHLO's."""
@@ -15,12 +17,6 @@ def qualified(names: str) -> frozenset[str]:
 
 
 FOLDS = qualified("add multiply maximum minimum and or xor")
-ELEMENTWISE = FOLDS | qualified(
-    """subtract divide remainder negate abs floor round_nearest_even fma power not shift_left
-    shift_right_logical shift_right_arithmetic popcnt count_leading_zeros compare select clamp
-    convert sqrt rsqrt cbrt exponential exp2 exponential_minus_one log log2 log_plus_one logistic
-    tanh sine cosine tan atan2 chlo.erf"""
-)
 MOVEMENT = qualified(
     """broadcast_in_dim reshape transpose slice reverse pad concatenate dynamic_slice
     dynamic_update_slice gather"""

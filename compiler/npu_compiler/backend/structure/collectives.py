@@ -14,10 +14,11 @@ from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Direct, Groups, Rings, Send
 from npu_compiler.backend.links.topology import Topology
-from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF, instruction_for
+from npu_compiler.backend.structure.elementwise import instruction_for
 from npu_compiler.backend.structure.reduction import fold_first_axis
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import View
+from npu_compiler.elementwise import INSTRUCTION_OF
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import I16, U32
 

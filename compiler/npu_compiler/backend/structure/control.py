@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from npu_compiler.backend.dialect.graph import Case, Operand, Transfer, While
 from npu_compiler.backend.dialect.kernel import BITCAST
 from npu_compiler.backend.dialect.values import Register, Tensor, Value
-from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.scalars import has_scalar_form
 from npu_compiler.backend.structure.views import View
+from npu_compiler.elementwise import COMPOSED_OF, INSTRUCTION_OF
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import U4, U8
 
 # Beyond this many, a loop's counters would crowd out the registers that its kernels need.
 _MOST_COUNTERS = 24
-# Ops with no instruction of their own, and one that the scalar unit would need for them.
-_SPELLED_WITH = {"stablehlo.compare": "vlt", "stablehlo.clamp": "vmin", "stablehlo.not": "vxor"}
 
 
 def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> list[int]:
@@ -34,7 +32,7 @@ def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> li
         from_tiles = {arguments[i] for i in changing if i not in counters}
         for op in ops:
             name, operands, results = op.name, list(op.operands), list(op.results)
-            instruction = INSTRUCTION_OF.get(name) or _SPELLED_WITH.get(name, "")
+            instruction = INSTRUCTION_OF.get(name) or COMPOSED_OF.get(name, "")
             is_steady = from_tiles.isdisjoint(operands) and is_scalar(
                 instruction, operands + results
             )

@@ -9,54 +9,13 @@ from npu_compiler.backend.dialect.bits import bits_of_element, unsigned_like, wr
 from npu_compiler.backend.dialect.kernel import BITCAST, Node
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
+from npu_compiler.elementwise import ELEMENTWISE, INSTRUCTION_OF
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import constant_array, ir, stablehlo
 from npu_visa.dtypes import PRED, DType
 
-INSTRUCTION_OF = {
-    "stablehlo.abs": "vabs",
-    "stablehlo.add": "vadd",
-    "stablehlo.and": "vand",
-    "stablehlo.atan2": "vatan2",
-    "stablehlo.cbrt": "vcbrt",
-    "stablehlo.convert": "vconvert",
-    "stablehlo.cosine": "vcos",
-    "stablehlo.count_leading_zeros": "vclz",
-    "stablehlo.divide": "vdiv",
-    "stablehlo.exp2": "vexp2",
-    "stablehlo.exponential": "vexp",
-    "stablehlo.exponential_minus_one": "vexpm1",
-    "stablehlo.floor": "vfloor",
-    "stablehlo.fma": "vfma",
-    "stablehlo.log": "vlog",
-    "stablehlo.log2": "vlog2",
-    "stablehlo.log_plus_one": "vlog1p",
-    "stablehlo.logistic": "vlogistic",
-    "stablehlo.maximum": "vmax",
-    "stablehlo.minimum": "vmin",
-    "stablehlo.multiply": "vmul",
-    "stablehlo.negate": "vneg",
-    "stablehlo.or": "vor",
-    "stablehlo.popcnt": "vpopcnt",
-    "stablehlo.power": "vpow",
-    "stablehlo.remainder": "vrem",
-    "stablehlo.round_nearest_even": "vround",
-    "stablehlo.rsqrt": "vrsqrt",
-    "stablehlo.select": "vselect",
-    "stablehlo.shift_left": "vshl",
-    "stablehlo.shift_right_arithmetic": "vsra",
-    "stablehlo.shift_right_logical": "vshr",
-    "stablehlo.sine": "vsin",
-    "stablehlo.sqrt": "vsqrt",
-    "stablehlo.subtract": "vsub",
-    "stablehlo.tan": "vtan",
-    "stablehlo.tanh": "vtanh",
-    "stablehlo.xor": "vxor",
-    "chlo.erf": "verf",
-}
 _ON_PRED = {"vadd": "vor", "vmax": "vor", "vmul": "vand", "vmin": "vand", "vsub": "vxor"}
 _COMPARISONS = {"EQ": "veq", "NE": "vne", "LT": "vlt", "LE": "vle", "GT": "vlt", "GE": "vle"}
-ELEMENTWISE = (*INSTRUCTION_OF, "stablehlo.compare", "stablehlo.clamp", "stablehlo.not")
 
 
 class _Typed(Protocol):

@@ -12,10 +12,11 @@ from npu_compiler.backend.dialect.bits import bits_of, extremes, wrap
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel, Node, post_order
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.builder import Builder
-from npu_compiler.backend.structure.elementwise import INSTRUCTION_OF, instruction_for
+from npu_compiler.backend.structure.elementwise import instruction_for
 from npu_compiler.backend.structure.movement import read_windows, spread
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import View
+from npu_compiler.elementwise import INSTRUCTION_OF
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import F32, DType
 
