@@ -15,7 +15,6 @@ from npu_compiler.backend.dialect.kernel import (
     Node,
     substitute_axes,
 )
-from npu_compiler.backend.dialect.values import Register
 
 
 def canonicalize(kernel: Kernel) -> None:
@@ -45,8 +44,7 @@ def _share_equal_nodes(kernel: Kernel) -> list[Node]:
     shared: dict[Node, Node] = {}
     for node in kernel.nodes():
         node.args = tuple([shared[arg] for arg in node.args])
-        bits: int | Register = node.bits
-        key = node.op, node.dtype, node.args, node.tensor, node.access, bits, node.folded
+        key = node.op, node.dtype, node.args, node.tensor, node.access, node.bits, node.folded
         shared[node] = first.setdefault(key, node)
     return list(first.values())
 
@@ -80,15 +78,6 @@ def _coalesce_axes(kernel: Kernel, nodes: list[Node]) -> None:
         _substitute(kernel, nodes, absorbed)
 
 
-def hbm_steps(access: Access) -> dict[int, int]:
-    """How many elements apart each axis's steps lie."""
-    steps = {axis: abs(step) for axis, step in access.flat.terms}
-    for window in access.windows:
-        for axis, step in window.position.terms:
-            steps[axis] = steps.get(axis, 0) + abs(step * window.stride)
-    return steps
-
-
 def _layout_order(kernel: Kernel, nodes: list[Node]) -> list[int]:
     """Follow HBM's order as far as the accesses agree, so that DMA seldom transposes.
 
@@ -108,7 +97,7 @@ def _merge_orders(accesses: list[Access]) -> list[int]:
     """Where they disagree, the earlier access wins."""
     order: list[int] = []
     for access in accesses:
-        steps = hbm_steps(access)
+        steps = access.distances
         for axis in sorted(steps, key=lambda axis: -steps[axis]):
             if axis not in order:
                 finer = (i for i, a in enumerate(order) if a in steps and steps[a] <= steps[axis])

@@ -76,6 +76,9 @@ class Collective:
             return [self.result.tensor]
         return [self.result.tensor, self.partial.tensor]
 
+    def cores_used(self, cores: int) -> int:
+        return min(self.route.number, cores) if isinstance(self.route, Rings) else 1
+
     def results(self) -> list[Value]:
         return self.written if self.starts else []
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, SPLAT, Kernel
+from npu_compiler.backend.dialect.kernel import LOAD, PRODUCTS, SPLAT, Kernel
 
 
 def name_of(kernel: Kernel) -> str:
     """The user's op that does most of the work, and the type of the result."""
     nodes = [node for node in kernel.nodes() if node.op not in (LOAD, SPLAT) or node.args]
-    main = max(reversed(nodes), key=lambda node: (node.op in (MATMUL, "rdot"), bool(node.folded)))
+    main = max(reversed(nodes), key=lambda node: (node.op in PRODUCTS, bool(node.folded)))
     result = kernel.stores[0].tensor
     shape = ",".join(map(str, result.shape))
     return f"{main.source.op if main.source else main.op} {result.dtype}[{shape}]"

@@ -34,7 +34,7 @@ _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0}
 _COMMUTATIVE = {"add", "mul", "or", "xor"}
 
 
-def fold(instruction: str, args: Sequence[int | Name]) -> int | Name | None:
+def known_result(instruction: str, args: Sequence[int | Name]) -> int | Name | None:
     """The result as an integer or as one of `args`, or None if the instruction must run."""
     if instruction == "select" and isinstance(args[0], int):
         return args[1] if args[0] else args[2]

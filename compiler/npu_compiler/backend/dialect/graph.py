@@ -195,6 +195,13 @@ class Graph:
     placements: dict[Tensor, Placement] = field(default_factory=dict)
 
 
+def overwritten_by(op: Op) -> list[Value]:
+    """What it could update in place. A read of one that moved past it would force a copy."""
+    if isinstance(op, Kernel):
+        return [prior for prior in op.updates.values() if prior is not None]
+    return _values(op.initial) if isinstance(op, While) else []
+
+
 def all_blocks(block: Block) -> Iterator[Block]:
     """The block and those nested in it, outermost first."""
     yield block

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 
 from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
+from npu_compiler.backend.rounding import round_up
+from npu_visa.program import TILE_ALIGNMENT
+
+# In a stage, a placement's buffer is this, or the number of one of the grid's refs.
+TEMPORARIES = "temporaries"
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +34,7 @@ class Ref:
 
     @property
     def bytes(self) -> int:
-        return self.tensor.size * self.tensor.dtype.bytes
+        return self.tensor.sram_bytes
 
 
 @dataclass(slots=True, eq=False)
@@ -69,3 +74,14 @@ class Grid:
     @property
     def refs(self) -> list[Ref]:
         return [*self.tables, *self.blocks, *self.scratch]
+
+    @property
+    def follows_data(self) -> bool:
+        return any(ref.follows_data for ref in self.blocks)
+
+    @property
+    def sram_bytes(self) -> int:
+        refs = sum(round_up(ref.bytes, TILE_ALIGNMENT) * (ref.slots or 1) for ref in self.refs)
+        # A tile holds the flag that says whether a block has moved.
+        flag = TILE_ALIGNMENT if self.follows_data else 0
+        return refs + flag + self.index.temporary_bytes + self.body.temporary_bytes

@@ -13,22 +13,26 @@ is a kernel like any other. An axis that is folded in one place may be free in a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
+from npu_compiler.backend.rounding import divide_up
 from npu_visa.dtypes import PRED, DType
 from npu_visa.isa import INSTRUCTIONS
 from npu_visa.program import Source
 
-if TYPE_CHECKING:
-    from npu_compiler.backend.tiling.schedule import Schedule
-
 # Every other node is named for the instruction that computes it.
 LOAD, STORE, SPLAT, IOTA, BITCAST = "load", "store", "splat", "viota", "bitcast"
 MATMUL = "matmul"
+# A sum of products, on the matrix engine or on the vector engine.
+PRODUCTS = (MATMUL, "rdot")
+
+T = TypeVar("T")
 
 NO_AXES: Axes = frozenset()
 NO_TENSOR = Tensor(PRED, (0,))
@@ -56,6 +60,15 @@ class Access(NamedTuple):
     @property
     def axes(self) -> Axes:
         return frozenset([axis for index in self.maps for axis, _ in index.terms])
+
+    @property
+    def distances(self) -> dict[int, int]:
+        """How many elements apart each axis's steps lie."""
+        distances = {axis: abs(step) for axis, step in self.flat.terms}
+        for window in self.windows:
+            for axis, step in window.position.terms:
+                distances[axis] = distances.get(axis, 0) + abs(step * window.stride)
+        return distances
 
     def substitute(self, images: Mapping[int, Affine]) -> Access:
         windows = tuple(w._replace(position=w.position.substitute(images)) for w in self.windows)
@@ -110,19 +123,27 @@ def substitute_axes(axes: Axes, images: Mapping[int, Affine]) -> Axes:
     return NO_AXES.union(*(images[axis].axes if axis in images else (axis,) for axis in axes))
 
 
+def post_order_by(needs_of: Callable[[T], Iterable[T]], roots: Iterable[T]) -> list[T]:
+    """The roots and all that they need, each after what it needs. Any depth will do."""
+    done: dict[T, None] = {}
+    path: list[T] = []
+    pending = [iter(roots)]
+    while pending:
+        for item in pending[-1]:
+            if item not in done:
+                path.append(item)
+                pending.append(iter(needs_of(item)))
+                break
+        else:
+            pending.pop()
+            if path:
+                done[path.pop()] = None
+    return list(done)
+
+
 def post_order(roots: Iterable[Node]) -> list[Node]:
     """The roots and all that they use, arguments first."""
-    seen: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        for arg in node.args:
-            if arg not in seen:
-                visit(arg)
-        seen[node] = None
-
-    for root in roots:
-        visit(root)
-    return list(seen)
+    return post_order_by(attrgetter("args"), roots)
 
 
 def free_axes(nodes: Iterable[Node]) -> dict[Node, Axes]:
@@ -168,6 +189,20 @@ class Kernel:
     def needs_one_core(self) -> bool:
         """Whether two of its tiles may write the same byte."""
         return self.scatters or any(store.dtype.is_packed for store in self.stores)
+
+    @property
+    def source(self) -> Source | None:
+        return self.stores[0].source
+
+    @property
+    def tile_count(self) -> int:
+        """The trips of its outer loop."""
+        assert self.schedule is not None
+        tiles, order = self.schedule.tiles, self.schedule.order
+        return math.prod(divide_up(self.extents[axis], tiles[axis]) for axis in order)
+
+    def cores_used(self, cores: int) -> int:
+        return 1 if self.needs_one_core else min(self.tile_count, cores)
 
     def results(self) -> list[Value]:
         return [store.tensor for store in self.stores]

@@ -21,6 +21,7 @@ from npu_compiler.backend.dialect.graph import (
     Read,
     Transfer,
     While,
+    overwritten_by,
 )
 from npu_compiler.backend.dialect.grid import Grid, Stage
 from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Access, Kernel, Node
@@ -196,7 +197,7 @@ class _Printer:
             attributes["tiles"] = list(kernel.schedule.tiles)
             attributes["order"] = list(kernel.schedule.order)
             attributes["note"] = json.dumps(explain(kernel))
-        priors = [prior for prior in kernel.updates.values() if prior is not None]
+        priors = overwritten_by(kernel)
         self._op("kernel", results, written or priors, attributes, [self._take_lines(start)])
 
     def _node(self, kernel: Kernel, node: Node) -> None:

@@ -23,6 +23,11 @@ class Tensor:
     def bytes(self) -> int:
         return self.dtype.hbm_bytes(self.size)
 
+    @property
+    def sram_bytes(self) -> int:
+        """In SRAM, even a packed element has a byte."""
+        return self.size * self.dtype.bytes
+
 
 class Register:
     """An integer that every core computes for itself, extended to 64 bits by its type's sign."""

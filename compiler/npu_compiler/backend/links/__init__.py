@@ -1,1 +1,1 @@
-"""Plan collectives: the ways through the links, and what runs while data is on them."""
+"""How the chips are wired, and the routes that collectives take between them."""

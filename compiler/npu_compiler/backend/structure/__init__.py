@@ -1,4 +1,12 @@
-"""Lower core StableHLO to the `npu` dialect: a kernel for each op that computes, and views."""
+"""Lower core StableHLO to the `npu` dialect: a kernel for each op that computes.
+
+    %t = transpose %x                   kernel [4, 8]:
+    %y = negate %t             →            %0 = load %x[d0 + d1 * 4]
+                                            store vneg(%0), %y[d0 * 8 + d1]
+
+Data movement leaves no op. It becomes a view, whose strides end up in its users' loads. Integers
+that steer loops, branches and slices are computed in registers.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +17,24 @@ from npu_compiler.backend.structure import (  # noqa: F401  (Importing them regi
     collectives,
     contraction,
     control,
-    custom,
     elementwise,
     gather,
+    grid,
+    listing,
     movement,
     reduction,
     scatter,
 )
 from npu_compiler.backend.structure.rules import Lowering
 from npu_compiler.backend.structure.views import View
+from npu_compiler.job import Job
 from npu_compiler.mlir import ir, main_of
 from npu_visa.program import Source
-from npu_visa.target import Target
 
 
-def build_graph(module: ir.Module, target: Target) -> Graph:
-    graph = Graph([], {}, Block())
-    lowering = Lowering(graph, target)
+def structure(module: ir.Module, job: Job) -> None:
+    graph = job.graph = Graph([], {}, Block())
+    lowering = Lowering(graph, job.target)
     entry = main_of(module).regions[0].blocks[0]
     graph.arguments += [Tensor(*lowering.type_of(argument)) for argument in entry.arguments]
     results = lowering.lower_block(entry, [View.of(tensor) for tensor in graph.arguments])
@@ -34,4 +43,3 @@ def build_graph(module: ir.Module, target: Target) -> Graph:
     remove_dead_ops(graph.main)
     for kernel in all_kernels(graph.main):
         canonicalize(kernel)
-    return graph

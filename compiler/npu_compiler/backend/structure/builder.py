@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.bits import bits_of, extremes
-from npu_compiler.backend.dialect.folding import fold
+from npu_compiler.backend.dialect.bits import extremes
+from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic, Block, Graph, Op, Read
 from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel, Node
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
@@ -74,11 +74,11 @@ class Builder:
     def node(self, op: str, dtype: DType, *args: Node) -> Node:
         return Node(op, dtype, args, self.source)
 
+    def fold(self, op: str, dtype: DType, axes: Iterable[int], *args: Node) -> Node:
+        return Node(op, dtype, args, self.source, folded=frozenset(axes))
+
     def splat(self, bits: Integer, dtype: DType) -> Node:
         return Node(SPLAT, dtype, (), self.source, bits=bits)
-
-    def number(self, value: float, dtype: DType) -> Node:
-        return self.splat(bits_of(value, dtype), dtype)
 
     def convert(self, node: Node, dtype: DType) -> Node:
         return node if node.dtype is dtype else self.node("vconvert", dtype, node)
@@ -151,7 +151,7 @@ class Builder:
         return view if isinstance(view.base, Tensor) else self.dense(view)
 
     def arithmetic(self, instruction: str, *args: Integer) -> Integer:
-        known = fold(instruction, args)
+        known = known_result(instruction, args)
         if known is not None:
             return known
         for scope in self._scopes:

@@ -14,6 +14,7 @@ from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Direct, Groups, Rings, Send
 from npu_compiler.backend.links.topology import Topology
+from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.structure.elementwise import instruction_for
 from npu_compiler.backend.structure.reduction import fold_first_axis
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
@@ -113,13 +114,12 @@ class _Group:
 
     def all_reduce(self, x: View, fold: str, name: str) -> View:
         lowering, size, width = self._lowering, self._size, x.dtype.bytes
-        block = -(-x.size // size)
+        block = divide_up(x.size, size)
         scatter_cycles, scatter = self._scatter_route(block * width)
         if x.size % size:
-            scatter, scatter_cycles = (
-                self._rings,
-                self._rings.cycles(block * width, self._target, True),
-            )
+            # Only rings can cut their last blocks short.
+            scatter_cycles = self._rings.cycles(block * width, self._target, reduces=True)
+            scatter = self._rings
         in_two_steps = scatter_cycles + self._gather_route(block * width)[0]
         folding = size * x.size * width / self._target.hbm.bytes_per_cycle
         if self._gather_route(x.size * width)[0] + folding <= in_two_steps:

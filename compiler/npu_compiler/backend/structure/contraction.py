@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.affine import Affine, Axes
 from npu_compiler.backend.dialect.kernel import MATMUL, Node, free_axes, post_order, product_axes
+from npu_compiler.backend.rates import product_cycles
 from npu_compiler.backend.structure.builder import Builder
-from npu_compiler.backend.structure.movement import read_windows
-from npu_compiler.backend.structure.reduction import dilate, low_padding, share_among_cores
+from npu_compiler.backend.structure.padding import dilate, low_padding, read_windows
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
+from npu_compiler.backend.structure.sharing import share_among_cores
 from npu_compiler.backend.structure.views import View
-from npu_compiler.backend.tiling.rates import matrix_cycles
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import F32, F64, I32, DType, accumulator_of
 
@@ -33,13 +33,13 @@ def _contract(
         wide = F64
     on_array = accumulator_of(lhs.dtype, rhs.dtype) if wide.bits == 32 else None
     if folded and on_array and _suits_the_array(builder, lhs, rhs, folded, extents):
-        value = Node(MATMUL, on_array, (lhs, rhs), builder.source, folded=folded)
+        value = builder.fold(MATMUL, on_array, folded, lhs, rhs)
     else:
         args = builder.convert(lhs, wide), builder.convert(rhs, wide)
-        value = Node("rdot" if folded else "vmul", wide, args, builder.source, folded=folded)
+        value = builder.fold("rdot" if folded else "vmul", wide, folded, *args)
     if _is_hard_to_divide(builder, lhs, rhs, folded, extents):
-        value = share_among_cores(builder, value, extents, rank)
-    return builder.compute(builder.convert(value, dtype), [*extents, builder.target.cores], rank)
+        value, extents = share_among_cores(builder, value, extents, rank)
+    return builder.compute(builder.convert(value, dtype), extents, rank)
 
 
 def _sides(lhs: Node, rhs: Node, folded: Axes, extents: Sequence[int]) -> list[int]:
@@ -67,7 +67,7 @@ def _suits_the_array(
     batch, m, n, k = _sides(lhs, rhs, folded, extents)
     bits = max(lhs.dtype.bits, rhs.dtype.bits)
     target = builder.target
-    on_array = batch * min(matrix_cycles(target, bits, a, b, k) for a, b in ((m, n), (n, m)))
+    on_array = batch * product_cycles(target, bits, m, n, k)
     conversions = (m + n) * k if bits < 32 else 0
     on_vector = batch * (m * n * k + conversions) / target.vector.lanes
     return bool(on_array <= _MATRIX_BIAS * on_vector)

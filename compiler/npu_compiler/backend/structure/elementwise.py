@@ -123,7 +123,7 @@ def _repack(lowering: Lowering, x: View, dtype: DType, shape: tuple[int, ...]) -
         value = lowering.node(BITCAST, unsigned_like(x.dtype), value)
     if dtype is wide:
         value = lowering.node("vshl", word, lowering.convert(value, word), shift)
-        value = Node("ror", word, (value,), lowering.source, folded=frozenset([last]))
+        value = lowering.fold("ror", word, [last], value)
     else:
         mask = lowering.splat((1 << narrow.bits) - 1, word)
         value = lowering.node("vand", word, lowering.node("vshr", word, value, shift), mask)

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.bits import integer_range
 from npu_compiler.backend.dialect.graph import Keep
-from npu_compiler.backend.dialect.kernel import LOAD, Access, Kernel, Node, Window
-from npu_compiler.backend.dialect.values import Integer, Tensor
+from npu_compiler.backend.dialect.values import Integer
 from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.padding import read_padded, spread, update
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
 from npu_compiler.mlir import KEEP, ir
 from npu_visa.dtypes import I32, PRED, U64
-from npu_visa.isa import MAX_RANK
 
 # A concatenation of at most this many parts may be an expression, which its users can fuse.
 _MOST_SELECTED_PARTS = 4
@@ -73,7 +71,7 @@ def dynamic_update_slice(
         # Staging the part is cheaper than losing the right to update in place.
         part = View.of(lowering.copy(part))
     offsets = _clamped_starts(lowering, starts, x.shape, part.shape)
-    return View.of(_update(lowering, prior, x.shape, part, offsets))
+    return View.of(update(lowering, prior, x.shape, part, offsets))
 
 
 def _clamped_starts(
@@ -88,84 +86,6 @@ def _clamped_starts(
         return builder.arithmetic("min", value, limit)
 
     return [clamp(start, a - b) if a > b else 0 for start, a, b in zip(starts, outer, inner)]
-
-
-def _update(
-    builder: Builder,
-    prior: Tensor | None,
-    shape: tuple[int, ...],
-    part: View,
-    starts: Sequence[Integer],
-    steps: Sequence[int] | None = None,
-) -> Tensor:
-    result = Tensor(part.dtype, shape)
-    store = builder.store(builder.read(part), View.of(result).slice(starts, part.shape, steps))
-    builder.append(Kernel(list(part.shape), [store], {result: prior}))
-    return result
-
-
-def read_windows(
-    builder: Builder, x: View, indices: Sequence[Affine], extents: Sequence[int], fill: Integer
-) -> Node:
-    """x[indices], or `fill` where they lie outside x."""
-    indices = [
-        Affine(index.offset, tuple([term for term in index.terms if extents[term[0]] > 1]))
-        for index in indices
-    ]
-    bounds = [index.bounds(extents) for index in indices]
-    if any(high < 0 or low >= size or not size for (low, high), size in zip(bounds, x.shape)):
-        return builder.splat(fill, x.dtype)
-    x = builder.in_hbm(x)
-    assert isinstance(x.base, Tensor)
-    windows: list[Window] = []
-    offset, terms = x.offset, []
-    for index, (low, high), stride, size in zip(indices, bounds, x.strides, x.shape):
-        if low < 0 or high >= size or _overlaps_itself(index, extents):
-            windows.append(Window(index, stride, size))
-        else:
-            offset += index.offset * stride
-            terms += [(axis, step * stride) for axis, step in index.terms]
-    access = Access(Affine.of(offset, terms), tuple(windows), x.shifts)
-    return Node(LOAD, x.dtype, (), builder.source, x.base, access, fill if windows else 0)
-
-
-def _overlaps_itself(index: Affine, extents: Sequence[int]) -> bool:
-    low, high = index.bounds(extents)
-    points = 1
-    for axis, _ in index.terms:
-        points *= extents[axis]
-    return points > high - low + 1
-
-
-def _read_padded(
-    builder: Builder, x: View, lows: Sequence[int], shape: Sequence[int], fill: Integer
-) -> Node:
-    indices = [Affine(-low, ((dim, 1),)) for dim, low in enumerate(lows)]
-    return read_windows(builder, x, indices, shape, fill)
-
-
-def spread(
-    builder: Builder,
-    x: View,
-    fill: View,
-    lows: Sequence[int],
-    steps: Sequence[int],
-    shape: Sequence[int],
-) -> View:
-    """An array of `fill` with x[i] at lows + i * steps, where that is inside it."""
-    firsts = [max(0, -(low // step)) for low, step in zip(lows, steps)]
-    ends = [min(n, -((low - m) // step)) for n, m, low, step in zip(x.shape, shape, lows, steps)]
-    background = fill.broadcast(shape)
-    if any(end <= first for first, end in zip(firsts, ends)):
-        return background
-    part = x.slice(firsts, [end - first for first, end in zip(firsts, ends)])
-    if part.size == background.size:
-        return part
-    starts = [low + first * step for low, first, step in zip(lows, firsts, steps)]
-    is_solid = all(step == 1 or extent == 1 for step, extent in zip(steps, part.shape))
-    if isinstance(fill.base, int) and is_solid and len(shape) <= MAX_RANK:
-        return builder.compute(_read_padded(builder, part, starts, shape, fill.base), shape)
-    return View.of(_update(builder, builder.copy(background), tuple(shape), part, starts, steps))
 
 
 @lowers("pad")
@@ -187,14 +107,14 @@ def concatenate(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     if len(parts) <= _MOST_SELECTED_PARTS and largest.base in lowering.graph.arguments:
         # No producer could write this part into place, so let the users read it where it lies.
         position = lowering.read(View(COUNTER, I32, (shape[dim],), (1,)), [dim])
-        value = _read_padded(lowering, parts[0], corners[0], shape, 0)
+        value = read_padded(lowering, parts[0], corners[0], shape, 0)
         for part, corner in zip(parts[1:], corners[1:]):
             is_before = lowering.node("vlt", PRED, position, lowering.splat(corner[dim], I32))
-            later = _read_padded(lowering, part, corner, shape, 0)
+            later = read_padded(lowering, part, corner, shape, 0)
             value = lowering.node("vselect", part.dtype, is_before, value, later)
         return lowering.compute(value, shape)
     result = None
     for part, corner in zip(parts, corners):
-        result = _update(lowering, result, shape, part, corner)
+        result = update(lowering, result, shape, part, corner)
     assert result is not None
     return View.of(result)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node, post_order
 from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.elementwise import lift_region
 from npu_compiler.backend.structure.gather import (
@@ -22,7 +23,7 @@ from npu_compiler.backend.structure.gather import (
     offset_type,
     walk_of,
 )
-from npu_compiler.backend.structure.movement import read_windows
+from npu_compiler.backend.structure.padding import read_windows
 from npu_compiler.backend.structure.reduction import identity_of, reduce_over
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import COUNTER, View
@@ -136,7 +137,7 @@ def _merge_repeats(builder: Builder, rows: _Rows, step: Node, group: int) -> _Ro
     offsets = builder.dense(rows.offsets, [count])
 
     # The axes are the group, the row within it, the window, and the row that it is compared with.
-    extents = [-(-count // group), group, *window, group]
+    extents = [divide_up(count, group), group, *window, group]
     other = len(extents) - 1
     own_row, other_row = (Affine(0, ((0, group), (axis, 1))) for axis in (1, other))
 

@@ -1,1 +1,0 @@
-"""Write scheduled kernels and their control flow as virtual VISA."""

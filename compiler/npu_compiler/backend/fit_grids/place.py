@@ -1,0 +1,79 @@
+"""Give every ref and every value of a grid its place in SRAM.
+
+The scoreboard orders instructions that share memory, so reuse can make one engine wait for another.
+SRAM that is to spare therefore goes first to putting reuse off, and then to loading further ahead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from npu_compiler.backend.dialect.graph import Graph, Move, Placement, all_kernels
+from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, Ref, Stage
+from npu_compiler.backend.dialect.kernel import LOAD
+from npu_compiler.backend.plan_hbm.homes import Home, first_fit, share_homes
+from npu_compiler.backend.rounding import round_up
+from npu_compiler.errors import OutOfSramError
+from npu_visa.program import TILE_ALIGNMENT, Buffer, Role, Source
+from npu_visa.target import Target
+
+
+def place_in_sram(grid: Grid, source: Source | None, target: Target) -> None:
+    index, body = _homes_of(grid.index, grid, []), _homes_of(grid.body, grid, grid.state)
+    _place(grid.index, index, 0)
+    unchosen = [ref for ref in grid.blocks if ref.slots is None]
+    never = max((home.points.bit_length() for home in body), default=0)
+    delays = [never >> halvings for halvings in range(never.bit_length() + 1)]
+    for slots, delay in [(3, never), *((2, delay) for delay in delays), (1, 0)]:
+        for ref in unchosen:
+            ref.slots = slots
+        _place(grid.body, body, delay)
+        if grid.sram_bytes <= target.sram.bytes:
+            return
+    where = f" at {source.file}:{source.line}" if source and source.file else ""
+    sizes = [_describe(ref) for ref in sorted(grid.refs, key=lambda ref: -ref.bytes)]
+    raise OutOfSramError(
+        f"the Pallas kernel {grid.name}{where} needs {grid.sram_bytes} bytes of SRAM, and a core "
+        f"of {target.name} has {target.sram.bytes}: {', '.join(sizes)}, and the values in its body "
+        f"take {grid.body.temporary_bytes}; use smaller blocks"
+    )
+
+
+def _describe(ref: Ref) -> str:
+    copies = f"{ref.slots} x " if ref.slots != 1 else ""
+    return f"{ref.name} ({ref.tensor.dtype}{list(ref.tensor.shape)}) takes {copies}{ref.bytes}"
+
+
+def _homes_of(stage: Stage, grid: Grid, state: list[Ref]) -> list[Home]:
+    """Refs are to a stage what buffers are to a program. Those that it writes are donated."""
+    numbers = {ref.tensor: str(number) for number, ref in enumerate(grid.refs)}
+    written = [ref.tensor for ref in state]
+    arguments = [
+        Buffer(numbers.get(t, "unused"), Role.INPUT, t.dtype, t.shape, donated=t in written)
+        for t in stage.graph.arguments
+    ]
+    results = [Buffer("next", Role.OUTPUT, t.dtype, t.shape, alias=numbers[t]) for t in written]
+    return share_homes(stage.graph, arguments, results, list(_in_place(stage.graph)))
+
+
+def _in_place(graph: Graph) -> Iterator[Move]:
+    """The pairs of tensors where a map could write its result over its operand."""
+    for kernel in all_kernels(graph.main):
+        result, value = kernel.stores[0].tensor, kernel.stores[0].args[0]
+        for arg in () if value.folded or kernel.updates else value.args:
+            is_alike = (arg.tensor.size, arg.tensor.dtype.bits) == (result.size, result.dtype.bits)
+            if arg.op == LOAD and is_alike:
+                yield Move(result, arg.tensor, None)
+
+
+def _place(stage: Stage, homes: list[Home], delay: int) -> None:
+    lengths = {
+        home: round_up(home.tensors[0].sram_bytes, TILE_ALIGNMENT)
+        for home in homes
+        if home.buffer is None
+    }
+    offsets, stage.temporary_bytes = first_fit(lengths, delay)
+    for home in homes:
+        name = home.buffer.name if home.buffer else TEMPORARIES
+        place = Placement(name, offsets.get(home, 0))
+        stage.graph.placements.update(dict.fromkeys(home.tensors, place))

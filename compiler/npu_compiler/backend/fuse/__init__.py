@@ -1,0 +1,21 @@
+"""Merge kernels, so that what passes between them stays in SRAM.
+
+    store matmul(load %x, load %w), %t
+    store vadd(load %t, load %b), %y       →       store vadd(matmul(load %x, load %w), load %b), %y
+
+Two kinds of merge always pay, and need no pricing: a map into its users, and a reduction or a
+product into the map that follows it. The cost model judges the rest.
+"""
+
+from __future__ import annotations
+
+from npu_compiler.backend.dialect.graph import all_blocks
+from npu_compiler.backend.fuse.merges import fuse_block
+from npu_compiler.job import Job
+from npu_compiler.mlir import ir
+
+
+def fuse(module: ir.Module, job: Job) -> None:
+    if job.options.fuse:
+        for block in all_blocks(job.graph.main):
+            fuse_block(block, job.target)

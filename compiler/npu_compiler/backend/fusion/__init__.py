@@ -1,1 +1,0 @@
-"""Merge kernels, so that what passes between them stays in SRAM."""

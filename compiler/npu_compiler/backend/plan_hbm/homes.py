@@ -1,0 +1,118 @@
+"""Let tensors take turns in memory, where their lives allow. This serves HBM and a grid's SRAM."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from npu_compiler.backend.dialect.graph import Graph, Move, Op, all_blocks
+from npu_compiler.backend.dialect.kernel import copy_kernel
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.plan_hbm.liveness import Liveness
+from npu_compiler.backend.plan_hbm.moves import insert_moves, parallel_moves
+from npu_visa.packing import pack
+from npu_visa.program import Buffer, Role, Source
+
+
+@dataclass(slots=True, eq=False)
+class Home:
+    """Memory that some tensors take turns in."""
+
+    tensors: list[Tensor]
+    points: int
+    buffer: Buffer | None = None
+
+    @property
+    def is_read_only(self) -> bool:
+        buffer = self.buffer
+        return buffer is not None and buffer.role is not Role.OUTPUT and not buffer.donated
+
+
+def share_homes(
+    graph: Graph, arguments: Sequence[Buffer], results: Sequence[Buffer], hints: Sequence[Move] = ()
+) -> list[Home]:
+    """Give the ends of each move one home, or else make it a copy. A hint is never a copy."""
+    main = graph.main
+    outputs = [Tensor(t.dtype, t.shape) for t in main.yields if isinstance(t, Tensor)]
+    insert_moves(main)
+    main.ops += parallel_moves(outputs, main.yields, Source("copy"))
+    main.yields = []
+
+    liveness = Liveness(main, outputs)
+    homes = {tensor: Home([tensor], points) for tensor, points in liveness.points.items()}
+    graph.buffers = [*arguments, *results]
+    _pin_to_buffers(graph, homes, outputs)
+    moves = sorted(liveness.moves, key=lambda entry: _urgency(*entry), reverse=True)
+    for move in (*(move for move, _ in moves), *hints):
+        first, second = homes[move.origin], homes[move.destination]
+        if first is not second and _may_share(first, second, homes, liveness):
+            _merge(first, second, homes)
+    for block in all_blocks(main):
+        block.ops = [copy for op in block.ops if (copy := _realize(op, homes))]
+    return list(dict.fromkeys(homes.values()))
+
+
+def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
+    """A tensor with gaps must not be copied. Then come the copies that would cost the most."""
+    return move.is_partial, depth, move.origin.bytes
+
+
+def _pin_to_buffers(graph: Graph, homes: dict[Tensor, Home], outputs: list[Tensor]) -> None:
+    named: dict[str, Home] = {}
+    for tensor, buffer in zip([*graph.arguments, *outputs], graph.buffers):
+        home = named[buffer.name] = homes.setdefault(tensor, Home([tensor], 0))
+        if buffer.alias:
+            _merge(named[buffer.alias], home, homes)
+        else:
+            home.buffer = buffer
+    used = [tensor for tensor in graph.constants if tensor in homes]
+    for number, tensor in enumerate(used):
+        data = pack(graph.constants[tensor], tensor.dtype)
+        buffer = Buffer(f"constant{number}", Role.CONSTANT, tensor.dtype, tensor.shape, data)
+        homes[tensor].buffer = buffer
+        graph.buffers.append(buffer)
+
+
+def _may_share(first: Home, second: Home, homes: dict[Tensor, Home], liveness: Liveness) -> bool:
+    if first.points & second.points or first.is_read_only or (first.buffer and second.buffer):
+        return False
+    few, many = sorted((first, second), key=lambda home: len(home.tensors))
+    rivals = (rival for tensor in few.tensors for rival in liveness.clashes.get(tensor, ()))
+    return all(homes[rival] is not many for rival in rivals)
+
+
+def _merge(first: Home, second: Home, homes: dict[Tensor, Home]) -> None:
+    few, many = sorted((second, first), key=lambda home: len(home.tensors))
+    many.tensors += few.tensors
+    many.points |= few.points
+    many.buffer = many.buffer or few.buffer
+    homes.update(dict.fromkeys(few.tensors, many))
+
+
+def _realize(op: Op, homes: dict[Tensor, Home]) -> Op | None:
+    if not isinstance(op, Move):
+        return op
+    if homes[op.origin] is homes[op.destination]:
+        return None
+    return copy_kernel(op.destination, op.origin, op.source)
+
+
+def first_fit(lengths: Mapping[Home, int], delay: int = 0) -> tuple[dict[Home, int], int]:
+    """Pack in program order. Lives that touch, or come within `delay` points, are kept apart."""
+    offsets: dict[Home, int] = {}
+    taken: list[tuple[int, int, int]] = []  # (offset, end, the point at which it dies)
+    size = 0
+    for home in sorted(lengths, key=lambda home: -home.points.bit_length()):
+        birth, death = home.points.bit_length(), (home.points & -home.points).bit_length()
+        taken = [span for span in taken if span[2] <= birth + 1 + delay]
+        length = lengths[home]
+        offset = 0
+        for start, end, _ in taken:
+            if offset + length <= start:
+                break
+            offset = end
+        bisect.insort(taken, (offset, offset + length, death))
+        offsets[home] = offset
+        size = max(size, offset + length)
+    return offsets, size

@@ -1,1 +1,0 @@
-"""Give every tensor its place in HBM."""

@@ -1,0 +1,58 @@
+"""What the target's engines charge for a tile. Sizes are numbers, or arrays of candidates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from npu_visa.target import Target
+
+Sizes = Any
+
+
+def ceil_div(a: Sizes, b: Sizes) -> Sizes:
+    return np.ceil(a / b)
+
+
+def _matrix_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Sizes:
+    """An m by k operand streams past a k by n operand that the array holds."""
+    matrix = target.matrix
+    depth = matrix.rows * (matrix.byte_rate if bits <= 8 else 1)
+    passes = ceil_div(ceil_div(k, depth) * ceil_div(n, matrix.columns), matrix.arrays)
+    if matrix.overlap_weight_load:
+        each = np.maximum(m, matrix.rows)
+    else:
+        each = m + 2 * matrix.rows + matrix.columns - 2
+    return passes * (each + matrix.pass_latency_cycles) * (matrix.f32_passes if bits > 16 else 1)
+
+
+def prefers_swapped(target: Target, bits: int, m: int, n: int, k: int) -> bool:
+    """Whether the array is faster holding the left operand of a product than the right."""
+    return bool(_matrix_cycles(target, bits, n, m, k) < _matrix_cycles(target, bits, m, n, k))
+
+
+def product_cycles(target: Target, bits: int, m: Sizes, n: Sizes, k: Sizes) -> Sizes:
+    """With whichever operand in the array is faster."""
+    return np.minimum(_matrix_cycles(target, bits, m, n, k), _matrix_cycles(target, bits, n, m, k))
+
+
+def burst_bytes(target: Target, element_bytes: float, dims: Iterable[tuple[int, Sizes]]) -> Sizes:
+    """The bytes of all the bursts that a region touches. Its dims are (stride, extent)."""
+    burst = target.hbm.burst_bytes
+    runs: Sizes = 1
+    run: Sizes = element_bytes
+    overhang: Sizes = 0
+    for stride, extent in sorted(dims, key=lambda dim: dim[0]):
+        pitch = stride * element_bytes
+        continues = pitch < run + burst
+        if pitch % burst and stride > 1:
+            # Runs at such a pitch start at different places within a burst.
+            drift = burst - math.gcd(math.ceil(pitch), burst)
+            overhang = np.maximum(overhang, np.where(continues, 0, drift))
+        runs = runs * (extent - continues * (extent - 1))
+        run = run + continues * (extent - 1) * pitch
+    # A run that is no whole number of bursts starts anywhere within one.
+    return runs * (run + np.maximum(overhang, (run % burst > 0) * (burst - element_bytes)))

@@ -1,0 +1,58 @@
+"""Cores divide up a kernel's result. If that is tiny beside what is folded, each folds a part.
+
+%s = radd %x[d0] over d0       →       %parts[d1] = radd %x[d0 + d1 * n / cores] over d0
+                                       %s = radd %parts[d1] over d1
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from npu_compiler.backend.dialect.affine import Affine
+from npu_compiler.backend.dialect.kernel import LOAD, PRODUCTS, Kernel, Node, post_order
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.views import View
+from npu_visa.target import Target
+
+# Sharing costs a second kernel, so the loads must take many round trips to HBM,
+_LEAST_LATENCIES = 16
+# and must be many times the size of the parts.
+_LEAST_SHRINKAGE = 16
+
+
+def share_among_cores(
+    builder: Builder, total: Node, extents: Sequence[int], rank: int
+) -> tuple[Node, list[int]]:
+    """`total` folds the axes after the first `rank`. Give what stands for it, and its extents."""
+    axis = _axis_to_share(builder.target, total, extents, rank)
+    if axis is None:
+        return total, [*extents]
+    cores, part = builder.target.cores, len(extents)
+    kernel = Kernel([*extents, cores], [])
+    kernel.extents[axis] //= cores
+    within = ((axis, 1),) if kernel.extents[axis] > 1 else ()
+    for node in post_order([total]):
+        node.substitute({axis: Affine(0, (*within, (part, kernel.extents[axis])))})
+    total.folded -= {part}
+    parts, axes = View.of(Tensor(total.dtype, (cores, *extents[:rank]))), [part, *range(rank)]
+    kernel.stores.append(builder.store(total, parts, axes))
+    builder.append(kernel)
+    again = "radd" if total.op in PRODUCTS else total.op
+    return builder.fold(again, total.dtype, [part], builder.read(parts, axes)), [*extents, cores]
+
+
+def _axis_to_share(target: Target, total: Node, extents: Sequence[int], rank: int) -> int | None:
+    loaded = sum(
+        min(node.tensor.size, math.prod(extents[axis] for axis in node.access.axes))
+        * node.dtype.bytes
+        for node in post_order([total])
+        if node.op == LOAD
+    )
+    is_long = loaded / target.hbm.bytes_per_cycle > _LEAST_LATENCIES * target.hbm.latency_cycles
+    parts_bytes = target.cores * math.prod(extents[:rank]) * total.dtype.bytes
+    is_worthwhile = target.cores > 1 and is_long and loaded >= _LEAST_SHRINKAGE * parts_bytes
+    if not is_worthwhile or math.prod(extents[rank:]) == target.cores:
+        return None
+    return next((axis for axis in sorted(total.folded) if extents[axis] % target.cores == 0), None)

@@ -1,0 +1,94 @@
+"""The tile sizes and loop orders that are worth pricing."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from npu_compiler.backend.dialect.affine import Axes
+from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, NO_AXES, Kernel, free_axes
+from npu_compiler.backend.rounding import divide_up, round_up
+from npu_visa.target import Target
+
+Choices = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """Axes that every node treats alike. They are tiled as one axis: the outermost is cut first."""
+
+    axes: tuple[int, ...]
+    is_outer: bool
+    # Some ways to tile them, from the largest tile to the smallest.
+    choices: Choices
+    # How many of the kernel's loads vary along them.
+    loads: int
+
+
+def families_of(kernel: Kernel, target: Target, allow_slivers: bool) -> list[Family]:
+    """Slivers are tiles too small to fill the array: the last resort when SRAM is short."""
+    nodes = kernel.nodes()
+    free = free_axes(nodes)
+    outer = NO_AXES.union(*(free[store] for store in kernel.stores))
+    folded = NO_AXES.union(*(node.folded for node in nodes))
+    groups = list({*free.values(), *(node.folded for node in nodes), kernel.serial})
+    alike: dict[tuple[bool, ...], list[int]] = {}
+    for axis in range(len(kernel.extents)):
+        alike.setdefault(tuple([axis in group for group in groups]), []).append(axis)
+
+    # The m, n and k of each product. Each should fill the array, all its axes taken together.
+    sides: list[Axes] = []
+    for node in nodes:
+        if node.op == MATMUL:
+            left, right = (free[arg] for arg in node.args)
+            sides += [left - right, right - left, node.folded]
+    families = []
+    for axes in alike.values():
+        axis, extents = axes[0], tuple([kernel.extents[axis] for axis in axes])
+        if axis in kernel.serial:
+            choices: Choices = ((1,) * len(axes),)
+        elif axis in outer and axis in folded:
+            choices = (extents,)  # Its reduction must be complete before any of it is stored.
+        elif shares := [kernel.size(side.difference(axes)) for side in sides if axis in side]:
+            granule = divide_up(max(target.matrix.rows, target.matrix.columns), max(shares))
+            choices = _choices(extents, granule, 1 if allow_slivers else granule, target.cores)
+        else:
+            choices = _choices(extents, target.hbm.burst_bytes, 1, target.cores)
+        loads = sum(node.op == LOAD and axis in free[node] for node in nodes)
+        families.append(Family(tuple(axes), axis in outer, choices, loads))
+    return families
+
+
+@lru_cache(maxsize=4096)
+def _choices(extents: tuple[int, ...], granule: int, least: int, cores: int) -> Choices:
+    choices = {extents}
+    for position, extent in enumerate(extents):
+        inner = math.prod(extents[position + 1 :])
+        for size in _sizes(extent, granule if inner == 1 else 1, cores):
+            if size * inner >= least:
+                choices.add((1,) * position + (size,) + extents[position + 1 :])
+    return tuple(sorted(choices, reverse=True))
+
+
+def _sizes(extent: int, granule: int, cores: int) -> set[int]:
+    """Powers of two, and sizes that cut the axis evenly into a round number of tiles."""
+    powers = [1 << exponent for exponent in range(extent.bit_length())]
+    sizes = set(powers)
+    for count in {factor * power for factor in (1, 3, 7, cores) for power in powers}:
+        even = divide_up(extent, count)
+        if even >= granule or extent % count == 0:
+            sizes.add(even if even < granule else round_up(even, granule))
+        if count <= cores:
+            sizes.add(even)
+    return {size for size in sizes if size < extent}
+
+
+def loop_orders(families: list[Family]) -> list[tuple[int, ...]]:
+    """A load is reused while only axes that it lacks move, so each such family goes innermost."""
+    outer = sorted((family for family in families if family.is_outer), key=lambda f: -f.loads)
+    most = max((family.loads for family in outer), default=0)
+    movable = [family for family in outer if len(family.choices) > 1]
+    lacking = [f for f in movable if f.loads < most or len(movable) == 2] or movable
+    orders = [[*(f for f in outer if f is not last), last] for last in lacking[::-1][:3]]
+    return [tuple(axis for f in order for axis in f.axes) for order in orders or [outer]]

@@ -1,0 +1,303 @@
+"""The cost model: the cycles and the SRAM of one loop nest, for many tile sizes at once.
+
+Each resource's busy time is summed over the steps. Multi-buffering overlaps the resources, so the
+busiest one sets the pace, and only the first loads and the last stores stand in the open.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+
+import numpy as np
+
+from npu_compiler.backend.dialect.affine import Affine, Axes
+from npu_compiler.backend.dialect.kernel import (
+    LOAD,
+    MATMUL,
+    STORE,
+    Kernel,
+    Node,
+    free_axes,
+    product_axes,
+)
+from npu_compiler.backend.rates import Sizes, burst_bytes, ceil_div, product_cycles
+from npu_compiler.backend.tile.buffers import SramBuffer
+from npu_compiler.backend.tile.nest import Layout, Loop, Step
+from npu_visa.isa import MAX_RANK, Unit
+from npu_visa.program import TILE_ALIGNMENT
+from npu_visa.target import Target
+
+# The scalar instructions that go with a loop's iteration, and with a DMA's address.
+_LOOP_INSTRUCTIONS, _ADDRESS_INSTRUCTIONS = 8, 6
+# Instructions count this much extra as work, which favours large tiles.
+_ISSUE_WEIGHT = 20
+# What is lost when memory and the engines are equally busy.
+_CONTENTION = 0.1
+
+_ENGINES = "matrix", "vector"
+_ON_CORES = *_ENGINES, "scalar", "dma in", "dma out"
+_ON_HBM = "hbm in", "hbm out"
+# Cycles by resource, by loop, and by the axes that the work varies along.
+Charges = dict[tuple[str, Loop, Axes], Sizes]
+# How often a core evaluates what lies in this loop and varies along these axes.
+Repeats = Callable[[Loop, Axes], Sizes]
+
+
+def least_cycles(kernel: Kernel, target: Target) -> float:
+    """What no schedule can beat: everything done once, by all cores, with full overlap."""
+    nodes = kernel.nodes()
+    free = free_axes(nodes)
+    matrix = vector = traffic = 0.0
+    for node in nodes:
+        if node.op == MATMUL:
+            matrix += _cycles_of_product(
+                target, node, kernel.size, *(free[arg] for arg in node.args)
+            )
+        elif node.op in (LOAD, STORE):
+            traffic += min(kernel.size(free[node]) * node.dtype.bytes, node.tensor.bytes)
+        else:
+            slowdown = target.vector.slow_factor if node.is_slow else 1
+            vector += kernel.size(free[node] | node.folded) * slowdown / target.vector.lanes
+    busiest = max(
+        matrix / target.cores, vector / target.cores, traffic / target.hbm.bytes_per_cycle
+    )
+    return busiest + 2 * target.hbm.latency_cycles
+
+
+def _cycles_of_product(
+    target: Target, node: Node, size: Callable[[Axes], Sizes], left: Axes, right: Axes
+) -> Sizes:
+    batch, m, n, k = map(size, product_axes(node.folded, left, right))
+    bits = max(arg.dtype.bits for arg in node.args)
+    return batch * product_cycles(target, bits, m, n, k)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """Arrays with an entry for each candidate. One that cannot run takes infinitely long."""
+
+    cycles: np.ndarray
+    work: Sizes
+    busy: dict[str, Sizes]
+    # For each buffer.
+    slots: list[Sizes]
+    slot_bytes: list[Sizes]
+
+
+class CostModel:
+    """`tiles` gives each axis an array of sizes. Position i of all of them is one candidate."""
+
+    def __init__(
+        self, kernel: Kernel, target: Target, tiles: Sequence[np.ndarray], nest: Loop
+    ) -> None:
+        self._kernel, self._target, self._tiles, self._nest = kernel, target, tiles, nest
+        self._counts = [ceil_div(extent, tile) for extent, tile in zip(kernel.extents, tiles)]
+        self._elements = cache(lambda axes: _product(tiles[axis] for axis in axes))
+        self._span = cache(self._span_of)
+        self._layout_size = cache(lambda layout: _product(map(self._span, layout)))
+
+        tile_count = _product(self._counts[axis] for axis in nest.axes)
+        self._trips = ceil_div(tile_count, 1 if kernel.needs_one_core else target.cores)
+        self._cores = tile_count / self._trips
+        # What one evaluation costs each resource, summed over the steps that go at one pace.
+        self._charges: Charges = {}
+        self._runnable: Sizes = sum(tile > 1 for tile in tiles) <= MAX_RANK
+        self._charge_steps(list(nest.steps()))
+
+    def _span_of(self, dim: Affine) -> Sizes:
+        (axis, scale), *others = dim.terms
+        if scale == 1 and not others:
+            return self._tiles[axis]
+        return 1 + sum(scale * (self._tiles[axis] - 1) for axis, scale in dim.terms)
+
+    def _charge(self, resource: str, loop: Loop, varies: Axes, cycles: Sizes) -> None:
+        key = resource, loop, varies
+        self._charges[key] = self._charges[key] + cycles if key in self._charges else cycles
+
+    def _charge_steps(self, steps: list[Step]) -> None:
+        vector = self._target.vector
+        passes: Counter[tuple[Loop, Axes, Layout | Axes, int]] = Counter()
+        for step in steps:
+            node, issued = step.node, 1
+            if step.unit is Unit.MATRIX:
+                self._charge_product(step)
+            elif step.unit is Unit.VECTOR:
+                space = step.free | node.folded if node.folded else step.layout
+                passes[step.loop, step.varies, space, node.is_slow] += 1
+            else:
+                self._charge_transfer(step)
+                issued = _ADDRESS_INSTRUCTIONS
+            self._charge("scalar", step.loop, step.varies, issued)
+        for (loop, varies, space, is_slow), count in passes.items():
+            size = self._layout_size(space) if isinstance(space, tuple) else self._elements(space)
+            cycles = ceil_div(size, vector.lanes) * (vector.slow_factor if is_slow else 1)
+            self._charge("vector", loop, varies, count * (cycles + vector.latency_cycles))
+        for loop in dict.fromkeys(step.loop for step in steps):
+            self._charge("scalar", loop, loop.axes, _LOOP_INSTRUCTIONS)
+
+    def _charge_product(self, step: Step) -> None:
+        for operand in step.inputs:
+            if any(scale > 1 for dim in operand.layout for _, scale in dim.terms):
+                self._runnable = self._runnable & self._has_unit_stride(operand.layout)
+        left, right = (operand.free for operand in step.inputs)
+        cycles = _cycles_of_product(self._target, step.node, self._elements, left, right)
+        self._charge("matrix", step.loop, step.varies, cycles)
+
+    def _has_unit_stride(self, layout: Layout) -> Sizes:
+        result: Sizes = True
+        for dim in layout:
+            is_dense = sum(self._tiles[axis] > 1 for axis, scale in dim.terms if scale == 1) > 0
+            result = np.where(self._span(dim) > 1, is_dense, result)
+        return result
+
+    def _charge_transfer(self, step: Step) -> None:
+        node, target = step.node, self._target
+        access, width = node.access, node.dtype.bytes
+        dims = [(abs(stride), self._tiles[axis]) for axis, stride in access.flat.terms]
+        dims += [
+            (abs(window.stride), np.minimum(self._span(window.position), window.size))
+            for window in access.windows
+            if window.position.terms
+        ]
+        if access.windows:  # A window takes an axis of the instruction, however small its tile.
+            rank = len(access.windows) + sum(self._tiles[axis] > 1 for axis in access.flat.axes)
+            self._runnable = self._runnable & (rank <= MAX_RANK)
+        rows = self._elements(step.free - access.axes)
+        # Tiles at a ragged edge are smaller, and the other cores get the bandwidth that they leave.
+        filled = _product(
+            self._kernel.extents[axis] / (self._counts[axis] * self._tiles[axis])
+            for axis in step.free
+        )
+        row_bytes = burst_bytes(target, 0.5 if node.dtype.is_packed else width, dims)
+        traffic = row_bytes * rows * filled * self._cores
+        direction = "in" if node.op == LOAD else "out"
+        self._charge(f"hbm {direction}", step.loop, step.free, traffic / target.hbm.bytes_per_cycle)
+
+        layout = step.layout if node.op == LOAD else step.inputs[0].layout
+        steps = access.distances
+        innermost = min(steps, key=steps.__getitem__, default=None)
+        transposes = any(innermost in dim.axes for dim in layout[:-1])
+        slowdown = target.dma.stride_penalty if transposes else 1
+        rate = target.dma.bytes_per_lane * target.vector.lanes / slowdown
+        cycles = self._layout_size(step.layout) * (width / rate)
+        self._charge(f"dma {direction}", step.loop, step.free, cycles)
+
+    def estimate(self, order: Sequence[int], buffers: Sequence[SramBuffer]) -> Estimate:
+        """`order` is that of the outer loop's axes, outermost first."""
+        repeats = self._repeats_in(order)
+        cycles, work, busy = self._time(repeats)
+        slots = [self._slots(buffer, repeats) for buffer in buffers]
+        slot_bytes = [self._slot_bytes(buffer.first_writer) for buffer in buffers]
+        nothing = np.zeros_like(self._tiles[0]) if self._tiles else np.zeros(1)
+        sram = sum((count * size for count, size in zip(slots, slot_bytes)), nothing)
+        fits = self._runnable & (sram <= self._target.sram.bytes)
+        return Estimate(np.where(fits, cycles, np.inf), work, busy, slots, slot_bytes)
+
+    def _slots(self, buffer: SramBuffer, repeats: Repeats) -> Sizes:
+        """A buffer that is filled only once needs one slot."""
+        if buffer.is_delayed or buffer.slots == 1:
+            return buffer.slots
+        step = buffer.first_writer
+        return np.where(repeats(step.home, step.free) > 1, buffer.slots, 1)
+
+    def _slot_bytes(self, step: Step) -> Sizes:
+        size = self._layout_size(step.layout) * step.node.dtype.bytes
+        return ceil_div(size, TILE_ALIGNMENT) * TILE_ALIGNMENT
+
+    def _time(self, repeats: Repeats) -> tuple[Sizes, Sizes, dict[str, Sizes]]:
+        """The cycles, the work, and how long each resource is busy."""
+        target, latency = self._target, self._target.hbm.latency_cycles
+        totals = {key: repeats(*key[1:]) * cycles for key, cycles in self._charges.items()}
+        total, once = _by_resource(totals), _by_resource(self._charges)
+        hbm = total["hbm in"] + total["hbm out"]
+        memory = _greatest([hbm, total["dma in"], total["dma out"]])
+        compute = _engine_cycles(totals, repeats)
+        fill, drain = (np.maximum(once[f"hbm {way}"], once[f"dma {way}"]) for way in ("in", "out"))
+        # A slot is refilled only once it has been used, so two rounds wait out one latency.
+        rounds = _greatest([1, *(repeats(*key[1:]) for key in totals if key[0] in _ON_HBM)])
+        waiting = (rounds - 1) * latency * (2 if self._kernel.serial else 0.5)
+        bounds = (
+            np.maximum(compute, total["scalar"]) + fill + drain,
+            memory + once["matrix"] + once["vector"],
+            waiting + (memory + compute) / 2,
+        )
+        cycles = _greatest(bounds)
+        cycles = cycles + _contention(np.minimum(memory, compute), cycles)
+        cycles = cycles + 2 * latency + (self._cores > 1) * target.barrier_cycles
+
+        busy = {name: total[name] for name in _ON_CORES}
+        on_cores = sum(busy.values()) + _ISSUE_WEIGHT * total["scalar"]
+        work = hbm + on_cores * self._cores / target.cores
+        return cycles, work, busy | {"hbm": hbm, "hbm latency": waiting + 2 * latency}
+
+    def _repeats_in(self, order: Sequence[int]) -> Repeats:
+        @cache
+        def repeats(loop: Loop, varies: Axes) -> Sizes:
+            if loop.parent is None:
+                return self._evaluations(order, varies, self._trips)
+            trips = _product(self._counts[axis] for axis in loop.axes)
+            own = self._evaluations(sorted(loop.axes), varies, trips)
+            return repeats(loop.parent, loop.varies) * own
+
+        return repeats
+
+    def _evaluations(self, order: Sequence[int], varies: Axes, trips: Sizes) -> Sizes:
+        """A value lasts until an axis that it varies along moves."""
+        if varies.issuperset(order):
+            return trips
+        period: Sizes = 1
+        lasts: Sizes = True
+        for axis in reversed(order):
+            if axis in varies:
+                lasts = lasts & (self._counts[axis] == 1)
+            else:
+                period = period * (1 + lasts * (self._counts[axis] - 1))
+        is_constant = lasts
+        straddles = (trips % period > 0) & (period % trips > 0)
+        return np.where(is_constant, 1, ceil_div(trips, period) + straddles)
+
+
+def _by_resource(charges: Charges) -> dict[str, Sizes]:
+    sums: dict[str, Sizes] = dict.fromkeys((*_ON_CORES, *_ON_HBM), 0)
+    for (resource, _, _), cycles in charges.items():
+        sums[resource] = sums[resource] + cycles
+    return sums
+
+
+def _engine_cycles(totals: Charges, repeats: Repeats) -> Sizes:
+    """Engines overlap within a loop, and with the loops in it that need no vector work."""
+    vector_loops = {loop for resource, loop, _ in totals if resource == "vector"}
+    engines: dict[Loop, dict[str, Sizes]] = defaultdict(lambda: dict.fromkeys(_ENGINES, 0))
+    for (resource, loop, _), cycles in totals.items():
+        if resource in _ENGINES:
+            while loop.parent and loop not in vector_loops:
+                loop = loop.parent
+            engines[loop][resource] = engines[loop][resource] + cycles
+    compute: Sizes = 0
+    for loop, work in engines.items():
+        # The engines take turns for one iteration each time that the loop is entered.
+        entries = repeats(loop.parent, loop.varies) if loop.parent else 1
+        exposed = 1 if loop.alternates else entries / repeats(loop, loop.axes)
+        compute = compute + np.maximum(*work.values()) + np.minimum(*work.values()) * exposed
+    return compute
+
+
+def _contention(runner_up: Sizes, cycles: Sizes) -> Sizes:
+    """Traffic comes in bursts, so a resource that is nearly the busiest holds the others up too."""
+    # NumPy's powers round by the host's SIMD width, and a last bit can decide between schedules.
+    share = runner_up / cycles
+    return _CONTENTION * runner_up * share * share * share
+
+
+def _greatest(values: Iterable[Sizes]) -> Sizes:
+    return reduce(np.maximum, values)
+
+
+def _product(factors: Iterable[Sizes]) -> Sizes:
+    result: Sizes = None
+    for factor in factors:
+        result = factor if result is None else result * factor
+    return 1 if result is None else result

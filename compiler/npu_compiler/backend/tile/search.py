@@ -1,0 +1,187 @@
+"""Choose each kernel's tile sizes and loop order: a bounded search under the cost model."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_compiler.backend.dialect.canonical import structure_of
+from npu_compiler.backend.dialect.kernel import LOAD, Kernel
+from npu_compiler.backend.dialect.schedule import Schedule
+from npu_compiler.backend.rates import Sizes
+from npu_compiler.backend.rounding import divide_up
+from npu_compiler.backend.tile.buffers import assign_buffers
+from npu_compiler.backend.tile.build import build_nest
+from npu_compiler.backend.tile.candidates import Family, families_of, loop_orders
+from npu_compiler.backend.tile.cost import CostModel, Estimate, least_cycles
+from npu_compiler.errors import CompileError
+from npu_visa.target import Target
+
+# Candidates priced at once. A larger space is searched coarsely, then finely around the best.
+_BATCH = 1500
+_MOST_NESTS = 8
+# The search stops at a schedule that is this near the least possible cycles.
+_TOLERANCE = 0.01
+# A cycle of hidden work counts as this much of an elapsed one: it costs energy, and host time.
+_WORK_WEIGHT = 0.03
+_MOST_EXTRA_SLOTS = 2
+_MOST_REMEMBERED = 4096
+
+# For each family, the numbers of some of its choices.
+Lattice = list[list[int]]
+
+
+_remembered: dict[Hashable, Schedule | None] = {}
+_remembering = threading.Lock()
+
+
+def schedule_of(kernel: Kernel, target: Target) -> Schedule | None:
+    """The best schedule found for a canonical kernel, or None if none fits SRAM."""
+    key = target, structure_of(kernel)
+    try:
+        return _remembered[key]
+    except KeyError:
+        schedule = _search(kernel, target) or _search(kernel, target, allow_slivers=True)
+    with _remembering:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            del _remembered[next(iter(_remembered))]
+        _remembered[key] = schedule
+    return schedule
+
+
+def schedule_kernel(kernel: Kernel, target: Target) -> None:
+    kernel.schedule = schedule_of(kernel, target)
+    if kernel.schedule is None:
+        source = kernel.source
+        where = f" for {source.op} at {source.file}:{source.line}" if source else ""
+        raise CompileError(
+            f"the {target.sram.bytes} bytes of SRAM on {target.name} cannot hold even the "
+            f"smallest tiles{where}"
+        )
+
+
+class _Found(NamedTuple):
+    schedule: Schedule
+    # Which of its choices each family took.
+    picks: list[int]
+
+
+def _search(kernel: Kernel, target: Target, allow_slivers: bool = False) -> Schedule | None:
+    families = families_of(kernel, target, allow_slivers)
+    orders = loop_orders(families)
+    if math.prod(kernel.extents) <= target.vector.lanes and not allow_slivers:
+        # Too little work to share out, if it fits.
+        found = _Space(kernel, target, families, [[0]] * len(families)).best(orders[:1])
+        return found.schedule if found else None
+    # A folded family that is split has a loop, and so a nest, that a whole one has not.
+    sides = []
+    for family in families:
+        choices = list(range(len(family.choices)))
+        sides.append([choices] if family.is_outer else [[0], choices[1:]])
+    lattices = [list(lattice) for lattice in itertools.product(*sides) if all(lattice)]
+    if len(lattices) > _MOST_NESTS:
+        lattices = lattices[: _MOST_NESTS // 2] + lattices[-_MOST_NESTS // 2 :]
+    least = least_cycles(kernel, target)
+    good_enough = least * (1 + _TOLERANCE) + target.hbm.latency_cycles + target.barrier_cycles
+    results = []
+    for lattice in lattices:
+        space = _Space(kernel, target, families, lattice)
+        if found := space.best(orders):
+            if found.schedule.cycles <= good_enough:
+                return found.schedule
+            results.append((found, space))
+    if not results:
+        return None
+    found, space = min(results, key=lambda result: result[0].schedule.price(_WORK_WEIGHT))
+    return space.refine(found).schedule
+
+
+def _thin(lattice: Lattice) -> Lattice:
+    """Drop evenly spaced points from the longest sides, keeping their ends, until a batch fits."""
+    lengths = [len(side) for side in lattice]
+    while math.prod(lengths) > _BATCH and max(lengths) > 2:
+        lengths[lengths.index(max(lengths))] -= 1
+    return [
+        [side[i * (len(side) - 1) // max(length - 1, 1)] for i in range(length)]
+        for side, length in zip(lattice, lengths)
+    ]
+
+
+class _Space:
+    """The candidates that share a loop nest."""
+
+    def __init__(
+        self, kernel: Kernel, target: Target, families: list[Family], lattice: Lattice
+    ) -> None:
+        self._kernel, self._target, self._families, self._lattice = (
+            kernel,
+            target,
+            families,
+            lattice,
+        )
+        self._coarse = _thin(lattice)
+        self._split = frozenset(
+            axis for family, side in zip(families, lattice) if side[0] for axis in family.axes
+        )
+        self._nest = build_nest(kernel, self._split)
+        self._buffers = list(dict.fromkeys(assign_buffers(self._nest).values()))
+
+    def refine(self, found: _Found) -> _Found:
+        """Price the points that the coarse search skipped, around the best that it found."""
+        if self._coarse == self._lattice:
+            return found
+        reaches = [divide_up(len(side), len(few)) for side, few in zip(self._lattice, self._coarse)]
+        nearby = [
+            [i for i in side if abs(i - pick) <= reach]
+            for side, pick, reach in zip(self._lattice, found.picks, reaches)
+        ]
+        finer = self.best([found.schedule.order], _thin(nearby))
+        return (
+            finer
+            if finer and finer.schedule.price(_WORK_WEIGHT) < found.schedule.price(_WORK_WEIGHT)
+            else found
+        )
+
+    def best(
+        self, orders: Sequence[tuple[int, ...]], lattice: Lattice | None = None
+    ) -> _Found | None:
+        lattice = lattice or self._coarse
+        count = math.prod(map(len, lattice))
+        points = np.indices([len(side) for side in lattice]).reshape(len(lattice), count)
+        tiles = np.ones((len(self._kernel.extents), count))
+        for family, side, row in zip(self._families, lattice, points):
+            tiles[list(family.axes)] = np.array([family.choices[i] for i in side]).T[:, row]
+        model = CostModel(self._kernel, self._target, list(tiles), self._nest)
+        estimates = {order: model.estimate(order, self._buffers) for order in orders}
+        prices = {order: e.cycles + _WORK_WEIGHT * e.work for order, e in estimates.items()}
+        order = min(prices, key=lambda order: prices[order].min())
+        estimate, i = estimates[order], int(prices[order].argmin())
+        if estimate.cycles[i] == math.inf:
+            return None
+        slots, sram_bytes = self._allot_slots(estimate, i)
+        limiter = max(estimate.busy, key=lambda name: _at(estimate.busy[name], i))
+        sizes = tuple(map(int, tiles[:, i]))
+        cycles, work = _at(estimate.cycles, i), _at(estimate.work, i)
+        schedule = Schedule(sizes, order, self._split, slots, sram_bytes, cycles, work, limiter)
+        return _Found(schedule, [side[row[i]] for side, row in zip(lattice, points)])
+
+    def _allot_slots(self, estimate: Estimate, i: int) -> tuple[tuple[int, ...], int]:
+        """SRAM that is left over lets loads run further ahead, to ride out bursts of traffic."""
+        slots = [_at(count, i) for count in estimate.slots]
+        sizes = [_at(size, i) for size in estimate.slot_bytes]
+        used = sum(count * size for count, size in zip(slots, sizes))
+        loads = [n for n, buffer in enumerate(self._buffers) if buffer.first_writer.node.op == LOAD]
+        for n in sorted(loads, key=sizes.__getitem__) * _MOST_EXTRA_SLOTS:
+            if slots[n] > 1 and used + sizes[n] <= self._target.sram.bytes:
+                slots[n] += 1
+                used += sizes[n]
+        return tuple(slots), used
+
+
+def _at(values: Sizes, i: int) -> int:
+    return int(values[i] if isinstance(values, np.ndarray) and values.ndim else values)

@@ -1,1 +1,0 @@
-"""Cut kernels into tiles that fit SRAM and keep the engines busy."""
