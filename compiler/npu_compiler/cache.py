@@ -57,7 +57,7 @@ class Cache:
     """Beyond its size, it drops the entries that were used longest ago."""
 
     def __init__(self, folder: Path, most_bytes: int = _MOST_BYTES) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
+        self.folder, self._most_bytes = folder, most_bytes
         self._bytes_until_trim = 0
 
     def get(self, key: str) -> bytes | None:
@@ -78,28 +78,28 @@ class Cache:
         if len(binary) > self._most_bytes // 4:
             return
         with contextlib.suppress(OSError):
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_whole(self._path(key), _checksum(key, binary) + binary)
             self._bytes_until_trim -= max(len(binary), _LEAST_ENTRY_BYTES)
             if self._bytes_until_trim < 0:
                 self._trim()
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key}.npu-cache"
+        return self.folder / f"{key}.npu-cache"
 
     def _trim(self) -> None:
         """Leave some room, so that the folder need not be listed again until that is used."""
         self._bytes_until_trim = self._most_bytes // 8
         files = []
-        for name in filter(_OUR_FILE.fullmatch, os.listdir(self._folder)):
+        for name in filter(_OUR_FILE.fullmatch, os.listdir(self.folder)):
             with contextlib.suppress(FileNotFoundError):  # Another process is trimming too.
-                status = os.stat(self._folder / name)
+                status = os.stat(self.folder / name)
                 files.append((status.st_mtime_ns, name, max(status.st_size, _LEAST_ENTRY_BYTES)))
         total = self._bytes_until_trim
         for _, name, size in sorted(files, reverse=True):
             total += size
             if total > self._most_bytes:
-                (self._folder / name).unlink(missing_ok=True)
+                (self.folder / name).unlink(missing_ok=True)
 
 
 _cache_in = functools.cache(Cache)

@@ -8,13 +8,13 @@ import os
 
 import libnpu
 from npu_visa.errors import TargetError
-from npu_visa.target import DEFAULT_TARGET, Target, load_target, make_target
+from npu_visa.target import Target, default_target, load_target, make_target
 
 
-def default_target() -> Target:
+def environment_target() -> Target:
     """The target that NPU_TARGET names."""
     try:
-        return load_target(os.environ.get("NPU_TARGET") or DEFAULT_TARGET)
+        return load_target(default_target())
     except TargetError as error:
         raise TargetError(f"NPU_TARGET: {error}") from None
 
@@ -22,11 +22,10 @@ def default_target() -> Target:
 @functools.cache
 def device_target() -> Target:
     """The target of this process's devices, which is fixed once they exist."""
-    target = default_target()
+    target = environment_target()
+    chips = os.environ.get("NPU_CHIPS", "").strip() or target.chips
     try:
-        return load_target(
-            target, {"chips": os.environ.get("NPU_CHIPS", "").strip() or target.chips}
-        )
+        return load_target(target, {"chips": chips})
     except TargetError as error:
         raise TargetError(f"NPU_CHIPS: {error}") from None
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import npu_compiler
 from libnpu import _runtime
-from libnpu._client import default_target
+from libnpu._client import environment_target
 from libnpu._jax.staging import stage
+from libnpu._outputs import output_or_none
 from libnpu._report.figures import Report
 from npu_visa.target import Target, load_target
 
@@ -35,13 +36,14 @@ def estimate(
         trip_counts: How often the loops that depend on data go round, by kernel name or "*".
         branches: Whether the branches that depend on data are taken, likewise.
     """
-    chip = default_target() if target is None else load_target(target)
+    chip = environment_target() if target is None else load_target(target)
+    output = output_or_none(trace)
     staged = stage(fn, args, kwargs)
     return _runtime.run(
         npu_compiler.compile(staged.module, chip),
         staged.inputs,
         timing_only=True,
-        trace=trace,
+        trace=output,
         trip_counts=trip_counts,
         branches=branches,
     ).report

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from libnpu import _native
 from libnpu._client import device_target
+from libnpu._outputs import output_or_none
 from libnpu._report.figures import Report
 from libnpu._report.tally import Launch, make_report
 from libnpu._report.trace import MOST_EVENTS, write_trace
@@ -68,16 +69,15 @@ def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
     Args:
         trace: A file to write the timeline to, for Perfetto.
     """
-    # Opened first, so that a wrong path is found before the work is done.
-    with open(trace, "w", encoding="utf-8") if trace else contextlib.nullcontext() as file:
-        measured = Profile(MOST_EVENTS if file else 0)
-        try:
-            yield measured
-            torch_launches.wait()
-        except Exception as error:
-            installation.explain(error)
-            raise
-        finally:
-            launches = measured._finish()
-            if file:
-                write_trace(file, device_target(), launches)
+    output = output_or_none(trace)
+    measured = Profile(MOST_EVENTS if output else 0)
+    try:
+        yield measured
+        torch_launches.wait()
+    except Exception as error:
+        installation.explain(error)
+        raise
+    finally:
+        launches = measured._finish()
+        if output:
+            write_trace(output, device_target(), launches)

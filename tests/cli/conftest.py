@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,13 @@ import pytest
 from libnpu.cli import main
 
 SOFTMAX = Path(__file__).parents[2] / "examples/softmax.visa"
+# A shell has its background jobs ignore Ctrl-C, and the tests may be one.
+LAUNCHER = """
+import runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{}
+runpy.run_module("libnpu.cli", run_name="__main__")
+"""
 
 
 class Outcome(NamedTuple):
@@ -31,7 +39,7 @@ class Command:
 
     def outcome(self, line):
         try:
-            status = main(line.split())
+            status = main(shlex.split(line))
         except SystemExit as stop:
             status = stop.code
         return Outcome(status, *self._capture.readouterr())
@@ -46,10 +54,16 @@ class Command:
         assert set(Path().iterdir()) == before
         return outcome.err
 
-    def process(self, line, python=""):
-        command = [sys.executable, *python.split(), "-m", "libnpu.cli", *line.split()]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        return Outcome(done.returncode, done.stdout, done.stderr)
+    def start(self, line, python="", prelude=""):
+        """The command as a process, which first runs the code in `prelude`."""
+        command = [sys.executable, *python.split(), "-c", LAUNCHER.format(prelude)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*command, *shlex.split(line)], **pipes)
+
+    def process(self, *arguments, **options):
+        with self.start(*arguments, **options) as process:
+            printed = process.communicate(timeout=300)
+        return Outcome(process.returncode, *printed)
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """Arguments and results in NumPy's files, however they were saved."""
 
+import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -80,7 +82,8 @@ def test_names_and_several_files(command):
         (lambda x: [x.T], "0 (x) must be float32[100, 64], not float32[64, 100]"),
         (lambda x: [], "input 0 (x), float32[100, 64], is missing"),
         (lambda x: [x, x], "not 2"),
-        (lambda x: [np.array([{}])], "cannot read wrong.npz"),
+        (lambda x: [np.array([{}])], "wrong.npz: it holds Python objects"),
+        (lambda x: [x.astype(ml_dtypes.bfloat16)], "not void16[100, 64]; NumPy saves bfloat16"),
     ],
 )
 def test_wrong_inputs(command, x, arrays, message):
@@ -95,3 +98,16 @@ def test_damaged_files(command, x):
         for damaged in (b"", data[:7], data[:50], data[:-30], data.replace(b"}", b"(", 1)):
             Path("bad").write_bytes(damaged)
             assert "bad" in command.error("run softmax.visa --inputs bad")
+
+
+def test_a_header_is_not_trusted_for_its_size(command):
+    with open("vast.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**50,)}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert "vast.npy: it is too short" in command.error("run softmax.visa --inputs vast.npy")
+
+
+def test_an_archive_of_something_else(command):
+    with zipfile.ZipFile("weights.pt", "w") as archive:
+        archive.writestr("weights/data.pkl", b"")
+    assert "it holds weights/data.pkl" in command.error("run softmax.visa --inputs weights.pt")

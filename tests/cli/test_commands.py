@@ -58,6 +58,33 @@ def test_stablehlo_saved_on_windows(command, model, encoding):
     np.testing.assert_allclose(result(), model, rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", ["bytecode", "portable artifact", "export"])
+def test_stablehlo_in_its_binary_forms(command, x, form):
+    exported = jax.export.export(jax.jit(jnp.negative), platforms=["npu"])(x)
+    with open("saved", "wb") as file:
+        if form == "bytecode":
+            jax.jit(jnp.negative).lower(x).compiler_ir().operation.write_bytecode(file)
+        else:
+            file.write(
+                exported.serialize() if form == "export" else exported.mlir_module_serialized
+            )
+    command("run saved --inputs in.npz --outputs out.npz")
+    np.testing.assert_array_equal(result(), -x)
+
+
+def test_paths_with_spaces(command, x):
+    Path("my files").mkdir()
+    Path("my files/a chip.toml").write_text('extends = "edge"')
+    Path("softmax.visa").rename("my files/soft max.visa")
+    Path("in.npz").rename("my files/the input.npz")
+    command("asm 'my files/soft max.visa' --target 'my files/a chip.toml'")
+    printed = command(
+        "run 'my files/soft max.npu' --inputs 'my files/the input.npz' --outputs 'the result.npz'"
+    )
+    assert "1 launch on a chip" in printed
+    np.testing.assert_allclose(result("the result.npz"), softmax(x), rtol=1e-5)
+
+
 def test_disassembling_and_assembling_gives_the_same_bytes(command, model):
     command("compile model.mlir -o a.npu")
     command("disasm a.npu -o a.visa")

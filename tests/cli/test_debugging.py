@@ -103,6 +103,16 @@ def test_saved_launches_replay_without_the_framework(command):
     assert cycles == json.loads(Path("all.json").read_text())["cycles"]
 
 
+def test_a_launch_on_half_bytes_is_saved_whole(command):
+    Path("script.py").write_text(
+        "import jax, numpy as np\njax.jit(lambda x: -x)(np.arange(-2, 3).astype(jax.numpy.int4))"
+    )
+    assert command.process("profile --save kept script.py").status == 0
+    (stem,) = (path.with_suffix("") for path in Path("kept").glob("*.npu"))
+    command(f"run {stem}.npu --inputs {stem}.npz --outputs out.npy")
+    assert np.load("out.npy").view(ml_dtypes.int4).tolist() == [2, 1, 0, -1, -2]
+
+
 def test_save_refuses_a_folder_that_is_in_use(command):
     Path("script.py").write_text("raise SystemExit(7)")
     outcome = command.process("profile --save . script.py")

@@ -126,3 +126,15 @@ def test_a_full_trace_says_what_it_dropped(operands, tmp_path, monkeypatch):
 def test_a_wrong_path_is_found_before_the_block_runs(tmp_path):
     with pytest.raises(FileNotFoundError), libnpu.profile(trace=tmp_path / "no" / "trace.json"):
         pytest.fail("the block ran")
+
+
+def test_a_trace_is_checked_before_the_block_and_written_after_it(npu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError, match="cannot write no/t"), libnpu.profile("no/t"):
+        pytest.fail("the block began")
+    trace = tmp_path / "trace.json"
+    trace.write_text("old")
+    with libnpu.profile("trace.json"):
+        monkeypatch.chdir(tmp_path.parent)
+        assert list(tmp_path.iterdir()) == [trace] and trace.read_text() == "old"
+    assert json.loads(trace.read_text())["otherData"]["target"] == "tiny"

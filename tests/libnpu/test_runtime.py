@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from libnpu._outputs import Output
 from libnpu._runtime import run
 from npu_visa import assembler, binary, finalizer
 
@@ -47,7 +48,7 @@ def test_timing_only_needs_no_inputs(double):
 
 
 def test_slices_with_no_source_are_named_for_their_instructions(double, tmp_path):
-    run(double, [X], trace=tmp_path / "trace.json")
+    run(double, [X], trace=Output(tmp_path / "trace.json"))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [e["name"] for e in events if e["ph"] == "X"] == ["double", "load", "vadd", "store"]
 

@@ -20,7 +20,7 @@ class Staged(NamedTuple):
 
 def stage(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Staged:
     """Concrete scalars among the arguments are known, and so are constants."""
-    plugin.initialize()
+    plugin.require()
     # Wrapping a jitted function again would drop its donation and its static arguments.
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
     traced = jitted.trace(*args, **kwargs)

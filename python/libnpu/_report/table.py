@@ -73,10 +73,8 @@ def summary(report: Report) -> dict[str, str]:
 
 
 def _communication(report: Report) -> dict[str, str]:
-    exposed, busiest = (
-        report.exposed_communication_cycles,
-        max((x.busy for x in report.links), default=0),
-    )
+    exposed = report.exposed_communication_cycles
+    busiest = max((link.busy for link in report.links), default=0)
     return {
         "split": f"{report.compute_cycles:,} cycles of compute, {exposed:,} of exposed "
         f"communication ({percent(exposed, report.cycles)})",

@@ -10,9 +10,11 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TextIO
+from operator import itemgetter
+from typing import Any
 
 from libnpu import _native
+from libnpu._outputs import Output
 from libnpu._report.tally import Launch, named_scope
 from npu_visa.target import Target
 
@@ -21,14 +23,16 @@ MOST_EVENTS = _native.MOST_TRACE_EVENTS
 Event = dict[str, Any]
 
 
-def write_trace(file: TextIO, target: Target, launches: Sequence[Launch]) -> None:
-    dropped = sum(_dropped(launch) for launch in launches)
+def write_trace(output: Output, target: Target, launches: Sequence[Launch]) -> None:
+    dropped = sum(map(_dropped, launches))
     about = {"target": target.name, "clock_mhz": target.clock_mhz, "dropped_events": dropped}
-    file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n')
     encode = json.JSONEncoder(separators=(",", ":")).encode
-    for index, event in enumerate(_events(target, launches, dropped)):
-        file.write(",\n" * bool(index) + encode(event))
-    file.write("\n]}\n")
+    head = f'{{"displayTimeUnit":"ns","otherData":{encode(about)},"traceEvents":[\n'
+    with output.open() as file:
+        file.write(head.encode())
+        for index, event in enumerate(_events(target, launches, dropped)):
+            file.write(b",\n" * bool(index) + encode(event).encode())
+        file.write(b"\n]}\n")
 
 
 def _dropped(launch: Launch) -> int:
@@ -37,75 +41,85 @@ def _dropped(launch: Launch) -> int:
     return trace["dropped"] if trace["events"] else launch.times * launch.statistics["instructions"]
 
 
+class _Tracks:
+    """The process and the thread that stand for each engine and link."""
+
+    def __init__(self, target: Target, launches: Sequence[Launch]) -> None:
+        traces = [launch.statistics["trace"] for launch in launches]
+        rows = (row for launch in launches for row in launch.statistics["engines"])
+        self._engines = list(dict.fromkeys(row["engine"] for row in rows))
+        self._links = sorted({event[:2] for trace in traces for event in trace["links"]})
+        self._chips = max((trace["chips"] for trace in traces if trace["events"]), default=1)
+        self._cores_a_chip, self._cores = target.cores, self._chips * target.cores
+
+    def of_engine(self, core: int, engine: str) -> Event:
+        return _track(core + 1, self._engines.index(engine) + 1)
+
+    def of_launches(self) -> Event:
+        return _track(self._cores + 1, 0)
+
+    def of_link(self, chip: int, link: int) -> Event:
+        return _track(self._cores + 2 + chip, link)
+
+    def names(self, title: str) -> Iterator[Event]:
+        yield from _names(title, {"launches": self.of_launches()})
+        for core in range(self._cores):
+            chip, index = divmod(core, self._cores_a_chip)
+            name = f"chip {chip} core {index}" if self._chips > 1 else f"core {index}"
+            yield from _names(name, {each: self.of_engine(core, each) for each in self._engines})
+        for chip, used in itertools.groupby(self._links, itemgetter(0)):
+            links = {f"link {link}": self.of_link(chip, link) for _, link in used}
+            yield from _names(f"chip {chip} links", links)
+
+
+def _track(process: int, thread: int) -> Event:
+    # Perfetto wants a thread's number to be unique among all processes.
+    return {"pid": process, "tid": process * 100 + thread}
+
+
+def _names(process: str, threads: Mapping[str, Event]) -> Iterator[Event]:
+    for track in itertools.islice(threads.values(), 1):
+        yield {"ph": "M", "name": "process_name", "pid": track["pid"], "args": {"name": process}}
+    for name, track in threads.items():
+        yield {"ph": "M", "name": "thread_name", **track, "args": {"name": name}}
+
+
 def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterator[Event]:
-    engines = {row["engine"]: None for launch in launches for row in launch.statistics["engines"]}
-    tracks = {engine: index for index, engine in enumerate(engines, start=1)}
+    tracks = _Tracks(target, launches)
+    remark = f" ({dropped:,} later instructions dropped)" if dropped else ""
+    yield from tracks.names(f"NPU {target.name}{remark}")
+    for launch in launches:
+        if launch.statistics["trace"]["events"]:
+            yield from _slices(launch, tracks, target.clock_mhz)
 
-    def place(core: int, engine: str) -> Event:
-        # Perfetto wants a thread's number to be unique among all processes.
-        return {"pid": core + 1, "tid": (core + 1) * 100 + tracks[engine]}
 
+def _slices(launch: Launch, tracks: _Tracks, clock_mhz: int) -> Iterator[Event]:
     def span(start: int, end: int) -> Event:
         # Perfetto counts whole nanoseconds. Rounding both ends keeps neighbours from overlapping.
-        first, last = (cycle * 1000 // target.clock_mhz for cycle in (start, end))
+        first, last = ((launch.start + cycle) * 1000 // clock_mhz for cycle in (start, end))
         return {"ph": "X", "ts": first / 1000, "dur": (last - first) / 1000}
 
-    def link_place(chip: int, link: int) -> Event:
-        return {"pid": cores + 2 + chip, "tid": (cores + 2 + chip) * 100 + link}
+    def slice_of(track: Event, number: int, start: int, end: int) -> Event:
+        about = instructions[number]
+        details = {
+            "instruction": f"{number}: {about['name']}",
+            "kernel": about["kernel"],
+            "source": f"{about['file']}:{about['line']}" if about["file"] else "",
+            "cycle": launch.start + start,
+            "cycles": end - start,
+        }
+        return {"name": names[number], **track, **span(start, end), "args": details}
 
-    traces = [launch.statistics["trace"] for launch in launches]
-    chips = max((trace["chips"] for trace in traces if trace["events"]), default=1)
-    cores = chips * target.cores
-    host = {"pid": cores + 1, "tid": (cores + 1) * 100}
-    title = f"NPU {target.name}" + f" ({dropped:,} later instructions dropped)" * bool(dropped)
-    yield _name("process", title, {"pid": host["pid"]})
-    yield _name("thread", "launches", host)
-    for core in range(cores):
-        owner = f"chip {core // target.cores} " if chips > 1 else ""
-        yield _name("process", f"{owner}core {core % target.cores}", {"pid": core + 1})
-        yield from (_name("thread", engine, place(core, engine)) for engine in tracks)
-    used = sorted({event[:2] for trace in traces for event in trace["links"]})
-    for chip in dict.fromkeys(chip for chip, _ in used):
-        yield _name("process", f"chip {chip} links", {"pid": link_place(chip, 0)["pid"]})
-    yield from (_name("thread", f"link {link}", link_place(chip, link)) for chip, link in used)
-
-    for launch in launches:
-        statistics, trace = launch.statistics, launch.statistics["trace"]
-        if not trace["events"]:
-            continue
-        whole = span(launch.start, launch.start + statistics["cycles"])
-        yield {"name": statistics["program"], **host, **whole}
-        names = {number: _slice_name(about) for number, about in trace["instructions"].items()}
-        slices: Iterator[tuple[Event, int, int, int]] = itertools.chain(
-            (
-                (place(core, trace["instructions"][number]["engine"]), number, start, end)
-                for core, number, _issued, start, end, _done in trace["events"]
-            ),
-            (
-                (link_place(chip, link), number, start, end)
-                for chip, link, number, start, end in trace["links"]
-            ),
-        )
-        for track, number, start, end in slices:
-            about = trace["instructions"][number]
-            yield {
-                "name": names[number],
-                **track,
-                **span(launch.start + start, launch.start + end),
-                "args": {
-                    "instruction": f"{number}: {about['name']}",
-                    "kernel": about["kernel"],
-                    "source": f"{about['file']}:{about['line']}" if about["file"] else "",
-                    "cycle": launch.start + start,
-                    "cycles": end - start,
-                },
-            }
+    statistics, trace = launch.statistics, launch.statistics["trace"]
+    instructions = trace["instructions"]
+    names = {number: _slice_name(about) for number, about in instructions.items()}
+    yield {"name": statistics["program"], **tracks.of_launches(), **span(0, statistics["cycles"])}
+    for core, number, _issued, start, end, _done in trace["events"]:
+        yield slice_of(tracks.of_engine(core, instructions[number]["engine"]), number, start, end)
+    for chip, link, number, start, end in trace["links"]:
+        yield slice_of(tracks.of_link(chip, link), number, start, end)
 
 
 def _slice_name(instruction: Mapping[str, Any]) -> str:
     parts = named_scope(instruction["scope"]), instruction["op"] or instruction["name"]
     return "/".join(filter(None, parts))
-
-
-def _name(kind: str, name: str, place: Event) -> Event:
-    return {"ph": "M", "name": f"{kind}_name", **place, "args": {"name": name}}

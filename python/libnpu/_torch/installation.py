@@ -9,13 +9,15 @@ from __future__ import annotations
 import sys
 import traceback
 
+from libnpu._versions import installed
+
 _RELEASE = "2.9"
 _PACKAGES = ("torch", "torch_xla")
 
 
 def version_advice() -> str | None:
     """None if both packages are of the right release."""
-    versions = {package: _version_of(package) for package in _PACKAGES}
+    versions = {package: installed(package) for package in _PACKAGES}
     faults = [
         f"{package} is {version or 'not installed'}"
         for package, version in versions.items()
@@ -37,17 +39,6 @@ def explain(error: BaseException) -> None:
     advice = _libpython_advice() if "libpython" in str(error) else version_advice()
     if advice and (note := f"libnpu: {advice}") not in getattr(error, "__notes__", ()):
         error.add_note(note)
-
-
-def _version_of(package: str) -> str:
-    if version := getattr(sys.modules.get(package), "__version__", None):
-        return str(version)
-    from importlib import metadata
-
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return ""
 
 
 def _is_failed_import(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import libnpu
-from libnpu.cli import _commands, _script
+from libnpu.cli import _commands
 
 _Command = Callable[[argparse.Namespace], int | None]
 
@@ -60,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("target", nargs="?", help="a name or a path")
     _add_overrides(sub)
 
-    sub = add("profile", _script.profile)
+    sub = add("profile", _commands.profile)
     _add_measurements(sub)
     sub.add_argument("--save", metavar="FOLDER", help="keep every launch, for `npu run` to replay")
     _add_target(sub)
@@ -79,6 +79,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("after", help="another")
 
     _add_sweep(add("sweep", _commands.sweep))
+    add("doctor", _commands.doctor)
     return parser
 
 

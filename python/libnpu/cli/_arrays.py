@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
+
+from libnpu._buffers import is_foreign
+from libnpu._outputs import Output
+from libnpu.cli import _inputs
 
 _NPY_MAGIC = b"\x93NUMPY"
 # In a saved launch, the bytes that its host callbacks returned.
@@ -39,7 +46,9 @@ def read_launch(paths: Sequence[str]) -> tuple[list[Named], bytes | None]:
     return [named for named in arrays if named[0] != _HOST_REPLIES], next(iter(replies), None)
 
 
-def arrange(arrays: Sequence[Named], names: Sequence[str]) -> list[np.ndarray | None]:
+def arrange(
+    arrays: Sequence[tuple[str | None, np.ndarray | None]], names: Sequence[str]
+) -> list[np.ndarray | None]:
     """The arrays in the order of a program's inputs: by name if all have theirs, else as given."""
     by_name = dict(arrays)
     if arrays and len(by_name) == len(arrays) and by_name.keys() <= set(names):
@@ -53,39 +62,79 @@ def arrange(arrays: Sequence[Named], names: Sequence[str]) -> list[np.ndarray | 
     return [array for _, array in arrays]
 
 
-def write(
-    path: Path,
-    arrays: Sequence[np.ndarray],
-    *,
-    as_npy: bool = False,
-    host_replies: bytes | None = None,
-) -> None:
-    # The format has no names for the types that NumPy lacks, so they are saved as plain bytes.
-    plain = [a.view(f"V{a.itemsize}") if a.dtype.isbuiltin == 2 else a for a in arrays]
+def is_npy(output: Output) -> bool:
+    return output.name.lower().endswith(".npy")
+
+
+def write(output: Output, arrays: Sequence[np.ndarray], host_replies: bytes | None = None) -> None:
     extra: dict[str, Any] = {}
     if host_replies is not None:
         extra[_HOST_REPLIES] = np.frombuffer(host_replies, np.uint8)
-    with path.open("wb") as file:
-        if as_npy:
-            np.save(file, plain[0])
+    with output.open() as file:
+        if is_npy(output):
+            file.write(to_npy(*arrays))
         else:
-            np.savez(file, *plain, **extra)
+            np.savez(file, *map(_savable, arrays), **extra)
+
+
+def to_npy(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, _savable(array))
+    return file.getvalue()
+
+
+def from_npy(data: bytes) -> np.ndarray:
+    """The array is a view of the bytes. The header is not trusted to say how many those are."""
+    # NumPy saves float8_e5m2 under a name that it cannot read.
+    if b"'descr': '<f1'" in data[:64]:
+        data = data.replace(b"'<f1'", b"'|V1'", 1)
+    file = io.BytesIO(data)
+    is_short = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled; save numbers")
+    if math.prod(shape) * dtype.itemsize > len(data) - file.tell():
+        raise ValueError(f"it is too short for the {dtype}{list(shape)} that its header names")
+    return np.ndarray(shape, dtype, data, file.tell(), order="F" if is_fortran else "C")
+
+
+def _savable(array: np.ndarray) -> np.ndarray:
+    return array.view(f"V{array.itemsize}") if is_foreign(array.dtype) else array
+
+
+@contextmanager
+def _naming_damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
 
 
 def _read_file(path: str) -> list[Named]:
-    data = Path(path).read_bytes()
-    if not data.startswith((_NPY_MAGIC, b"PK")):
+    data = _inputs.read(path, _inputs.Kind.ARRAYS)
+    if data.startswith(_NPY_MAGIC):
+        with _naming_damage(path):
+            return [(None, from_npy(data))]
+    if not data.startswith(b"PK"):
         raise ValueError(f"{path} is not an .npz or .npy file; write one with numpy.savez")
-    try:
-        if data.startswith(_NPY_MAGIC):
-            return [(None, _parse_npy(data))]
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = [name for name in archive.namelist() if not _is_clutter(name)]
-            arrays = {Path(name).stem: _parse_npy(archive.read(name)) for name in members}
-    except _DAMAGE as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
+    with _naming_damage(path), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = [each for each in archive.infolist() if not _is_clutter(each.filename)]
+        unpacked = sum(each.file_size for each in members)
+        _inputs.check_size("unpacked, it", unpacked, _inputs.Kind.ARRAYS)
+        arrays = {Path(each.filename).stem: _read_member(archive, each) for each in members}
     if len(arrays) != len(members):
         raise ValueError(f"{path} holds two arrays of one name")
+    return _in_order(arrays, path)
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    if not member.filename.endswith(".npy"):
+        raise ValueError(f"it holds {member.filename}, and only .npy files belong")
+    return from_npy(archive.read(member))
+
+
+def _in_order(arrays: dict[str, np.ndarray], path: str) -> list[Named]:
     if not any(map(_POSITIONAL.fullmatch, arrays)):
         return list(arrays.items())
     replies = [(_HOST_REPLIES, arrays.pop(_HOST_REPLIES))] if _HOST_REPLIES in arrays else []
@@ -101,10 +150,3 @@ def _read_file(path: str) -> list[Named]:
 def _is_clutter(member: str) -> bool:
     """What a file manager adds when it zips a folder."""
     return member.endswith("/") or Path(member).name.startswith(".")
-
-
-def _parse_npy(data: bytes) -> np.ndarray:
-    # NumPy saves float8_e5m2 under a name that it cannot read.
-    if b"'descr': '<f1'" in data[:64]:
-        data = data.replace(b"'<f1'", b"'|V1'", 1)
-    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)

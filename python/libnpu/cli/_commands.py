@@ -6,37 +6,33 @@ NumPy, the simulator and the compiler are imported only by the commands that use
 from __future__ import annotations
 
 import argparse
-import functools
+import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from libnpu._text import printable
-from libnpu.cli import _files, _log, _programs
+from libnpu._outputs import Output, check_distinct
+from libnpu._text import columns, printable
+from libnpu.cli import _inputs, _programs
 from npu_visa import binary, listing
-from npu_visa.program import Buffer, Role
 from npu_visa.target import KEYS, built_in_targets, load_target
 
 if TYPE_CHECKING:
     from libnpu._report.figures import Report
-
-_MOST_RESULTS_SHOWN = 8
 
 
 def compile_model(args: argparse.Namespace) -> None:
     """Compile StableHLO to a binary."""
     from libnpu.cli import _arrays
 
-    with _files.staged(_binary_path(args), inputs=[args.program, *args.inputs]) as (output,):
-        assert output is not None
-        shapes = [array.shape for _, array in _arrays.read(args.inputs)]
-        output.write_bytes(_programs.load(args, shapes))
+    output = _output(args.output, ".npu", args.program, *args.inputs)
+    shapes = [array.shape for _, array in _arrays.read(args.inputs)]
+    output.write(_programs.load(args, shapes))
 
 
 def assemble(args: argparse.Namespace) -> None:
     """Assemble a listing to a binary."""
     data = _programs.load_listing(args)
-    _files.write(_binary_path(args), data, inputs=[args.program])
+    _output(args.output, ".npu", args.program).write(data)
 
 
 def disassemble(args: argparse.Namespace) -> None:
@@ -47,51 +43,24 @@ def disassemble(args: argparse.Namespace) -> None:
     if args.output is None:
         sys.stdout.buffer.write(text)  # A listing is UTF-8, whatever the locale.
     else:
-        _files.write(args.output, text, inputs=[args.program])
+        _output(args.output, ".visa", args.program).write(text)
 
 
 def run(args: argparse.Namespace) -> None:
     """Run a program on the simulator, and print what it cost."""
-    from libnpu import _runtime
-    from libnpu.cli import _arrays
+    from libnpu.cli import _run
 
-    if args.timing_only and args.outputs:
-        raise ValueError("a run with --timing-only computes no values for --outputs")
-    if args.timing_only and args.check:
-        raise ValueError("a run with --timing-only touches no memory for --check to watch")
-    if (args.trip_count or args.branch) and not args.timing_only:
-        raise ValueError("--trip-count and --branch are for runs with --timing-only")
-    wanted = args.outputs, args.report, args.trace
-    with _files.staged(*wanted, inputs=[args.program, *args.inputs]) as (outputs, saved, trace):
-        arrays, host_replies = _arrays.read_launch(args.inputs)
-        data = _programs.load(args, [array.shape for _, array in arrays])
-        with _programs.blaming(args.program):
-            buffers = binary.decode_signature(data).buffers
-        arguments = [buffer for buffer in buffers if buffer.role is Role.INPUT]
-        results = [buffer for buffer in buffers if buffer.role is Role.OUTPUT]
-        inputs = _arrays.arrange(arrays, [buffer.name for buffer in arguments])
-        if not args.timing_only:
-            _check_all_given(arguments, inputs)
-        as_npy = bool(outputs) and args.outputs.lower().endswith(".npy")
-        if as_npy and len(results) != 1:
-            raise ValueError(f"an .npy file holds one array, not {len(results)}; name an .npz")
-        result = _runtime.run(
-            data,
-            inputs,
-            timing_only=args.timing_only,
-            trace=trace,
-            check=args.check,
-            log=functools.partial(_log.print_log, data) if args.log else None,
-            host_replies=host_replies,
-            **_programs.launch_options(args),
-        )
-        if outputs:
-            _arrays.write(outputs, result.outputs, as_npy=as_npy)
-        if saved:
-            saved.write_text(result.report.to_json(), encoding="utf-8")
-    if result.outputs and not outputs:
-        _show(results, result.outputs)
-    print(result.report)
+    _run.run(args)
+
+
+def profile(args: argparse.Namespace) -> int:
+    """Run a Python script with the NPU as its default device, and print what it cost.
+
+    Options go ahead of the script. All that follows it is the script's own.
+    """
+    from libnpu.cli import _script
+
+    return _script.profile(args)
 
 
 def targets(args: argparse.Namespace) -> None:
@@ -102,9 +71,7 @@ def targets(args: argparse.Namespace) -> None:
     values = {name: load_target(name, args.set).to_dict() for name in built_in_targets()}
     rows = [["key", *values]]
     rows += [[name, *(key.format(v[name]) for v in values.values())] for name, key in KEYS.items()]
-    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for label, *cells in rows:
-        print(label.ljust(label_width), *map(str.rjust, cells, widths), sep="   ")
+    print(*columns(rows), sep="\n")
 
 
 def report(args: argparse.Namespace) -> None:
@@ -119,10 +86,10 @@ def report(args: argparse.Namespace) -> None:
     if args.html is None:
         print(saved)
         return
-    path = str(Path(args.report).with_suffix(".html")) if args.html is True else args.html
-    _files.write(path, page.render(saved).encode(), inputs=[args.report])
-    if not _files.is_stream(path):
-        print(printable(f"Wrote {path}."))
+    output = _output(None if args.html is True else args.html, ".html", args.report)
+    output.write(page.render(saved))
+    if not output.is_stream:
+        print(printable(f"Wrote {output.name}."))
 
 
 def diff(args: argparse.Namespace) -> None:
@@ -142,35 +109,23 @@ def sweep(args: argparse.Namespace) -> None:
     command.sweep(args)
 
 
+def doctor(args: argparse.Namespace) -> int:
+    """Check the installation, by running a small program on each of its parts."""
+    from libnpu.cli import _doctor
+
+    return 0 if _doctor.examine() else 1
+
+
 def _read_report(path: str) -> Report:
     from libnpu._report.figures import Report
 
+    data = _inputs.read(path, _inputs.Kind.REPORT)
     with _programs.blaming(path):
-        return Report.from_json(Path(path).read_bytes())
+        return Report.from_json(data)
 
 
-def _binary_path(args: argparse.Namespace) -> str:
-    return str(Path(args.program).with_suffix(".npu")) if args.output is None else args.output
-
-
-def _type_of(buffer: Buffer) -> str:
-    return f"{buffer.dtype.numpy_name}{list(buffer.shape)}"
-
-
-def _check_all_given(arguments: list[Buffer], inputs: list[Any]) -> None:
-    for position, buffer in enumerate(arguments):
-        if position >= len(inputs) or inputs[position] is None:
-            raise ValueError(
-                f"input {position} ({buffer.name}), {_type_of(buffer)}, is missing; the program "
-                f"takes {len(arguments)}, through --inputs, or none with --timing-only"
-            )
-
-
-def _show(results: list[Buffer], arrays: list[Any]) -> None:
-    import numpy as np
-
-    for buffer, array in list(zip(results, arrays, strict=True))[:_MOST_RESULTS_SHOWN]:
-        name = "".join(filter(str.isprintable, buffer.name))
-        print(f"{name}: {_type_of(buffer)}\n{np.array2string(array, 100, threshold=64)}\n")
-    if (rest := len(results) - _MOST_RESULTS_SHOWN) > 0:
-        print(f"({rest} more results; --outputs saves them all)\n")
+def _output(name: str | None, suffix: str, *inputs: str) -> Output:
+    """Without a name, it is the first input with another suffix."""
+    name = os.path.splitext(inputs[0])[0] + suffix if name is None else name
+    check_distinct([name], inputs)
+    return Output(name)

@@ -7,13 +7,15 @@ import codecs
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from libnpu import _versions
+from libnpu._client import environment_target
+from libnpu.cli import _inputs
 from npu_visa import assembler, binary, finalizer
 from npu_visa.errors import AssemblyError, TargetError
 from npu_visa.program import Program
-from npu_visa.target import Target, default_target, load_target
+from npu_visa.target import Target, load_target
 from npu_visa.text import decode_text
 
 # Blank lines and comments, then a directive. No StableHLO starts with a dot.
@@ -25,8 +27,8 @@ class Recipe(NamedTuple):
 
     path: str
     text: bytes
-    fuse: bool
-    input_shapes: tuple[tuple[int, ...], ...]
+    fuse: bool = True
+    input_shapes: tuple[tuple[int, ...], ...] = ()
 
     @property
     def is_listing(self) -> bool:
@@ -40,6 +42,8 @@ class Recipe(NamedTuple):
         if module.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's > does.
             module = decode_text(module).encode()
 
+        if fault := _versions.jax_fault():
+            _versions.warn_once(fault)
         import npu_compiler
 
         options = npu_compiler.Options(
@@ -64,7 +68,7 @@ def blaming(path: str) -> Iterator[None]:
 
 
 def chosen_target(args: argparse.Namespace) -> Target:
-    return load_target(args.target or default_target(), args.set)
+    return load_target(args.target or environment_target(), args.set)
 
 
 def launch_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -96,7 +100,7 @@ def read_recipe(
 
 
 def _recipe(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]) -> Recipe:
-    text = Path(args.program).read_bytes()
+    text = _inputs.read(args.program, _inputs.Kind.PROGRAM)
     return Recipe(args.program, text, not args.no_fuse, tuple(input_shapes))
 
 
@@ -105,7 +109,7 @@ def _is_binary(recipe: Recipe) -> bool:
 
 
 def load_listing(args: argparse.Namespace) -> bytes:
-    data = Path(args.program).read_bytes()
+    data = _inputs.read(args.program, _inputs.Kind.PROGRAM)
     with blaming(args.program):
         if binary.is_binary(data):
             raise ValueError("this is already a binary; `npu disasm` gives its listing")

@@ -11,12 +11,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from libnpu import _native, _text
+from libnpu._buffers import array_of, inputs_of
+from libnpu._outputs import Output
 from libnpu.cli import _arrays
 from npu_visa.binary import decode_signature
-from npu_visa.program import Role
 
 
 @contextlib.contextmanager
@@ -33,9 +32,11 @@ def saving(folder: Path) -> Iterator[None]:
     finally:
         _native.spool_launches_to(b"")
         numbers = sorted(int(path.stem) for path in spool.glob("*.inputs"))
-        for number in numbers:
-            _pack(spool / str(number), f"{number:0{max(len(str(numbers[-1])), 4)}}")
-        shutil.rmtree(spool)
+        try:
+            for number in numbers:
+                _pack(spool / str(number), f"{number:0{max(len(str(numbers[-1])), 4)}}")
+        finally:
+            shutil.rmtree(spool)
         launches = _text.counted(len(numbers), "launch", "launches")
         print(_text.printable(f"npu: saved {launches} in {folder}"), file=sys.stderr)
 
@@ -45,17 +46,10 @@ def _pack(raw: Path, number: str) -> None:
     program = decode_signature(binary.read_bytes())
     name = re.sub(r"[^\w-]", "_", program.name, flags=re.ASCII)[:64]
     stem = raw.parent.parent / f"{number}-{name}"
-    chips = program.target.chips
-    stack = (chips,) if chips > 1 else ()
+    chips = range(program.target.chips)
     with inputs.open("rb") as file:
-        arrays = [
-            np.frombuffer(file.read(chips * buffer.bytes), buffer.dtype.numpy).reshape(
-                stack + buffer.shape
-            )
-            for buffer in program.buffers
-            if buffer.role is Role.INPUT
-        ]
+        arrays = [array_of([file.read(b.bytes) for _ in chips], b) for b in inputs_of(program)]
     replies = host.read_bytes() if host.exists() else None
-    _arrays.write(stem.with_suffix(".npz"), arrays, host_replies=replies)
+    _arrays.write(Output(stem.with_suffix(".npz")), arrays, replies)
     binary.rename(stem.with_suffix(".npu"))
     inputs.unlink()

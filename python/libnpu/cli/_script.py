@@ -12,38 +12,29 @@ import traceback
 from pathlib import Path
 
 import libnpu
+from libnpu._outputs import check_distinct, output_or_none
 from libnpu._torch import installation
-from libnpu.cli import _files, _programs
+from libnpu.cli import _programs, _replays
 from npu_visa.target import Target
 
 
 def profile(args: argparse.Namespace) -> int:
-    """Run a Python script with the NPU as its default device, and print what it cost.
-
-    Options go ahead of the script. All that follows it is the script's own.
-    """
     Path(args.script).open("rb").close()  # A missing script is our error, and needs no traceback.
     for option in ("--report", "--trace", "--save", "--target", "--set"):
         if any(argument.partition("=")[0] == option for argument in args.arguments):
             print(f"npu: note: {option} follows the script, and goes to it", file=sys.stderr)
-    with (
-        _files.staged(args.report, args.trace, inputs=[args.script]) as (saved, trace),
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    check_distinct([args.report, args.trace], [args.script])
+    report = output_or_none(args.report)
+    saving = contextlib.nullcontext() if args.save is None else _replays.saving(Path(args.save))
+    with tempfile.TemporaryDirectory() as folder:
         _choose_device(_programs.chosen_target(args), Path(folder))
-        with _saving(args.save), libnpu.profile(trace=trace) as measured:
+        with saving, libnpu.profile(trace=args.trace) as measured:
             status = _run(args.script, args.arguments)
-        if saved:
-            saved.write_text(measured.report.to_json(), encoding="utf-8")
+    if report:
+        report.write(measured.report.to_json())
     if status == 0 or measured.report.launches:
         print(measured.report)
     return status
-
-
-def _saving(folder: str | None) -> contextlib.AbstractContextManager[None]:
-    from libnpu.cli import _replays
-
-    return contextlib.nullcontext() if folder is None else _replays.saving(Path(folder))
 
 
 def _choose_device(target: Target, folder: Path) -> None:

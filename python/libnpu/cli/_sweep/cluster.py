@@ -6,7 +6,8 @@ import logging
 import sys
 from collections.abc import Generator, Mapping
 
-from libnpu.cli._sweep.points import Outcome, Point, Study, evaluate, failure
+from libnpu.cli._sweep.points import Outcome, Point, failure
+from libnpu.cli._sweep.study import Study, evaluate
 
 _CONNECT_SECONDS = 10
 
@@ -31,7 +32,7 @@ def outcomes(
         if not client.nthreads():
             print(f"npu: waiting for {address} to have a worker", file=sys.stderr)
         # As the result of a task, the study is sent once and survives the loss of a worker.
-        shared = client.submit(_identity, study, pure=False)
+        shared = client.submit(_identity, study.encoded, pure=False)
         futures = client.map(evaluate, [shared] * len(points), list(points.values()), pure=False)
         names = dict(zip(futures, points))
         for future in distributed.as_completed(futures, loop=client.loop):
@@ -42,5 +43,5 @@ def outcomes(
             yield names[future], outcome
 
 
-def _identity(study: Study) -> Study:
+def _identity(study: bytes) -> bytes:
     return study

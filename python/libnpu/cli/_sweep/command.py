@@ -9,11 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from libnpu import _text
-from libnpu.cli import _arrays, _files, _programs
+from libnpu._outputs import Output, check_distinct
+from libnpu.cli import _arrays, _programs
 from libnpu.cli._sweep import cluster, local, points, results, script
 from libnpu.cli._sweep.journal import Journal
-from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point, Study, Subject
+from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point
 from libnpu.cli._sweep.progress import Progress
+from libnpu.cli._sweep.study import ANY_COUNT, Study, Subject
 from npu_visa.target import KEYS
 
 # Inputs are sent with every point, and a timing-only run reads only scalars and indices.
@@ -24,14 +26,13 @@ def sweep(args: argparse.Namespace) -> None:
     axes, file = points.parse_axes(args.vary), script.file_of(args.program)
     study = _study_of_script(args, axes) if file else _study(args)
     grid = {study.name_of(point): point for point in points.grid(axes)}
-    csv = args.output if args.output is not None else f"{Path(args.program).stem}-sweep.csv"
-    if _files.is_stream(csv):
-        raise ValueError(f"a sweep writes files beside its CSV, so {csv} must be a file too")
-    plot = f"{csv.removesuffix('.csv')}.svg"
-    wanted = {"inputs": [file or args.program, *args.inputs]}
-    _files.check_writable(csv, plot, **wanted)
+    csv = Output(f"{Path(args.program).stem}-sweep.csv" if args.output is None else args.output)
+    if csv.is_stream:
+        raise ValueError(f"a sweep writes files beside its CSV, so {csv.name} must be a file too")
+    plot = Output(f"{csv.name.removesuffix('.csv')}.svg")
+    check_distinct([csv.name, plot.name], [file or args.program, *args.inputs])
 
-    journal = Journal(Path(f"{csv}.unfinished"))
+    journal = Journal(Path(f"{csv.name}.unfinished"))
     outcomes = {name: outcome for name, outcome in journal.read().items() if name in grid}
     if outcomes:
         print(f"npu: resuming, with {len(outcomes)} of {len(grid)} points done", file=sys.stderr)
@@ -42,14 +43,12 @@ def sweep(args: argparse.Namespace) -> None:
 
     rows = [(point, outcomes[name]) for name, point in grid.items()]
     title = f"{Path(args.program).name} on {study.target.name}"
-    with _files.staged(csv, plot, **wanted) as (csv_path, plot_path):
-        assert csv_path and plot_path
-        results.write_csv(csv_path, args.program, study.target.name, rows)
-        plot_path.write_text(results.plot(title, axes, rows), encoding="utf-8")
+    csv.write(results.as_csv(args.program, study.target.name, rows))
+    plot.write(results.plot(title, axes, rows))
     statuses = [outcome.status for _, outcome in rows]
     if FAILED not in statuses:
         journal.delete()
-    print(*results.table(rows), _text.printable(f"Wrote {csv} and {plot}."), sep="\n")
+    print(*results.table(rows), _text.printable(f"Wrote {csv.name} and {plot.name}."), sep="\n")
     if FAILED in statuses:
         failed = _text.counted(statuses.count(FAILED), "point")
         raise RuntimeError(f"{failed} failed; the same command tries again, and keeps the rest")
@@ -61,7 +60,7 @@ def _study(args: argparse.Namespace) -> Study:
     arrays = _arrays.read(args.inputs)
     recipe, target = _programs.read_recipe(args, [array.shape for _, array in arrays])
     known = [(name, a if a.nbytes <= _MOST_INPUT_BYTES else None) for name, a in arrays]
-    return Study(Subject(recipe, known), target, _programs.launch_options(args))
+    return Study({ANY_COUNT: Subject(recipe, known)}, target, _programs.launch_options(args))
 
 
 def _study_of_script(args: argparse.Namespace, axes: Mapping[str, Sequence[int]]) -> Study:

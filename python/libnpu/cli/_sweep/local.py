@@ -7,15 +7,19 @@ cannot stop a point once it has begun.
 from __future__ import annotations
 
 import contextlib
+import json
 import multiprocessing
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Generator, Mapping
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from libnpu.cli._sweep.points import FAILED, Outcome, Point, Study, evaluate
+from libnpu.cli._sweep.points import FAILED, Outcome, Point
+from libnpu.cli._sweep.study import Study, evaluate
 
 
 class _Worker:
@@ -24,7 +28,7 @@ class _Worker:
         with theirs:
             # In a session of its own it does not hear Ctrl-C, which is for the sweep to handle.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
@@ -32,11 +36,12 @@ class _Worker:
 
     def begin(self, study: Study, point: Point) -> None:
         with contextlib.suppress(ConnectionError):  # If it has died, `finish` says so.
-            self.pipe.send((study, point))
+            self.pipe.send_bytes(study.encoded)
+            self.pipe.send_bytes(json.dumps(point).encode())
 
     def finish(self) -> Outcome:
         try:
-            return self.pipe.recv()
+            return Outcome(*json.loads(self.pipe.recv_bytes()))
         except (EOFError, ConnectionError):
             return Outcome(FAILED, f"its process ended with status {self._process.wait()}")
 
@@ -81,8 +86,17 @@ def outcomes(
 def _serve(pipe: Connection) -> None:
     with contextlib.suppress(EOFError, ConnectionError):  # The sweep has been killed.
         while True:
-            pipe.send(evaluate(*pipe.recv()))
+            study, point = pipe.recv_bytes(), json.loads(pipe.recv_bytes())
+            pipe.send_bytes(json.dumps(evaluate(study, point)).encode())
+
+
+def _die_with(sweep: int) -> None:
+    """A point may never end, and a sweep that is killed cannot stop it."""
+    while os.getppid() == sweep:
+        time.sleep(1)
+    os._exit(1)
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_die_with, args=[int(sys.argv[2])], daemon=True).start()
     _serve(Connection(int(sys.argv[1])))

@@ -1,23 +1,15 @@
-"""The points of a sweep, and what becomes of one."""
+"""The points of a sweep, and what may become of one."""
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import itertools
 import math
-import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import libnpu
-from libnpu import _text
-from libnpu.cli._programs import Recipe
-from npu_visa.target import Target, load_target, parse_setting
+from npu_visa.target import parse_setting
 
 _MOST_POINTS = 100_000
-_FOR_ANY_COUNT = "script.py:function can give one for each count"
 
 # The report's figures that a sweep keeps.
 FIGURES = (
@@ -37,29 +29,8 @@ class Outcome(NamedTuple):
     figures: Mapping[str, Any] = {}
 
 
-class Subject(NamedTuple):
-    recipe: Recipe
-    inputs: Sequence[tuple[str | None, Any]]
-
-
-@dataclass(frozen=True)
-class Study:
-    """All that a worker needs, since it may see none of this machine's files."""
-
-    # One for all points, or one for each number of chips. A string says why there is none.
-    subjects: Subject | Mapping[int, Subject | str]
-    target: Target
-    launch_options: Mapping[str, Any]
-
-    def name_of(self, point: Point) -> str:
-        """A digest of everything that decides a point's outcome."""
-        return hashlib.sha256(repr((self._digest, sorted(point.items()))).encode()).hexdigest()
-
-    @functools.cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256(pickle.dumps(self.subjects))
-        digest.update(repr((libnpu.__version__, self.target, self.launch_options)).encode())
-        return digest.hexdigest()
+def failure(error: BaseException) -> Outcome:
+    return Outcome(FAILED, f"{type(error).__name__}: {error}")
 
 
 def parse_axes(settings: Sequence[str]) -> dict[str, list[int]]:
@@ -79,38 +50,3 @@ def parse_axes(settings: Sequence[str]) -> dict[str, list[int]]:
 
 def grid(axes: Mapping[str, Sequence[int]]) -> list[Point]:
     return [dict(zip(axes, values)) for values in itertools.product(*axes.values())]
-
-
-def evaluate(study: Study, point: Point) -> Outcome:
-    """Compile for the point, and count the cycles. This is what workers run."""
-    from libnpu import _native, _runtime
-    from libnpu.cli import _arrays
-    from npu_visa.binary import decode_signature
-    from npu_visa.program import Role
-
-    try:
-        target = load_target(study.target, point)
-        subjects = study.subjects
-        subject = subjects if isinstance(subjects, Subject) else subjects[target.chips]
-        if isinstance(subject, str):
-            return Outcome(INFEASIBLE, subject)
-        binary = subject.recipe.build(target)
-        program = decode_signature(binary)
-        if "chips" in point and program.target.chips != target.chips:
-            own = _text.counted(program.target.chips, "chip")
-            return Outcome(INFEASIBLE, f"the program is sharded for {own}; {_FOR_ANY_COUNT}")
-        names = [each.name for each in program.buffers if each.role is Role.INPUT]
-        inputs = _arrays.arrange(subject.inputs, names)
-        report = _runtime.run(binary, inputs, timing_only=True, **study.launch_options).report
-    except (ValueError, _native.SimulatorError) as error:
-        return Outcome(INFEASIBLE, str(error))
-    except Exception as error:
-        return failure(error)
-    if report.hbm_peak_bytes > target.hbm.bytes:
-        needed, available = _text.size(report.hbm_peak_bytes), _text.size(target.hbm.bytes)
-        return Outcome(INFEASIBLE, f"it needs {needed} of HBM, and the chip has {available}")
-    return Outcome(OK, figures={name: getattr(report, name) for name in FIGURES})
-
-
-def failure(error: BaseException) -> Outcome:
-    return Outcome(FAILED, f"{type(error).__name__}: {error}")

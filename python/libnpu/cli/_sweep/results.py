@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import csv
+import io
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from libnpu import _text
 from libnpu._report import chart
@@ -27,14 +27,15 @@ _PANEL_WIDTH, _PLOT_WIDTH, _PLOT_HEIGHT, _MOST_TICKS = 500, 400, 280, 7
 _MOST_LINEAR_RATIO = 20
 
 
-def write_csv(path: Path, program: str, target: str, results: Results) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        # With all text quoted, a reader that splits at semicolons finds no formula inside a cell.
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow([*results[0][0], "status", *FIGURES, "program", "target", "reason"])
-        for point, (status, reason, figures) in results:
-            cells = [*map(int, point.values()), status, *(figures.get(n, "") for n in FIGURES)]
-            writer.writerow(map(_inert, [*cells, program, target, reason]))
+def as_csv(program: str, target: str, results: Results) -> str:
+    text = io.StringIO()
+    # With all text quoted, a reader that splits at semicolons finds no formula inside a cell.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow([*results[0][0], "status", *FIGURES, "program", "target", "reason"])
+    for point, (status, reason, figures) in results:
+        cells = [*map(int, point.values()), status, *(figures.get(n, "") for n in FIGURES)]
+        writer.writerow(map(_inert, [*cells, program, target, reason]))
+    return text.getvalue()
 
 
 def _inert(cell: object) -> object:

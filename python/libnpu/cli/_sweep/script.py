@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from libnpu.cli._programs import Recipe
-from libnpu.cli._sweep.points import Subject
+from libnpu.cli._sweep.study import Subject
 
 _REFERENCE = re.compile(r"(.*\.py)(?::(\w*))?")
 
@@ -59,4 +59,4 @@ def _subject(program: str, function: Callable[[int], Any], count: int, fuse: boo
                 return f"{program} must return (fn, args), not {type(other).__name__}"
     except Exception as error:  # Most often, a shape that this many chips do not divide.
         return f"{type(error).__name__}: {error}"
-    return Subject(Recipe(program, staged.module, fuse, ()), [(None, x) for x in staged.inputs])
+    return Subject(Recipe(program, staged.module, fuse), [(None, x) for x in staged.inputs])
