@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from npu_compiler.errors import CompileError
+from npu_visa.text import parse_flag
 
 # Frameworks pass XLA's options too. Ours are told apart by this prefix.
 _PREFIX = "npu_"
 _FLAGS = ("fuse",)
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Options:
             if name not in _FLAGS:
                 known = ", ".join(_PREFIX + flag for flag in _FLAGS)
                 raise CompileError(f"unknown compiler option {key!r}; the options are {known}")
-            if (flag := _TRUTH.get(str(value).lower())) is None:
+            if (flag := parse_flag(value)) is None:
                 raise CompileError(f"compiler option {key} must be true or false, not {value!r}")
             values[name] = flag
         return cls(**values)

@@ -33,7 +33,7 @@ RUN = "run softmax.visa --inputs in.npz"
         (f"{RUN} --trip-count 3", "--timing-only"),
         ("asm in.npz", "in.npz:1: "),
         ("asm softmax.visa -o softmax.visa", "already an input"),
-        ("targets in.npz", "in.npz: not valid TOML"),
+        ("targets in.npz", "in.npz: a target is a TOML file"),
         ("report softmax.visa", "softmax.visa: not a report"),
         ("profile missing.py", "missing.py: No such file"),
     ],

@@ -8,6 +8,7 @@ import pytest
 from npu_visa import assembler, listing
 from npu_visa.dtypes import BF16, DTYPES, F32, Kind
 from npu_visa.errors import AssemblyError
+from npu_visa.finalizer import finalize
 from npu_visa.literals import format_element, parse_element
 from npu_visa.program import Region, Source, Splat, Tile
 from npu_visa.target import load_target
@@ -60,6 +61,8 @@ def test_tile_sizes():
         lambda text: text.replace("#", "//"),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: text.encode("utf-32"),
         lambda text: text.replace("matrix", "Matrix für").encode("cp1252"),
         lambda text: re.sub(r"(?m)^ +\w+|^\.\w+|f32|slots", lambda m: m[0].upper(), text),
     ],
@@ -117,11 +120,32 @@ def test_other_ways_of_saving_mean_the_same(resave):
         ('.note "open', "a string with no closing quote"),
         (".target tine", "did you mean 'tiny'?"),
         (".set cores = 0", "cores must be from 1 to 1024, not 0"),
+        (".chip mine", "no value for clock_mhz"),
+        (".version 0", "no format version 0"),
+        ("mov n, N", "reads the register 'N', which nothing writes; did you mean 'n'?"),
+        ("Done: jump done", "did you mean 'Done'?"),
+        ('"a\\nb": "a\\nb":', "label a\\nb is declared twice"),
+        (f"vneg f32[{'1,' * 9}]@t, f32(0)", "has 9 axes, and the most is 8"),
+        (f".tile u f32[{'99,' * 5000}]", "at most 64 axes"),
+        (".input z u8[0x100000000000001]", "a buffer is at most 72057594037927936 bytes"),
+        ("mov n, " + "[" * 5000, "expected an integer, and found '['"),
+        (".note " + '"\\' * 10**5, "a string with no closing quote"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_errors_give_the_file_line_and_cause(line, cause):
     with pytest.raises(AssemblyError, match=rf"^k\.visa:8: .*{re.escape(cause)}"):
         parse(f"{PREAMBLE}{line}\nhalt\n")
+
+
+def test_a_listing_all_in_capitals():
+    (lower,), (upper,) = (finalize(parse(text)).kernels for text in (SOFTMAX, SOFTMAX.upper()))
+    assert [repr(item).lower() for item in upper.body] == [repr(x).lower() for x in lower.body]
+
+
+def test_a_file_that_is_not_text_is_an_error():
+    with pytest.raises(AssemblyError, match="a listing is text, and this is not"):
+        parse(b"PK\3\4\x14\0")
 
 
 def test_an_empty_listing_is_an_error():

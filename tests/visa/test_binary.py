@@ -165,6 +165,20 @@ def test_damage_is_refused(refuses, damage, message):
     refuses(damage(assemble(SAMPLE)), message)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "what"),
+    [
+        (b"\x1e\x00", b"\xee\x00", "opcode 238"),
+        (b"\x01x\x00\x0f", b"\x01x\x00\x7f", "type 127"),
+        (b"chips", b"chops", "target key 'chops'"),
+    ],
+)
+def test_what_a_later_release_added_is_named(old, new, what):
+    body = assemble(".input x f32[]\n.source\nhalt")[24:]
+    with pytest.raises(BinaryError, match=f"the {what}, which .* upgrade libnpu"):
+        binary.decode(sealed(new.join(body.rsplit(old, 1))))
+
+
 def test_every_truncation_is_refused_even_with_a_good_checksum(refuses):
     body = assemble(SAMPLE)[24:]
     for length in range(len(body)):

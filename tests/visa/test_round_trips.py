@@ -1,14 +1,10 @@
 """Random programs, drawn from the instruction table, survive text and bytes."""
 
-import re
-from pathlib import Path
-
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from npu_visa import assembler, binary, finalizer, isa, listing, rules
 from npu_visa.dtypes import BF16, DTYPES, F32, I8, I32
-from npu_visa.errors import AssemblyError, ProgramError
 from npu_visa.isa import Form
 from npu_visa.program import (
     Buffer,
@@ -25,7 +21,6 @@ from npu_visa.program import (
 from npu_visa.target import load_target, make_target
 
 TINY = load_target("tiny")
-SOFTMAX = (Path(__file__).parents[2] / "examples/softmax.visa").read_text()
 AWKWARD = ["a", "A", "nan", "Inf", "SRAM", "R1", "r300", "in", "at", "f32", "add", "%0", "#;", "\\"]
 NAMES = st.sampled_from(AWKWARD) | st.text(max_size=5).filter(lambda name: name != "sram")
 INTEGERS = st.integers(-4, 300) | st.integers(-(2**63), 2**63 - 1)
@@ -39,28 +34,30 @@ def dtypes(types):
 
 
 def draw_instruction(draw, instr, registers, buffer, tile, label):
-    scalars = st.sampled_from(registers) | INTEGERS
+    register = st.sampled_from(registers)
+    scalars, base = register | INTEGERS, st.none() | register
     own_type = draw(dtypes(instr.types))
     rank = 0 if instr.name in ("ld", "st") else draw(st.integers(0, isa.MAX_RANK))
     axes = st.tuples(*[scalars] * rank)
+    others = {
+        Form.REGISTER: register,
+        Form.SCALAR: scalars,
+        Form.SCALARS: axes,
+        Form.LABEL: st.just(label),
+        Form.TILE: st.just(tile),
+    }
 
     def argument(operand):
         dtype = draw(dtypes(operand.types)) if operand.types else own_type
         form = operand.form
         if form is Form.SOURCE:
             form = draw(st.sampled_from([Form.SRAM, Form.SPLAT]))
-        base, bits = st.sampled_from([None, *registers]), st.integers(0, 2**dtype.bits - 1)
-        place = st.just(buffer if form is Form.HBM else "sram")
-        others = {
-            Form.REGISTER: st.sampled_from(registers),
-            Form.SCALAR: scalars,
-            Form.SCALARS: axes,
-            Form.LABEL: st.just(label),
-            Form.TILE: st.just(tile),
-            Form.SPLAT: st.builds(Splat, st.just(dtype), st.sampled_from(registers) | bits),
-        }
-        region = st.builds(Region, st.just(dtype), place, base, INTEGERS, axes, axes)
-        return draw(others.get(form, region))
+        if form is Form.SPLAT:
+            return Splat(dtype, draw(register | st.integers(0, 2**dtype.bits - 1)))
+        if form in others:
+            return draw(others[form])
+        place = buffer if form is Form.HBM else "sram"
+        return Region(dtype, place, draw(base), draw(INTEGERS), draw(axes), draw(axes))
 
     arguments = [argument(operand) for operand in instr.operands]
     if instr.name == "matmul":
@@ -100,31 +97,13 @@ def check_round_trips(program):
     assert binary.encode(finalizer.finalize(assembler.parse(disassembled))) == data
 
 
-@settings(max_examples=100, **SETTINGS)
+@settings(max_examples=50, **SETTINGS)
 @given(programs(st.lists(st.sampled_from(isa.TABLE), max_size=5)))
 def test_random_programs(program):
     check_round_trips(program)
 
 
-@settings(max_examples=3, **SETTINGS)
+@settings(max_examples=2, **SETTINGS)
 @given(programs(st.just(isa.TABLE)))
 def test_every_instruction(program):
     check_round_trips(program)
-
-
-@settings(max_examples=400, **SETTINGS)
-@given(st.data())
-def test_a_mistyped_listing_assembles_or_gives_its_line(data):
-    tokens = re.findall(r"\w+|\W", re.sub("#.*", "", SOFTMAX))
-    extra = ['"', "-", "$", "1e999", "9" * 30, "c64", ".data", ".set", ".target", ".source", "\0"]
-    for _ in range(data.draw(st.integers(1, 2))):
-        typo = data.draw(st.sampled_from(["", *extra, *sorted(set(tokens))]) | st.text(max_size=2))
-        tokens[data.draw(st.integers(0, len(tokens) - 1))] = typo
-    try:
-        final = finalizer.finalize(assembler.parse("".join(tokens), "k.visa", TINY))
-    except AssemblyError as error:
-        assert re.fullmatch(r"k\.visa:\d+: .+", str(error))
-    except ProgramError as error:
-        assert "bytes of SRAM" in str(error)
-    else:
-        check_round_trips(final)

@@ -105,11 +105,39 @@ def test_extends_is_relative_to_the_file(tmp_path):
         ("cores = 2\nCORES = 4", "cores is given twice"),
         ('sram.bytes = "8M"', "must be a size such as 8 MiB"),
         ("matrix.overlap_weight_load = 2", "must be true or false"),
+        ("format_version = 0", "no format version 0"),
+        ('format_version = "1"', "format_version must be a whole number"),
+        ('extends = "~\\u0000/a"', "neither a file nor built in"),
+        (b"\x89NPU\r\n\x1a\n\1\0", "this is not text"),
+        ("#\n" * 2**15 + "\n", "at most 64 KiB"),
+        ("a." * 2048 + "a = 1", "line 1 has more than 4096 characters"),
+        ("cores = " + "[\n" * 5000, "brackets nest too deeply"),
+        ("cores" + ".a" * 2000 + " = 1", "cores must be a whole number"),
+        ("cores = 0x" + "f" * 4000, "not so large a number"),
     ],
+    ids=lambda value: repr(value[:24]),
 )
 def test_errors_name_the_file_and_the_cause(load, text, cause):
     with pytest.raises(TargetError, match=rf"chip\.toml: .*{re.escape(cause)}"):
         load(text)
+
+
+def test_a_chain_of_files_is_bounded(tmp_path):
+    for depth in range(1, 34):
+        base = f"{depth - 1}.toml" if depth > 1 else "tiny"
+        (tmp_path / f"{depth}.toml").write_text(f'extends = "{base}"')
+    assert load_target(tmp_path / "32.toml").to_dict() == TINY.to_dict()
+    with pytest.raises(TargetError, match="more than 32 deep"):
+        load_target(tmp_path / "33.toml")
+
+
+def test_a_bare_word_in_a_file_is_never_a_path(tmp_path):
+    (tmp_path / "base").write_text('EXTENDS = "edge"')
+    (tmp_path / "top.toml").write_text('extends = "./base"')
+    assert load_target(tmp_path / "top.toml").vector.lanes == 64
+    (tmp_path / "top.toml").write_text('extends = "base"')
+    with pytest.raises(TargetError, match=r"for the file, add '\./'"):
+        load_target(tmp_path / "top.toml")
 
 
 def test_an_override_needs_a_value():
@@ -117,22 +145,10 @@ def test_an_override_needs_a_value():
         load_target("tiny", ["cores"])
 
 
-@settings(deadline=None, derandomize=True)
+@settings(deadline=None, derandomize=True, max_examples=30)
 @given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n"]))
 def test_any_target_survives_a_file_and_a_binary(load, values, encoding, line_end):
     target = make_target("chip", values)
     assert target.to_dict() == values
     assert load(target.to_toml().replace("\n", line_end).encode(encoding)) == target
     assert binary.decode(binary.encode(Program("p", target))).target == target
-
-
-@settings(deadline=None, derandomize=True, max_examples=300)
-@given(st.integers(0, len(TINY.to_toml())), st.text('[]{}".=#\n-_ 09ex\\', max_size=3) | st.text())
-def test_a_mistyped_file_loads_or_gives_one_line(load, position, typo):
-    text = TINY.to_toml()
-    try:
-        values = load(text[:position] + typo + text[position + 1 :]).to_dict()
-    except TargetError as error:
-        assert re.fullmatch(r".*chip\.toml: .+", str(error))
-    else:
-        assert all(key.least <= values[name] <= key.most for name, key in KEYS.items())

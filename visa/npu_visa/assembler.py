@@ -7,9 +7,10 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from npu_visa import isa, verifier
-from npu_visa.errors import AssemblyError, VisaError, suggestion
+from npu_visa.errors import AssemblyError, VisaError, suggestion, too_new
 from npu_visa.program import (
     Buffer,
     Instruction,
@@ -20,18 +21,18 @@ from npu_visa.program import (
     Source,
     Tile,
 )
-from npu_visa.syntax import Line
+from npu_visa.syntax import FORMAT_VERSION, Line
 from npu_visa.target import (
     KEYS,
     Overrides,
     Target,
-    built_in_targets,
     default_target,
+    load_reference,
     load_target,
     make_target,
     parse_overrides,
 )
-from npu_visa.text import decode_text, plain_lines
+from npu_visa.text import decode_text, is_text, plain_lines
 
 
 def parse(
@@ -45,9 +46,26 @@ def parse(
     `file` names the listing in errors and in the source map. `target` replaces the listing's own,
     and `overrides` apply to whichever is used.
     """
-    lines = (plain_lines(text) if isinstance(text, str) else decode_text(text)).split("\n")
+    text = plain_lines(text) if isinstance(text, str) else decode_text(text)
+    if not is_text(text):
+        raise AssemblyError(f"{os.fspath(file)}:1: a listing is text, and this is not")
     chosen = None if target is None else load_target(target)
-    return _Parser(os.fspath(file), chosen, parse_overrides(overrides)).parse(lines)
+    return _Parser(os.fspath(file), chosen, parse_overrides(overrides)).parse(text.split("\n"))
+
+
+class _OwnTarget(NamedTuple):
+    """What a listing's `.target` or `.chip` says."""
+
+    name: str
+    is_reference: bool
+    line: int
+
+
+def _check_version(line: Line) -> None:
+    if (version := line.integer()) < 1:
+        raise AssemblyError(f"there is no format version {version}")
+    if version > FORMAT_VERSION:
+        raise AssemblyError(too_new("the listing", version, FORMAT_VERSION))
 
 
 class _Parser:
@@ -55,8 +73,7 @@ class _Parser:
         self._file, self._number = file, 0
         self._chosen, self._overrides = chosen, overrides
         self._name = "main" if file.startswith("<") else Path(file).stem
-        self._target_name: str | None = None
-        self._target_line = 1
+        self._own: _OwnTarget | None = None
         self._settings: dict[str, int] = {}
         self._target: Target | None = None
         self._buffers: list[tuple[Buffer, bytearray]] = []
@@ -65,8 +82,10 @@ class _Parser:
         self._source: Source | None = None  # None until a listing names one.
         self._line_of: dict[int, int] = {}  # By the identity of what the verifier may blame.
         self._directives: dict[str, Callable[[Line], None]] = {
+            ".version": _check_version,
             ".program": self._program,
-            ".target": self._target_directive,
+            ".target": functools.partial(self._own_target, is_reference=True),
+            ".chip": functools.partial(self._own_target, is_reference=False),
             ".set": self._set,
             **{f".{role.value}": functools.partial(self._buffer, role) for role in Role},
             ".data": self._data,
@@ -83,7 +102,7 @@ class _Parser:
                 self._number = number
                 self._statement(Line(text, self._value_of_key))
             program = Program(self._name, self._fixed_target(), self._filled(), self._kernels)
-            if not (self._buffers or self._kernels or self._target_name is not None):
+            if not (self._buffers or self._kernels or self._own):
                 self._number = 1
                 raise AssemblyError("the listing is empty")
             if violation := verifier.first_violation(program):
@@ -124,13 +143,13 @@ class _Parser:
     def _program(self, line: Line) -> None:
         self._name = line.name()
 
-    def _target_directive(self, line: Line) -> None:
-        if self._target_name is not None or self._target:
-            raise AssemblyError(".target comes once, ahead of any use of a $key")
+    def _own_target(self, line: Line, is_reference: bool) -> None:
+        if self._own or self._target:
+            raise AssemblyError(".target or .chip comes once, ahead of any use of a $key")
         if not line.peek():
-            raise line.unexpected("a target's name or path")
-        self._target_name = line.name() if line.at_string() else line.rest()
-        self._target_line = self._number
+            raise line.unexpected("a target's name")
+        name = line.name() if line.at_string() else line.rest()
+        self._own = _OwnTarget(name, is_reference, self._number)
 
     def _set(self, line: Line) -> None:
         if self._target:
@@ -139,19 +158,19 @@ class _Parser:
 
     def _fixed_target(self) -> Target:
         if self._target is None:
-            number, self._number = self._number, self._target_line
+            number, self._number = self._number, self._own.line if self._own else 1
             self._target = self._choose_target()
             self._number = number
         return self._target
 
     def _choose_target(self) -> Target:
-        if self._target_name is None:
+        if self._own is None:
             return load_target(self._chosen or default_target(), self._settings | self._overrides)
-        required = {name for name, key in KEYS.items() if key.default is None}
-        if self._settings.keys() >= required and self._target_name not in built_in_targets():
-            own = make_target(self._target_name, self._settings)
+        if self._own.is_reference:
+            base = load_reference(self._own.name, Path(self._file).parent)
+            own = load_target(base, self._settings)
         else:
-            own = load_target(self._target_name, self._settings, Path(self._file).parent)
+            own = make_target(self._own.name, self._settings)
         target = load_target(self._chosen or own, self._overrides)
         # Code divides its work by the number of cores, and on fewer would leave some undone.
         if target.cores != own.cores:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 from npu_visa import isa, rules, verifier, wire
-from npu_visa.dtypes import DTYPES
+from npu_visa.dtypes import DTYPES, DType
 from npu_visa.errors import BinaryError, ProgramError, TargetError
 from npu_visa.isa import Form
 from npu_visa.memo import Memo
@@ -32,7 +32,7 @@ from npu_visa.program import (
     Tile,
 )
 from npu_visa.target import KEYS, Target, make_target
-from npu_visa.wire import Reader, damaged, signed, string, unsigned
+from npu_visa.wire import Reader, damaged, from_a_later_release, signed, string, unsigned
 
 _Item = TypeVar("_Item")
 
@@ -40,7 +40,7 @@ _ROLES = list(Role)
 _FORMS = list(Form)
 _FORM_BYTES = {form: bytes([code]) for code, form in enumerate(Form)}
 _SRAM_FORM, _HBM_FORM = _FORM_BYTES[Form.SRAM], _FORM_BYTES[Form.HBM]
-_DTYPES = sorted(DTYPES.values(), key=lambda dtype: dtype.code)
+_DTYPES = {dtype.code: dtype for dtype in DTYPES.values()}
 _OPCODES = {instr.opcode: instr for instr in isa.TABLE if instr.opcode is not None}
 _REGISTERS = [None, *rules.PHYSICAL_REGISTERS]
 _REGISTER_BYTES = {name: unsigned(code) for code, name in enumerate(_REGISTERS)}
@@ -234,6 +234,12 @@ def _pick(reader: Reader, items: Sequence[_Item], what: str) -> _Item:
     return items[reader.below(len(items), what)]
 
 
+def _read_dtype(reader: Reader) -> DType:
+    if (code := reader.unsigned()) not in _DTYPES:
+        raise from_a_later_release(f"the type {code}")
+    return _DTYPES[code]
+
+
 def _read_signature(reader: Reader) -> Program:
     name, target = reader.string(), _read_target(reader)
     count = reader.count("buffer")
@@ -249,7 +255,7 @@ def _read_target(reader: Reader) -> Target:
     name = reader.string()
     values = {reader.string(): reader.unsigned() for _ in reader.count("key")}
     if unknown := [key for key in values if key not in KEYS]:
-        raise BinaryError(f"the binary's target has the unknown key {unknown[0]!r}; upgrade libnpu")
+        raise from_a_later_release(f"the target key {unknown[0]!r}")
     try:
         return make_target(name, values)
     except TargetError as error:
@@ -258,7 +264,7 @@ def _read_target(reader: Reader) -> Target:
 
 def _read_buffer(reader: Reader, buffer_count: int) -> tuple[Buffer, int]:
     name, role = reader.string(), _pick(reader, _ROLES, "role")
-    dtype, donated = _pick(reader, _DTYPES, "type"), bool(reader.below(2, "flag"))
+    dtype, donated = _read_dtype(reader), bool(reader.below(2, "flag"))
     alias = reader.below(buffer_count + 1, "alias")
     rank = reader.below(rules.MAX_BUFFER_RANK + 1, "rank")
     buffer = Buffer(name, role, dtype, tuple(reader.unsigned() for _ in range(rank)), b"", donated)
@@ -305,7 +311,7 @@ class _CodeReader:
 
     def _instruction(self) -> Instruction:
         if (instr := _OPCODES.get(opcode := self._reader.byte())) is None:
-            raise damaged(f"opcode {opcode} is unknown")
+            raise from_a_later_release(f"the opcode {opcode}")
         source = _pick(self._reader, self._sources, "source")
         arguments: list[Any] = []
         for operand in instr.operands:
@@ -326,7 +332,7 @@ class _CodeReader:
                 position = reader.unsigned()
                 return self._labels.setdefault(position, Label(f"L{position}"))
             case Form.SPLAT:
-                return Splat(_pick(reader, _DTYPES, "type"), self._scalar())
+                return Splat(_read_dtype(reader), self._scalar())
             case Form.SRAM:
                 return self._region(SRAM)
             case Form.HBM:
@@ -335,7 +341,7 @@ class _CodeReader:
                 raise damaged(f"no operand has the form {form.name.lower()}")
 
     def _region(self, place: str) -> Region:
-        dtype = _pick(self._reader, _DTYPES, "type")
+        dtype = _read_dtype(self._reader)
         register, offset = _pick(self._reader, _REGISTERS, "register"), self._reader.signed()
         rank = self._rank()
         return Region(dtype, place, register, offset, self._scalars(rank), self._scalars(rank))

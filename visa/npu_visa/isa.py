@@ -1,6 +1,7 @@
 """The instruction table: the one description of VISA.
 
 The assembler, the verifier, the encoder, the C++ decoder and the manual all derive from it.
+Stored programs rely on it too, so a row's name, opcode, operands and meaning never change.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ class Unit(enum.Enum):
 
 
 class Form(enum.Enum):
-    """What may be written in an operand's position."""
+    """What may be written in an operand's position. Binaries number these in order."""
 
     REGISTER = "register"
     SCALAR = "register or integer"

@@ -20,6 +20,7 @@ from npu_visa.program import (
     Source,
     Splat,
 )
+from npu_visa.syntax import FORMAT_VERSION
 from npu_visa.target import KEYS, Target, built_in_targets, load_target
 
 _NAME_WIDTH = max(map(len, isa.INSTRUCTIONS))
@@ -30,7 +31,8 @@ _BYTES_PER_LINE = 32
 
 
 def render(program: Program) -> str:
-    lines = [f".program {format_name(program.name)}", *_target_lines(program.target), ""]
+    lines = [f".version {FORMAT_VERSION}", f".program {format_name(program.name)}"]
+    lines += *_target_lines(program.target), ""
     for buffer in program.buffers:
         lines += _buffer_lines(buffer)
     # Until a listing names a source, its instructions would get their own lines for one.
@@ -79,8 +81,9 @@ def _scalars(values: Iterable[Any]) -> str:
 
 def _target_lines(target: Target) -> Iterator[str]:
     """A built-in target is given by what differs from it, and any other by every key."""
-    yield f".target {format_name(target.name)}"
-    base = load_target(target.name).to_dict() if target.name in built_in_targets() else {}
+    is_built_in = target.name in built_in_targets()
+    yield f"{'.target' if is_built_in else '.chip'} {format_name(target.name)}"
+    base = load_target(target.name).to_dict() if is_built_in else {}
     for key, value in target.to_dict().items():
         if value != base.get(key):
             yield f".set {key} = {KEYS[key].format(value)}"

@@ -92,6 +92,8 @@ class Kernel:
 
 
 class Role(enum.Enum):
+    """What a buffer is for. Binaries number these in order."""
+
     INPUT = "input"
     OUTPUT = "output"
     CONSTANT = "constant"

@@ -16,10 +16,14 @@ from npu_visa.text import parse_size
 
 _Item = TypeVar("_Item")
 
-_STRING = r'"(?:\\.|[^"\\])*"'
+# Of listings. One that gives none is of version 1.
+FORMAT_VERSION = 1
+
+_STRING = re.compile(r'"(?:\\.|[^"\\])*+"')
 _NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-]|[\w.])*"
 _COMMENT = r"(?:#|;|//).*"
-_TOKEN = re.compile(rf"{_COMMENT}|({_STRING}|{_NUMBER}|[.$]?{literals.WORD}|\S)")
+# A string that is left open takes the rest of the line, so that no line is scanned twice.
+_TOKEN = re.compile(rf'{_COMMENT}|({_STRING.pattern}|".*|{_NUMBER}|[.$]?{literals.WORD}|\S)')
 _WORD = re.compile(literals.WORD)
 
 
@@ -56,7 +60,7 @@ class Line:
     def unexpected(self, wanted: str) -> AssemblyError:
         token = self.peek()
         found = repr(token[:40]) if token else "the end of the line"
-        if token == '"':
+        if token.startswith('"') and not self.at_string():
             found = "a string with no closing quote"
         return AssemblyError(f"expected {wanted}, and found {found}")
 
@@ -67,7 +71,7 @@ class Line:
         return self._text[matches[0].start() : matches[-1].end()] if matches else ""
 
     def at_string(self) -> bool:
-        return len(self.peek()) > 1 and self.peek()[0] == '"'
+        return bool(_STRING.fullmatch(self.peek()))
 
     def at_name(self) -> bool:
         return self.at_string() or bool(_WORD.fullmatch(self.peek()))
@@ -131,7 +135,7 @@ class Line:
 
     def bracketed(self, item: Callable[[], _Item]) -> tuple[_Item, ...]:
         self.expect("[")
-        items = self.items(item, ("]",))
+        items = self._axes(item, ("]",))
         self.expect("]")
         return items
 
@@ -141,6 +145,11 @@ class Line:
         if self.peek(1) == "[":
             return self._region()
         return self._splat() if self.peek(1) == "(" else self.scalar()
+
+    def _axes(self, item: Callable[[], _Item], ends: tuple[str, ...]) -> tuple[_Item, ...]:
+        if len(axes := self.items(item, ends)) > rules.MAX_BUFFER_RANK:
+            raise AssemblyError(f"a shape has at most {rules.MAX_BUFFER_RANK} axes")
+        return axes
 
     def _signed_token(self, what: str) -> str:
         sign = self.next().strip("+") if self.peek() in ("+", "-") else ""
@@ -159,10 +168,10 @@ class Line:
     def _region(self) -> Region:
         dtype = self.dtype()
         self.expect("[")
-        extents = self.items(self.scalar, ("]", ":"))
+        extents = self._axes(self.scalar, ("]", ":"))
         strides: tuple[Scalar, ...] | None = rules.row_major_strides(extents)
         if self.accept(":"):
-            strides = self.items(self.scalar, ("]",))
+            strides = self._axes(self.scalar, ("]",))
         if strides is None:
             raise AssemblyError("a region with a register for an inner extent needs its strides")
         self.expect("]")

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 
-from npu_visa.errors import BinaryError
+from npu_visa.errors import BinaryError, too_new
 
 # As in PNG, the high byte and the line ends show up a transfer in text mode.
 MAGIC = b"\x89NPU\r\n\x1a\n"
@@ -51,6 +51,11 @@ def damaged(cause: object) -> BinaryError:
     return BinaryError(f"damaged binary: {cause}")
 
 
+def from_a_later_release(what: str) -> BinaryError:
+    """Releases add instructions, types and keys within a version. The checksum rules out damage."""
+    return BinaryError(f"the binary has {what}, which this release does not know; upgrade libnpu")
+
+
 class Reader:
     """Opens an envelope, and reads what it holds without ever passing the end."""
 
@@ -65,10 +70,7 @@ class Reader:
         if magic != MAGIC or version == 0:
             raise damaged("its header is wrong; was it copied as text?")
         if version > FORMAT_VERSION:
-            raise BinaryError(
-                f"the binary has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade libnpu or compile it again"
-            )
+            raise BinaryError(too_new("the binary", version, FORMAT_VERSION))
         if size != len(data):
             raise damaged(f"it has {len(data)} bytes, and should have {size}")
         if zlib.crc32(self._data[ENVELOPE_BYTES:]) != checksum:

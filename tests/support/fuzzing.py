@@ -1,0 +1,98 @@
+"""Property tests that are quick and seeded, or as long as NPU_FUZZ_SECONDS says."""
+
+import collections
+import contextlib
+import os
+import re
+import signal
+import time
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+_SECONDS = float(os.environ.get("NPU_FUZZ_SECONDS") or 0)
+_EXAMPLES_A_ROUND = 2000
+# Of processor time, for an example that should take milliseconds.
+_HANG_SECONDS = 30
+_TOKEN = re.compile(r"[\w.]+|\s+|.")
+
+
+def fuzz(check, examples, quick):
+    """Check `quick` examples, or fresh ones until time is up. Count what `check` returns."""
+    outcomes = collections.Counter()
+
+    @settings(
+        max_examples=_EXAMPLES_A_ROUND if _SECONDS else quick,
+        derandomize=not _SECONDS,
+        database=None,
+        deadline=None,
+        print_blob=True,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(examples)
+    def run_round(example):
+        with _failing_on_a_hang():
+            outcomes[check(example)] += 1
+
+    start = time.monotonic()
+    run_round()
+    while time.monotonic() - start < _SECONDS:
+        run_round()
+    print(f"{outcomes.total()} examples in {time.monotonic() - start:.0f} s: {dict(outcomes)}")
+    return outcomes
+
+
+@contextlib.contextmanager
+def _failing_on_a_hang():
+    def fail(*_):
+        raise AssertionError("it hangs")
+
+    previous = signal.signal(signal.SIGVTALRM, fail)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _HANG_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def mutants(texts, words, numbers):
+    """One of the texts after a few edits, many of which keep to the grammar."""
+    tokenized = [_TOKEN.findall(text) for text in texts]
+    known = sorted({token for tokens in tokenized for token in tokens} | set(words))
+    names = st.sampled_from([token for token in known if token[0].isalpha()])
+    anything = st.sampled_from(known) | st.text(max_size=3)
+
+    @st.composite
+    def mutant(draw):
+        tokens = list(draw(st.sampled_from(tokenized)))
+        for _ in range(draw(st.integers(1, 3))):
+            edit = draw(st.sampled_from(["number", "name", "any", "cut", "copy", "repeat"]))
+            fits = {"number": str.isdigit, "name": str.isalpha}.get(edit, bool)
+            places = [at for at, token in enumerate(tokens) if fits(token[:1])] or [0]
+            at = draw(st.sampled_from(places))
+            span = slice(at, at + draw(st.integers(1, 12)))
+            if edit == "cut":
+                del tokens[span]
+            elif edit == "copy":
+                to = draw(st.sampled_from(places))
+                tokens[to:to] = tokens[span]
+            elif edit == "repeat":
+                tokens[span] = ["".join(tokens[span])[:40] * draw(st.sampled_from([2, 70, 3000]))]
+            else:
+                replacement = {"number": numbers, "name": names, "any": anything}[edit]
+                tokens[at : at + 1] = [str(draw(replacement))]
+        return "".join(tokens)
+
+    return mutant()
+
+
+def saved(texts):
+    """Texts as files, in the encodings and with the line ends that editors use."""
+    encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "latin-1"])
+    return st.builds(
+        lambda text, encoding, line_end: text.replace("\n", line_end).encode(encoding, "replace"),
+        texts,
+        encodings,
+        st.sampled_from(["\n", "\r\n"]),
+    )
