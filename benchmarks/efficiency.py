@@ -5,6 +5,7 @@ arguments and results crossing HBM once.
 """
 
 import argparse
+import math
 
 import jax
 import jax.extend
@@ -40,9 +41,7 @@ def products(jaxpr):
     for equation in jaxpr.eqns:
         operands, numbers = equation.invars, equation.params.get("dimension_numbers")
         if equation.primitive.name == "dot_general":
-            depth = 1
-            for dim in numbers[0][0]:
-                depth *= operands[0].aval.shape[dim]
+            depth = math.prod(operands[0].aval.shape[dim] for dim in numbers[0][0])
             total += equation.outvars[0].aval.size * depth
         elif equation.primitive.name == "conv_general_dilated":
             filters = operands[1].aval

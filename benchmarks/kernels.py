@@ -6,13 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from models import shaped
 
 import libnpu
 from libnpu import kernels
-
-
-def tensor(*shape, dtype=jnp.bfloat16):
-    return jax.ShapeDtypeStruct(shape, dtype)
 
 
 def attend(q, k, v, visible):
@@ -47,7 +44,7 @@ def knowing(tables, fn):
 
 def main():
     cycles = partial(libnpu.estimate, target="server")
-    qkv = [tensor(32, 4096, 128)] * 3
+    qkv = [shaped(32, 4096, 128)] * 3
     pages = np.full(8, 2048, np.int32), np.arange(128, dtype=np.int32).reshape(8, 16)
     groups = (np.int32([700, 300, 512, 0, 1000, 560, 424, 600]),)
     cases = {
@@ -56,14 +53,14 @@ def main():
         "paged_attention": (
             knowing(pages, kernels.paged_attention),
             knowing(pages, paged_attention),
-            [tensor(8, 32, 128), *[tensor(8, 128, 128, 128)] * 2],
+            [shaped(8, 32, 128), *[shaped(8, 128, 128, 128)] * 2],
         ),
         "grouped_matmul": (
             knowing(groups, kernels.grouped_matmul),
             knowing(groups, lax.ragged_dot),
-            [tensor(4096, 4096), tensor(8, 4096, 4096)],
+            [shaped(4096, 4096), shaped(8, 4096, 4096)],
         ),
-        "rms_norm": (kernels.rms_norm, rms_norm, [tensor(8192, 4096), tensor(4096)]),
+        "rms_norm": (kernels.rms_norm, rms_norm, [shaped(8192, 4096), shaped(4096)]),
     }
     print(f"{'':20}{'kernel':>12}{'plain JAX':>12}")
     for name, (kernel, plain, args) in cases.items():

@@ -3,30 +3,27 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
+from models import shaped
 
 import libnpu
 
 LAYERS, WIDTH, HIDDEN, KEY_HEADS, DEPTH, CONTEXT, GROUP = 2, 4096, 14336, 8, 128, 128, 128
 
 
-def tensor(*shape, dtype=jnp.bfloat16):
-    return jax.ShapeDtypeStruct(shape, dtype)
-
-
 def int8(k, n):
-    return tensor(LAYERS, k, n, dtype=jnp.int8), tensor(LAYERS, n)
+    return shaped(LAYERS, k, n, dtype=jnp.int8), shaped(LAYERS, n)
 
 
 def int4(k, n):
-    return tensor(LAYERS, k // GROUP, GROUP, n, dtype=jnp.int4), tensor(LAYERS, k // GROUP, 1, n)
+    return shaped(LAYERS, k // GROUP, GROUP, n, dtype=jnp.int4), shaped(LAYERS, k // GROUP, 1, n)
 
 
 def int4_flat(k, n):
-    return tensor(LAYERS, k, n, dtype=jnp.int4), tensor(LAYERS, k // GROUP, n)
+    return shaped(LAYERS, k, n, dtype=jnp.int4), shaped(LAYERS, k // GROUP, n)
 
 
 def int4_transposed(k, n):
-    return tensor(LAYERS, n, k // GROUP, GROUP, dtype=jnp.int4), tensor(LAYERS, n, k // GROUP, 1)
+    return shaped(LAYERS, n, k // GROUP, GROUP, dtype=jnp.int4), shaped(LAYERS, n, k // GROUP, 1)
 
 
 def expand(w, scale):
@@ -35,7 +32,7 @@ def expand(w, scale):
 
 # name: (the types of a [k, n] matrix in each layer, and its product with x)
 FORMATS = {
-    "bf16": (lambda k, n: (tensor(LAYERS, k, n),), lambda x, w: x @ w),
+    "bf16": (lambda k, n: (shaped(LAYERS, k, n),), lambda x, w: x @ w),
     "int8, scaled before": (int8, lambda x, w, s: x @ expand(w, s)),
     "int8, scaled after": (int8, lambda x, w, s: x @ w.astype(x.dtype) * s),
     "int4, [groups, 128, n]": (int4, lambda x, w, s: x @ expand(w, s).reshape(x.shape[-1], -1)),
@@ -68,13 +65,13 @@ def decode(types, times):
     w = {name: types(WIDTH, WIDTH) for name in "qo"}
     w |= {name: types(WIDTH, KEY_HEADS * DEPTH) for name in "kv"}
     w |= {"gate": types(WIDTH, HIDDEN), "up": types(WIDTH, HIDDEN), "down": types(HIDDEN, WIDTH)}
-    w |= {"gain": tensor(LAYERS, WIDTH), "cache": [tensor(LAYERS, CONTEXT, KEY_HEADS, DEPTH)] * 2}
-    return libnpu.estimate(lambda x, w: lax.scan(layer, x, w), tensor(1, WIDTH), w, target="server")
+    w |= {"gain": shaped(LAYERS, WIDTH), "cache": [shaped(LAYERS, CONTEXT, KEY_HEADS, DEPTH)] * 2}
+    return libnpu.estimate(lambda x, w: lax.scan(layer, x, w), shaped(1, WIDTH), w, target="server")
 
 
 def product(dtype):
     total = jnp.int32 if jnp.issubdtype(dtype, jnp.integer) else jnp.float32
-    x = tensor(4096, 4096, dtype=dtype)
+    x = shaped(4096, 4096, dtype=dtype)
     return libnpu.estimate(
         lambda a, b: jnp.matmul(a, b, preferred_element_type=total), x, x, target="server"
     )

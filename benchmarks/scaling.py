@@ -6,13 +6,13 @@ Each case runs in a process of its own, so that its peak memory is its own.
 import multiprocessing
 import os
 import resource
-import time
 
 import jax
 import jax.numpy as jnp
 import models
 import numpy as np
 from jax import lax
+from stopwatch import seconds
 
 import libnpu
 
@@ -21,12 +21,6 @@ MIB = 2**20
 
 def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
-def seconds(fn, *args):
-    start = time.perf_counter()
-    jax.block_until_ready(fn(*args))
-    return time.perf_counter() - start
 
 
 def best_run(fn, *args):

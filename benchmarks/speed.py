@@ -7,7 +7,6 @@ The two take turns in one process, so that a noisy machine slows both. GPT-2 nee
 import argparse
 import os
 import runpy
-import time
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import models
 import numpy as np
+from stopwatch import seconds
 
 
 def with_values(program):
@@ -42,12 +42,6 @@ CASES = {
     "conv net": lambda: with_values(models.conv_net(4, 96, [32, 64, 128], jnp.float32)),
     "softmax": lambda: with_values(models.softmax(2048, 2048)),
 }
-
-
-def seconds(fn, *args):
-    start = time.perf_counter()
-    jax.block_until_ready(fn(*args))
-    return time.perf_counter() - start
 
 
 def compare(fn, args, devices, turns):
