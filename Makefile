@@ -3,6 +3,7 @@
 #   make demo        train a small transformer on the NPU, print its report and write a trace
 #   make test        run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
 #   make test-torch  run the PyTorch tests, in an environment of their own
+#   make test-package  build the sdist and its wheel, and try that outside the checkout
 #   make acceptance  run the conformance and acceptance suites in SUITES
 #   make lint        run ruff, mypy and clang-format, and check the generated files
 #   make format      apply ruff's and clang-format's fixes
@@ -31,7 +32,7 @@ FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: demo test acceptance test-torch torch-tests lint format install clean
+.PHONY: demo test acceptance test-package test-torch torch-tests lint format install clean
 .DELETE_ON_ERROR:
 .SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
 
@@ -41,7 +42,10 @@ demo: install
 test: install $(VENV)/test.txt
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+test-package: $(VENV)/build.txt
+	tests/package/try_wheel.sh $(BIN)/python
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 acceptance: RUNNER = NPU_CACHE=off $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
