@@ -1,21 +1,20 @@
 """docs/tutorial.md: its code runs, and what it concludes is true."""
 
 import csv
-import re
 import runpy
 from pathlib import Path
 
 import pytest
+from markdown_blocks import blocks_of
 
 import libnpu
 from libnpu.cli import main
 
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 FILES = {"python": "model.py", "toml": "better.toml"}
 
 
 def follow(tutorial):
-    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", tutorial):
+    for language, block in blocks_of(tutorial):
         if language in FILES:
             Path(FILES[language]).write_text(block)
         for program, *arguments in map(str.split, block.splitlines() if language == "sh" else ()):
@@ -27,7 +26,7 @@ def follow(tutorial):
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow(TUTORIAL.read_text())
+    follow("docs/tutorial.md")
     edge, wide, better = (
         libnpu.Report.from_json(Path(f"{name}.json").read_text())
         for name in ("edge", "wide", "better")
