@@ -3,6 +3,7 @@ project(libnpu LANGUAGES CXX)
 
 option(NPU_WERROR "Treat compiler warnings as errors" OFF)
 option(NPU_TESTS "Build the simulator's C++ tests, for ctest" OFF)
+set(NPU_SANITIZE "" CACHE STRING "Build only the simulator and its tests, with these sanitizers")
 set(NPU_PJRT_INCLUDE_DIR "" CACHE PATH "The folder of pjrt_c_api.h, if not xla-cpu-pjrt's")
 
 set(CMAKE_CXX_STANDARD 17)
@@ -12,13 +13,27 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Results must not depend on the host: no contraction, and no -march. SIMD is chosen at run time.
-add_compile_options(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra)
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra)
 if(NPU_WERROR)
   add_compile_options(-Werror)
 endif()
+if(NPU_SANITIZE)
+  # Checked loops do not vectorise, so more optimisation would only slow the build.
+  add_compile_options(-O1 -g1 -fsanitize=${NPU_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${NPU_SANITIZE})
+else()
+  add_compile_options(-O3)
+endif()
 
 find_package(Threads REQUIRED)
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS simulator/*.cc)
+file(GLOB binding_sources CONFIGURE_DEPENDS simulator/bindings/*.cc)
+list(REMOVE_ITEM simulator_sources ${binding_sources})
+
+add_library(simulator STATIC ${simulator_sources})
+target_include_directories(simulator PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(simulator PUBLIC Threads::Threads)
 
 # Sets `variable` to a folder inside an installed Python package.
 function(find_in_package variable package folder)
@@ -28,26 +43,21 @@ function(find_in_package variable package folder)
   set(${variable} "${root}/${folder}" PARENT_SCOPE)
 endfunction()
 
-find_in_package(pybind11_include_dir pybind11 include)
-if(NOT NPU_PJRT_INCLUDE_DIR)
-  find_in_package(NPU_PJRT_INCLUDE_DIR xla_plugins xla_cpu_pjrt/include)
+if(NOT NPU_SANITIZE)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_in_package(pybind11_include_dir pybind11 include)
+  if(NOT NPU_PJRT_INCLUDE_DIR)
+    find_in_package(NPU_PJRT_INCLUDE_DIR xla_plugins xla_cpu_pjrt/include)
+  endif()
+
+  # One library is both the PJRT plugin and the Python module.
+  file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS plugin/*.cc)
+  Python_add_library(_native MODULE WITH_SOABI ${binding_sources} ${plugin_sources})
+  target_include_directories(_native SYSTEM PRIVATE
+                             "${pybind11_include_dir}" "${NPU_PJRT_INCLUDE_DIR}")
+  target_link_libraries(_native PRIVATE simulator)
+  install(TARGETS _native LIBRARY DESTINATION libnpu)
 endif()
-
-file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS simulator/*.cc)
-file(GLOB binding_sources CONFIGURE_DEPENDS simulator/bindings*.cc)
-file(GLOB plugin_sources CONFIGURE_DEPENDS plugin/*.cc)
-list(REMOVE_ITEM simulator_sources ${binding_sources})
-
-add_library(simulator STATIC ${simulator_sources})
-target_include_directories(simulator PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(simulator PUBLIC Threads::Threads)
-
-# One library is both the PJRT plugin and the Python module.
-Python_add_library(_native MODULE WITH_SOABI ${binding_sources} ${plugin_sources})
-target_include_directories(_native SYSTEM PRIVATE
-                           "${pybind11_include_dir}" "${NPU_PJRT_INCLUDE_DIR}")
-target_link_libraries(_native PRIVATE simulator)
-install(TARGETS _native LIBRARY DESTINATION libnpu)
 
 if(NPU_TESTS)
   enable_testing()

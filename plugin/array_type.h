@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "simulator/generated/isa.h"
-#include "simulator/packing.h"
+#include "simulator/memory/packing.h"
 
 namespace npu::plugin {
 

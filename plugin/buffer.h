@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "plugin/array_type.h"
-#include "simulator/hbm.h"
+#include "simulator/memory/hbm.h"
 
 // Thread-safe. Whoever reads the bytes shares their ownership, so deleting never pulls them away.
 struct PJRT_Buffer {

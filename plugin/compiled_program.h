@@ -14,7 +14,7 @@
 
 #include "plugin/array_type.h"
 #include "plugin/compiler.h"
-#include "simulator/executable.h"
+#include "simulator/program/executable.h"
 
 namespace npu::plugin {
 

@@ -8,7 +8,7 @@
 #include "plugin/api.h"
 #include "plugin/recording.h"
 #include "plugin/spool.h"
-#include "simulator/bindings.h"
+#include "simulator/bindings/bindings.h"
 
 namespace py = pybind11;
 

@@ -8,7 +8,7 @@
 #include "plugin/protobuf.h"
 #include "simulator/error.h"
 #include "simulator/links/topology.h"
-#include "simulator/program.h"
+#include "simulator/program/program.h"
 
 namespace npu::plugin {
 namespace {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "simulator/chip.h"
-#include "simulator/cluster.h"
+#include "simulator/machine/chip.h"
+#include "simulator/machine/cluster.h"
 
 namespace npu {
 namespace {

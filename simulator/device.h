@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "simulator/error.h"
-#include "simulator/executable.h"
-#include "simulator/hbm.h"
 #include "simulator/launch_options.h"
+#include "simulator/memory/hbm.h"
+#include "simulator/program/executable.h"
 #include "simulator/statistics.h"
 
 namespace npu {

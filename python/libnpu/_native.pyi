@@ -1,4 +1,4 @@
-"""The simulator and the plugin. simulator/bindings.h describes the statistics."""
+"""The simulator and the plugin. simulator/bindings/bindings.h describes the statistics."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

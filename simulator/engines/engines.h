@@ -14,7 +14,7 @@
 #include <functional>
 
 #include "simulator/generated/isa.h"
-#include "simulator/tile.h"
+#include "simulator/memory/tile.h"
 
 namespace npu::engines {
 

@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "simulator/engines/kernels.h"
-#include "simulator/tile.h"
+#include "simulator/memory/tile.h"
 
 namespace npu::engines {
 

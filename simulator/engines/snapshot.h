@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "simulator/engines/engines.h"
-#include "simulator/tile.h"
+#include "simulator/memory/tile.h"
 
 namespace npu::engines {
 

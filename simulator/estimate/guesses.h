@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "simulator/launch_options.h"
-#include "simulator/program.h"
+#include "simulator/program/program.h"
 #include "simulator/statistics.h"
 
 namespace npu::estimate {

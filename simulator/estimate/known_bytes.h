@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <map>
 
-#include "simulator/footprint.h"
-#include "simulator/operation.h"
+#include "simulator/memory/footprint.h"
+#include "simulator/operations/operation.h"
 
 namespace npu::estimate {
 

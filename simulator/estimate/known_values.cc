@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "simulator/execute.h"
+#include "simulator/operations/execute.h"
 
 namespace npu::estimate {
 namespace {

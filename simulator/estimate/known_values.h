@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "simulator/estimate/known_bytes.h"
-#include "simulator/operation.h"
+#include "simulator/operations/operation.h"
 
 namespace npu::estimate {
 

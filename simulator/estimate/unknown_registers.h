@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "simulator/program.h"
+#include "simulator/program/program.h"
 
 namespace npu::estimate {
 

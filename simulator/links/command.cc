@@ -1,8 +1,8 @@
 #include "simulator/links/command.h"
 
 #include "simulator/error.h"
-#include "simulator/launch_state.h"
 #include "simulator/links/topology.h"
+#include "simulator/machine/launch_state.h"
 
 namespace npu::links {
 namespace {

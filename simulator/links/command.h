@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "simulator/operation.h"
+#include "simulator/operations/operation.h"
 
 namespace npu {
 struct LaunchState;

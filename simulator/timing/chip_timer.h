@@ -6,9 +6,9 @@
 
 #include <vector>
 
-#include "simulator/executable.h"
 #include "simulator/launch_options.h"
 #include "simulator/links/command.h"
+#include "simulator/program/executable.h"
 #include "simulator/timing/core_timer.h"
 
 namespace npu::timing {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "simulator/executable.h"
 #include "simulator/launch_options.h"
+#include "simulator/program/executable.h"
 #include "simulator/statistics.h"
 #include "simulator/timing/timeline.h"
 

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "simulator/footprint.h"
 #include "simulator/generated/target.h"
-#include "simulator/operation.h"
+#include "simulator/memory/footprint.h"
+#include "simulator/operations/operation.h"
 #include "simulator/statistics.h"
 
 namespace npu::timing {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <memory>
 
-#include "simulator/footprint.h"
+#include "simulator/memory/footprint.h"
 #include "simulator/timing/rates.h"
 
 namespace npu::timing {

@@ -1,12 +1,12 @@
 // Footprints, bursts and races, each against a count of single bytes.
-#include "simulator/footprint.h"
+#include "simulator/memory/footprint.h"
 
 #include <algorithm>
 #include <random>
 #include <set>
 
-#include "simulator/byte_set.h"
-#include "simulator/race_detector.h"
+#include "simulator/checks/race_detector.h"
+#include "simulator/memory/byte_set.h"
 #include "simulator/timing/rates.h"
 #include "tests/simulator/machine_testing.h"
 

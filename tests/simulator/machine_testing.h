@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "simulator/device.h"
-#include "simulator/thread_pool.h"
+#include "simulator/machine/thread_pool.h"
 #include "tests/simulator/check.h"
 
 namespace npu::testing {

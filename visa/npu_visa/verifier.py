@@ -1,6 +1,6 @@
 """The static rules of VISA, for virtual and final programs alike.
 
-`simulator/program_rules.cc` holds binaries to the same ones. What depends on the values of extents,
+`simulator/program/rules.cc` holds binaries to the same ones. What depends on the values of extents,
 strides and offsets is left to run time, but for the bounds of tiles, which are gone by then.
 """
 

@@ -1,0 +1,200 @@
+// Accesses are sorted into groups that cannot meet each other: first as intervals, then by their
+// columns on each pitch. Only a group that survives all that, and still has two cores and a writer,
+// is expanded to bytes. No step compares pairs, so the cost is that of a few sorts.
+#include "simulator/checks/race_detector.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "simulator/error.h"
+#include "simulator/program/describe.h"
+
+namespace npu {
+namespace {
+
+using Access = RaceDetector::Access;
+
+// A core's log is piled up at this length, so that memory does not grow with a loop's trips.
+constexpr size_t kMostLogged = 1 << 14;
+// Intervals and columns take turns at most this often.
+constexpr int kMostSplits = 2 * kMaxRank;
+
+// An access, and its shadow on the axis by which its group is being split.
+struct Member {
+  const Access* access;
+  Span shadow;
+};
+
+struct Group {
+  Member* first;
+  Member* last;
+
+  Member* begin() const { return first; }
+  Member* end() const { return last; }
+};
+
+struct Race {
+  const Access* earlier;
+  const Access* later;
+  int64_t byte;
+};
+
+template <typename Visit>
+void ForEachRun(const Access& access, Visit visit) {
+  if (access.bytes != nullptr) return access.bytes->ForEachRun(access.footprint.span, visit);
+  access.footprint.ForEachRun(visit);
+}
+
+bool CouldRace(Group group) {
+  bool has_writer = false;
+  bool has_two_cores = false;
+  for (const Member& member : group) {
+    has_writer |= member.access->by.writes;
+    has_two_cores |= member.access->by.core != group.first->access->by.core;
+  }
+  return has_writer && has_two_cores;
+}
+
+int64_t OriginOf(Group group) {
+  int64_t origin = group.first->access->footprint.span.begin;
+  for (const Member& member : group) origin = std::min(origin, member.access->footprint.span.begin);
+  return origin;
+}
+
+Race RaceAt(Group group, const Access& later, int64_t byte) {
+  for (const Member& member : group) {
+    const Access& other = *member.access;
+    if (other.by.core == later.by.core || !(other.by.writes || later.by.writes)) continue;
+    bool touches = false;
+    ForEachRun(other, [&](Span run) { touches |= run.Overlaps({byte, byte + 1}); });
+    if (touches) return {&other, &later, byte};
+  }
+  Fail(ErrorCode::kInternal, "a race has only one side");
+}
+
+// Tests each core's bytes against those of the cores before it.
+std::optional<Race> FindRaceInBytes(Group group) {
+  std::stable_sort(group.begin(), group.end(), [](const Member& a, const Member& b) {
+    return a.access->by.core < b.access->by.core;
+  });
+  const int64_t origin = OriginOf(group);
+  const auto shifted = [&](Span run) { return Span{run.begin - origin, run.end - origin}; };
+  ByteSet written;
+  ByteSet touched;
+  const Member* added = group.first;
+  for (const Member& member : group) {
+    const Access& access = *member.access;
+    for (; added->access->by.core != access.by.core; ++added) {
+      ForEachRun(*added->access, [&](Span run) {
+        touched.Add(shifted(run));
+        if (added->access->by.writes) written.Add(shifted(run));
+      });
+    }
+    if (added == group.first) continue;
+    std::optional<int64_t> byte;
+    ForEachRun(access, [&](Span run) {
+      if (!byte) byte = (access.by.writes ? touched : written).FirstPresent(shifted(run));
+    });
+    if (byte) return RaceAt(group, access, origin + *byte);
+  }
+  return std::nullopt;
+}
+
+// Sorts the group by its shadows on rows of `pitch` bytes, or by its intervals if that is 0.
+void Project(Group group, int64_t pitch) {
+  const int64_t origin = OriginOf(group);
+  for (Member& member : group) {
+    const Footprint& footprint = member.access->footprint;
+    member.shadow = footprint.span;
+    if (pitch == 0) continue;
+    const int64_t column = (footprint.span.begin - origin) % pitch;
+    const int64_t end = column + footprint.WidthAt(pitch);
+    member.shadow = end <= pitch ? Span{column, end} : Span{0, pitch};
+  }
+  std::sort(group.begin(), group.end(),
+            [](const Member& a, const Member& b) { return a.shadow.begin < b.shadow.begin; });
+}
+
+// The first members of a sorted group, up to a gap in their shadows.
+Group FirstCluster(Group group) {
+  Member* last = group.first;
+  int64_t end = last->shadow.end;
+  while (++last != group.last && last->shadow.begin < end) end = std::max(end, last->shadow.end);
+  return {group.first, last};
+}
+
+std::optional<Race> FindRace(Group group, int splits) {
+  if (!CouldRace(group)) return std::nullopt;
+  const Footprint& model =
+      std::max_element(group.begin(), group.end(), [](const Member& a, const Member& b) {
+        return a.access->footprint.rank < b.access->footprint.rank;
+      })->access->footprint;
+
+  for (int axis = model.rank; axis >= 0 && splits < kMostSplits; --axis) {
+    Project(group, axis == model.rank ? 0 : model.axes[axis].stride);
+    if (FirstCluster(group).last == group.last) continue;
+    while (group.first != group.last) {
+      const Group cluster = FirstCluster(group);
+      if (const std::optional<Race> race = FindRace(cluster, splits + 1)) return race;
+      group.first = cluster.last;
+    }
+    return std::nullopt;
+  }
+  return FindRaceInBytes(group);
+}
+
+std::string Describe(const Program& program, const Accessor& by) {
+  return Concat("core ", by.core, by.writes ? " writes" : " reads", " it in ",
+                DescribeInstruction(program, by.instruction));
+}
+
+}  // namespace
+
+void RaceDetector::Log(const Accessor& by, const Footprint& footprint) {
+  if (footprint.span.empty()) return;
+  std::vector<Access>& accesses = logs_[by.core].accesses;
+  if (accesses.size() == kMostLogged) {
+    for (const Access& access : accesses) PileOf(access.by).Add(access.footprint);
+    accesses.clear();
+  }
+  accesses.push_back({by, footprint, nullptr});
+}
+
+RaceDetector::Pile& RaceDetector::PileOf(const Accessor& by) {
+  Pile& pile = logs_[by.core].piles[by.instruction];
+  pile.by = by;
+  return pile;
+}
+
+void RaceDetector::EndPhase() {
+  std::vector<Member> members;
+  for (CoreLog& log : logs_) {
+    for (const auto& [instruction, pile] : log.piles) {
+      if (pile.span.empty()) continue;
+      log.accesses.push_back({pile.by, Footprint::Contiguous(pile.span), &pile.bytes});
+    }
+    for (const Access& access : log.accesses) members.push_back({&access, {}});
+  }
+  std::sort(members.begin(), members.end(), [](const Member& a, const Member& b) {
+    return a.access->by.buffer < b.access->by.buffer;
+  });
+
+  Member* const end = members.data() + members.size();
+  for (Group group{members.data(), nullptr}; group.first != end; group.first = group.last) {
+    const uint32_t buffer = group.first->access->by.buffer;
+    group.last = std::find_if(
+        group.first, end, [&](const Member& member) { return member.access->by.buffer != buffer; });
+    if (const std::optional<Race> race = FindRace(group, 0)) {
+      Fail(ErrorCode::kFailedPrecondition, "race between cores on byte ", race->byte,
+           " of buffer '", program_.buffers[buffer].name,
+           "', with no barrier between: ", Describe(program_, race->earlier->by), "; ",
+           Describe(program_, race->later->by));
+    }
+  }
+  for (CoreLog& log : logs_) {
+    log.accesses.clear();
+    log.piles.clear();
+  }
+}
+
+}  // namespace npu

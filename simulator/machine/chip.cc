@@ -1,0 +1,208 @@
+#include "simulator/machine/chip.h"
+
+#include <algorithm>
+
+#include "simulator/error.h"
+#include "simulator/program/describe.h"
+
+namespace npu {
+namespace {
+
+// In the units of HostEffort. Less than the first is not worth waking a thread for, and the second
+// bounds how long a launch takes to notice that it is cancelled.
+constexpr int64_t kInlineEffort = 100'000;
+constexpr int64_t kRoundEffort = 1'000'000'000;
+
+}  // namespace
+
+Chip::Chip(const Executable& executable, std::vector<Memory> buffers, const LaunchOptions& options,
+           bool timing_only, int number, links::Network* network)
+    : launch_{executable.program(), options, std::move(buffers), timing_only, number, network},
+      timer_(executable, options, statistics_, number, network) {
+  const Program& program = launch_.program;
+  const int cores = static_cast<int>(program.target.cores);
+  statistics_.program = executable.shared_program();
+  statistics_.timing_only = timing_only;
+
+  if (timing_only) {
+    launch_.guesses.emplace(program, options);
+    if (executable.has_data_dependent_timing()) {
+      launch_.known = std::make_unique<estimate::KnownValues>(cores, launch_.buffers);
+    }
+  } else {
+    ThreadPool& pool = options.pool != nullptr ? *options.pool : ThreadPool::Shared();
+    if (pool.threads() > 1) launch_.workers = &pool;
+    if (pool.threads() > 1 && cores * program.target.chips > 1 && !options.check) pool_ = &pool;
+    if (cores > 1) launch_.races.emplace(program);
+    if (options.check) launch_.checker.emplace(program);
+  }
+
+  cores_.reserve(cores);
+  for (int id = 0; id < cores; ++id) cores_.emplace_back(id, launch_, timer_.RecordsOf(id));
+}
+
+bool Chip::RunRound() {
+  busy_.clear();
+  StartRound(busy_);
+  RunOnPool(busy_);
+  CheckForTraps();
+  timer_.Advance();
+  CheckLimits();
+  ServeHost();
+  const auto is_runnable = [](const Core& core) { return core.state() == Core::State::kRunnable; };
+  return std::any_of(cores_.begin(), cores_.end(), is_runnable) || Meet();
+}
+
+void Chip::StartRound(std::vector<Core*>& busy) {
+  const engines::FloatMode mode;
+  for (Core& core : cores_) {
+    core.StartRound();
+    if (pool_ == nullptr) {
+      core.Run(kRoundEffort, /*must_progress=*/true);
+    } else {
+      core.Run(kInlineEffort, /*must_progress=*/false);
+      if (core.CanRun()) busy.push_back(&core);
+    }
+  }
+}
+
+void Chip::RunOnPool(const std::vector<Core*>& busy) const {
+  if (busy.empty()) return;
+  pool_->RunCores(static_cast<int>(busy.size()), [&busy](int index) {
+    const engines::FloatMode mode;
+    busy[index]->Run(kRoundEffort, /*must_progress=*/true);
+  });
+}
+
+void Chip::EndRound() {
+  CheckForTraps();
+  CheckLimits();
+  ServeHost();
+}
+
+bool Chip::CatchUp() {
+  if (has_halted_) return false;
+  if (timer_.AdvanceCores()) {
+    for (size_t id = 0; id < cores_.size(); ++id) {
+      const bool has_waited = timer_.RecordsOf(id).empty();
+      if (cores_[id].state() == Core::State::kAtWait && has_waited) cores_[id].Resume();
+    }
+    return true;
+  }
+  if (!timer_.AllHaveArrived()) return false;
+  has_halted_ = !Meet();
+  return !has_halted_;
+}
+
+void Chip::CheckSent(const links::Command& put) {
+  if (!launch_.checker) return;
+  const links::Tiles& tiles = *put.payload.tiles;
+  try {
+    launch_.checker->CheckSent(tiles.src_place, Footprint::Of(tiles.src, tiles.src_place.span));
+  } catch (const Error& error) {
+    Fail(error.code(), error.what(), " (", DescribeInstruction(launch_.program, put.instruction),
+         ")");
+  }
+}
+
+void Chip::Land(const links::Payload& payload) {
+  const Place& place = payload.dst;
+  if (place.elements == 0) return;
+  if (launch_.known) launch_.known->Forget(place);
+  if (launch_.timing_only) return;
+  Tile dst = payload.tiles->dst;
+  dst.data = launch_.buffers[place.buffer].data + place.offset;
+  engines::Copy(dst, payload.tiles->src, launch_.workers);
+  if (launch_.checker) launch_.checker->Receive(place, Footprint::Of(dst, place.span));
+}
+
+void Chip::CheckForTraps() const {
+  for (const Core& core : cores_) {
+    if (core.state() == Core::State::kTrapped) core.ThrowTrap();
+  }
+}
+
+void Chip::ServeHost() {
+  for (Core& core : cores_) {
+    if (core.state() != Core::State::kAtHostTransfer) continue;
+    ServeHost(core);
+    core.Resume();
+  }
+}
+
+void Chip::ServeHost(const Core& core) {
+  const Operation& operation = core.host_transfer();
+  const int64_t channel = operation.scalars[0];
+  const int64_t bytes = operation.places[0].span.size();
+  HostTransfer& total = host_transfers_[{core.stopped_at(), channel}];
+  total = {static_cast<int>(core.stopped_at()), channel, total.count + 1, total.bytes + bytes};
+  if (launch_.timing_only) return;
+
+  const LaunchOptions& options = launch_.options;
+  if (operation.opcode == Opcode::kSend && options.send) {
+    options.send(channel, operation.tiles[0].data, bytes);
+  } else if (operation.opcode == Opcode::kRecv && options.recv) {
+    options.recv(channel, operation.tiles[0].data, bytes);
+  } else {
+    Fail(ErrorCode::kFailedPrecondition, "the launch has no host callback for channel ", channel,
+         " (", DescribeInstruction(launch_.program, core.stopped_at()), ")");
+  }
+}
+
+void Chip::CheckLimits() const {
+  const LaunchOptions& options = launch_.options;
+  if (options.poll) options.poll();
+  if (options.cancel != nullptr && options.cancel->load(std::memory_order_relaxed)) {
+    Fail(ErrorCode::kCancelled, "the launch of '", launch_.program.name, "' was interrupted");
+  }
+  if (timer_.time() > options.max_cycles) {
+    Fail(ErrorCode::kDeadlineExceeded, "'", launch_.program.name, "' takes more than the limit of ",
+         options.max_cycles, " cycles");
+  }
+}
+
+bool Chip::Meet() {
+  if (launch_.races) launch_.races->EndPhase();
+  const auto first_in = [this](Core::State state) {
+    return std::find_if(cores_.begin(), cores_.end(),
+                        [=](const Core& core) { return core.state() == state; });
+  };
+  const auto waiting = first_in(Core::State::kAtBarrier);
+  if (waiting == cores_.end()) return false;
+  if (const auto halted = first_in(Core::State::kHalted); halted != cores_.end()) {
+    Fail(ErrorCode::kFailedPrecondition, "deadlock: core ", halted - cores_.begin(),
+         " has halted, while core ", waiting - cores_.begin(), " waits at ",
+         DescribeInstruction(launch_.program, waiting->stopped_at()));
+  }
+  timer_.PassBarrier();
+  for (Core& core : cores_) core.Resume();
+  return true;
+}
+
+Statistics Chip::Abandon() {
+  for (bool all_ended = false; !all_ended; timer_.Advance()) {
+    all_ended = true;
+    for (Core& core : cores_) all_ended &= core.Abandon();
+  }
+  return std::move(statistics_);
+}
+
+Statistics Chip::Finish(Cycle least_end) {
+  if (launch_.checker) launch_.checker->CheckOutputs();
+  timer_.Finish(least_end);
+  for (const Core& core : cores_) {
+    statistics_.sram_peak_bytes = std::max(statistics_.sram_peak_bytes, core.sram_peak_bytes());
+    statistics_.activity += core.activity();
+  }
+  for (const BufferSpec& buffer : launch_.program.buffers) {
+    int64_t& peak = statistics_.hbm_peak_bytes;
+    if (buffer.alias == BufferSpec::kNoAlias && __builtin_add_overflow(peak, buffer.bytes, &peak)) {
+      Fail(ErrorCode::kResourceExhausted, "the program's buffers are larger than any HBM");
+    }
+  }
+  for (const auto& [key, total] : host_transfers_) statistics_.host_transfers.push_back(total);
+  if (launch_.guesses) statistics_.assumptions = launch_.guesses->assumptions();
+  return std::move(statistics_);
+}
+
+}  // namespace npu

@@ -1,0 +1,331 @@
+#include "simulator/machine/core.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "simulator/error.h"
+#include "simulator/links/network.h"
+#include "simulator/operations/execute.h"
+#include "simulator/operations/indexed_rows.h"
+#include "simulator/operations/scalar_unit.h"
+#include "simulator/program/describe.h"
+
+namespace npu {
+namespace {
+
+using timing::Record;
+using timing::SramIntervals;
+using timing::Touch;
+
+// Scalar code emits a record at least this often, so that even an endless loop fills the queue and
+// returns to a launch that can be cancelled.
+constexpr Cycle kMostUnrecordedCycles = 1 << 12;
+// An indexed transfer of more rows than this is not logged row by row.
+constexpr int64_t kMostLoggedRows = 64;
+
+}  // namespace
+
+Core::Core(int id, LaunchState& launch, timing::RecordQueue& records)
+    : id_(id),
+      launch_(launch),
+      records_(records),
+      traces_scalars_(launch.options.trace_scalars),
+      sram_(launch.timing_only ? HostBlock() : HostBlock(launch.program.target.sram_bytes)),
+      space_{launch.program, {sram_.data(), launch.program.target.sram_bytes}, launch.buffers} {}
+
+void Core::Run(int64_t most_effort, bool must_progress) noexcept {
+  most_effort_ = most_effort;
+  must_progress_ = must_progress;
+  const Instruction* const code = launch_.program.instructions.data();
+  const auto end = static_cast<uint32_t>(launch_.program.instructions.size());
+  try {
+    while (CanRun()) {
+      if (pc_ >= end) {
+        Emit(Record::Kind::kEnd, latest_);
+        state_ = State::kHalted;
+      } else if (!Step(code[latest_ = pc_])) {
+        return;
+      }
+    }
+  } catch (...) {
+    trap_ = std::current_exception();
+    state_ = State::kTrapped;
+  }
+}
+
+bool Core::Abandon() {
+  if (state_ == State::kHalted || state_ == State::kAtBarrier) return true;
+  if (records_.full()) return false;
+  Emit(Record::Kind::kEnd, latest_);
+  state_ = State::kHalted;
+  return true;
+}
+
+void Core::ThrowTrap() const {
+  const std::string where =
+      Concat(" (core ", id_, ", ", DescribeInstruction(launch_.program, latest_), ")");
+  try {
+    std::rethrow_exception(trap_);
+  } catch (const Error& error) {
+    Fail(error.code(), error.what(), where);
+  } catch (const std::bad_alloc&) {
+    Fail(ErrorCode::kResourceExhausted, "the host is out of memory", where);
+  }
+}
+
+inline bool Core::Step(const Instruction& instruction) {
+  const auto read = [&](int position) { return instruction[position].value.Read(registers_); };
+  switch (instruction.opcode) {
+#define NPU_ARITHMETIC(Name)                             \
+  case Opcode::k##Name:                                  \
+    Assign(instruction, scalar::Name(read(1), read(2))); \
+    break
+#define NPU_BRANCH(Name)                                 \
+  case Opcode::k##Name:                                  \
+    Branch(instruction, scalar::Name(read(0), read(1))); \
+    break
+    NPU_ARITHMETIC(Add);
+    NPU_ARITHMETIC(Sub);
+    NPU_ARITHMETIC(Mul);
+    NPU_ARITHMETIC(Div);
+    NPU_ARITHMETIC(Rem);
+    NPU_ARITHMETIC(Min);
+    NPU_ARITHMETIC(Max);
+    NPU_ARITHMETIC(And);
+    NPU_ARITHMETIC(Or);
+    NPU_ARITHMETIC(Xor);
+    NPU_ARITHMETIC(Sext);
+    NPU_ARITHMETIC(Slt);
+    NPU_ARITHMETIC(Seq);
+    NPU_BRANCH(Beq);
+    NPU_BRANCH(Bne);
+    NPU_BRANCH(Blt);
+    NPU_BRANCH(Bge);
+#undef NPU_ARITHMETIC
+#undef NPU_BRANCH
+    case Opcode::kMov:
+      Assign(instruction, read(1));
+      break;
+    case Opcode::kSelect:
+      Assign(instruction, read(read(1) != 0 ? 2 : 3));
+      break;
+    case Opcode::kCoreid:
+      Assign(instruction, id_);
+      break;
+    case Opcode::kChipid:
+      Assign(instruction, launch_.chip);
+      break;
+    case Opcode::kLd:
+    case Opcode::kSt:
+      AccessSram(instruction);
+      break;
+    case Opcode::kJump:
+      EndScalar(read(0));
+      break;
+    case Opcode::kHalt:
+      EndScalar(launch_.program.instructions.size());
+      break;
+    case Opcode::kBarrier:
+      Emit(Record::Kind::kBarrier, pc_++);
+      state_ = State::kAtBarrier;
+      break;
+      // There is no default, so that a scalar instruction without a case fails the build.
+#define NPU_CASE(Name) case Opcode::k##Name:
+      NPU_LINK_OPCODES(NPU_CASE)
+      PostToNetwork(instruction);
+      break;
+      NPU_DMA_IN_OPCODES(NPU_CASE)
+      NPU_DMA_OUT_OPCODES(NPU_CASE)
+      NPU_MATRIX_OPCODES(NPU_CASE)
+      NPU_VECTOR_OPCODES(NPU_CASE)
+#undef NPU_CASE
+      return Issue(instruction);
+  }
+  return true;
+}
+
+inline void Core::Assign(const Instruction& instruction, int64_t value) {
+  if (unknown_.any()) unknown_.Propagate(instruction, registers_);
+  registers_[instruction[0].value.reg] = value;
+  EndScalar(pc_ + 1);
+}
+
+inline void Core::Branch(const Instruction& instruction, bool taken) {
+  if (unknown_.any() && unknown_.FeedsAnyOperand(instruction)) {
+    taken = launch_.guesses->Decide(id_, pc_);
+  }
+  EndScalar(taken ? instruction[2].value.immediate : pc_ + 1);
+}
+
+inline void Core::EndScalar(uint32_t next) {
+  if (traces_scalars_ || unrecorded_cycles_ == kMostUnrecordedCycles) {
+    Emit(Record::Kind::kScalar, pc_);
+  } else {
+    ++unrecorded_cycles_;
+  }
+  pc_ = next;
+}
+
+void Core::PostToNetwork(const Instruction& instruction) {
+  ResolveOperands(instruction);
+  if (operation_.opcode == Opcode::kPut) {
+    const uint32_t buffer = operation_.places[1].buffer;
+    if (launch_.races && IsWritable(launch_.program.buffers[buffer])) {
+      launch_.races->Log({id_, pc_, buffer, /*writes=*/false}, operation_.FootprintOf(1));
+    }
+  }
+  launch_.network->Post(launch_.chip, id_, links::Command::Of(operation_, pc_, launch_));
+  Emit(Record::Kind::kLink, pc_++);
+  if (operation_.opcode == Opcode::kWait) state_ = State::kAtWait;
+}
+
+void Core::AccessSram(const Instruction& instruction) {
+  const bool exact = ResolveOperands(instruction);
+  const Tile& element = operation_.tiles[0];
+  if (launch_.checker) launch_.checker->Check(id_, operation_, space_);
+
+  if (instruction.opcode == Opcode::kLd) {
+    std::optional<Tile> known = element;
+    if (launch_.timing_only)
+      known = exact ? launch_.known->Fetch(id_, operation_, 0) : std::nullopt;
+    registers_[instruction[0].value.reg] = known ? ReadElement(known->dtype, known->data) : 0;
+    unknown_.Set(instruction[0].value.reg, !known);
+  } else if (!launch_.timing_only) {
+    const uint64_t bits = ToElement(element.dtype, operation_.scalars[0]);
+    std::memcpy(element.data, &bits, SizeOf(element.dtype));
+  } else if (launch_.known) {
+    launch_.known->Apply(id_, operation_, exact, operation_.places[0].span);
+  }
+  DescribeSram(records_.next().touch);
+  Emit(Record::Kind::kScalarAccess, pc_++);
+}
+
+bool Core::Issue(const Instruction& instruction) {
+  const bool exact = ResolveOperands(instruction);
+  if (operation_.places[0].elements == 0 && !operation_.IsHostTransfer()) {
+    EndScalar(pc_ + 1);
+    return true;
+  }
+  if (!launch_.timing_only) {
+    const int64_t effort = effort_ + HostEffort(operation_);
+    if (effort > most_effort_ && !(must_progress_ && effort_ == 0)) return false;
+    effort_ = effort;
+    if (launch_.checker) launch_.checker->Check(id_, operation_, space_);
+  }
+
+  Record& record = records_.next();
+  record.unit = operation_.unit;
+  DescribeSram(record.touch);
+  if (operation_.unit == Unit::kVector) {
+    record.cost = launch_.rates.OfVector(operation_);
+  } else if (operation_.unit == Unit::kMatrix) {
+    record.cost = launch_.rates.OfMatrix(operation_);
+    record.touch.accumulates_product = operation_.accumulates;
+    const int width =
+        std::max(SizeOf(operation_.tiles[1].dtype), SizeOf(operation_.tiles[2].dtype));
+    activity_.matrix_macs[std::min(width / 2, 2)] += record.cost.macs;
+  } else {
+    DescribeTransfer(record);
+  }
+
+  if (!launch_.timing_only) {
+    Execute(operation_, launch_.buffers, launch_.workers);
+  } else if (launch_.known) {
+    const bool writes_hbm = record.touch.hbm == Touch::Hbm::kWrites;
+    launch_.known->Apply(id_, operation_, exact,
+                         writes_hbm ? record.footprint.span : operation_.places[0].span);
+  }
+  Emit(Record::Kind::kTile, pc_++);
+  if (operation_.IsHostTransfer()) state_ = State::kAtHostTransfer;
+  return true;
+}
+
+bool Core::ResolveOperands(const Instruction& instruction) {
+  if (!unknown_.any() || !unknown_.FeedsAnyOperand(instruction)) {
+    Resolve(instruction, registers_, space_, operation_);
+    return true;
+  }
+  if (unknown_.FeedsAnAddress(instruction)) launch_.guesses->Note(Assumption::Kind::kOffset, pc_);
+  try {
+    Resolve(instruction, registers_, space_, operation_);
+  } catch (const Error&) {
+    // Zero was not a value that the data could have had.
+    Resolve(instruction, unknown_.WithUnknownsZeroed(registers_), space_, operation_);
+  }
+  return false;
+}
+
+void Core::DescribeSram(Touch& touch) {
+  touch = Touch{SramIntervals::None(), Touch::Hbm::kNone, false, false, 0};
+  int next_read = SramIntervals::kWritten + 1;
+  for (int i = 0; i < operation_.tile_count; ++i) {
+    const Place& place = operation_.places[i];
+    if (place.form != Form::kSram) continue;
+    const bool is_written = i == 0 && operation_.Writes();
+    touch.sram.Set(is_written ? SramIntervals::kWritten : next_read++, place.span);
+    sram_peak_bytes_ = std::max(sram_peak_bytes_, place.span.end);
+    // What is broadcast is read once.
+    activity_.sram_bytes +=
+        std::min(place.span.size(), place.elements * SizeOf(operation_.tiles[i].dtype));
+  }
+}
+
+void Core::DescribeTransfer(Record& record) {
+  const int tile = operation_.hbm_tile;
+  const Accessor by{id_, pc_, operation_.places[tile].buffer, tile == 0 && operation_.Writes()};
+  const bool is_writable = IsWritable(launch_.program.buffers[by.buffer]);
+  const bool logs = is_writable && launch_.races;
+
+  int64_t hbm_bytes;
+  if (operation_.IsIndexed()) {
+    hbm_bytes = WalkRows(by, logs, record.footprint);
+  } else {
+    record.footprint = operation_.FootprintOf(tile);
+    hbm_bytes = launch_.rates.BurstBytes(record.footprint);
+    if (logs) launch_.races->Log(by, record.footprint);
+  }
+  record.cost = launch_.rates.OfTransfer(operation_, hbm_bytes);
+  record.touch.buffer = by.buffer;
+  record.touch.is_host_transfer = operation_.IsHostTransfer();
+  if (is_writable) record.touch.hbm = by.writes ? Touch::Hbm::kWrites : Touch::Hbm::kReads;
+}
+
+// Returns the bytes that the rows of a gather or scatter cost, and sets `reach` to their hull.
+int64_t Core::WalkRows(const Accessor& by, bool logs, Footprint& reach) {
+  const IndexedRows rows(operation_, space_);
+  const std::optional<Tile> index =
+      launch_.timing_only ? launch_.known->Fetch(id_, operation_, 2) : operation_.tiles[2];
+  if (!index) {
+    launch_.guesses->Note(Assumption::Kind::kIndices, pc_);
+    reach = Footprint::Contiguous(rows.SpanIfConsecutive());
+    return rows.count() * launch_.rates.BurstBytes(rows.first_row());
+  }
+
+  RaceDetector::Pile* const pile =
+      logs && rows.count() > kMostLoggedRows ? &launch_.races->PileOf(by) : nullptr;
+  int64_t bytes = 0;
+  Span hull = {};
+  rows.ForEach(*index, [&](const Footprint& row) {
+    bytes += launch_.rates.BurstBytes(row);
+    hull = Hull(hull, row.span);
+    if (pile != nullptr) {
+      pile->Add(row);
+    } else if (logs) {
+      launch_.races->Log(by, row);
+    }
+  });
+  reach = Footprint::Contiguous(hull);
+  return bytes;
+}
+
+void Core::Emit(Record::Kind kind, uint32_t instruction) {
+  Record& record = records_.next();
+  record.kind = kind;
+  record.instruction = instruction;
+  record.scalar_cycles = std::exchange(unrecorded_cycles_, 0);
+  records_.Push();
+}
+
+}  // namespace npu

@@ -1,0 +1,83 @@
+#include "simulator/operations/execute.h"
+
+namespace npu {
+namespace {
+
+engines::ByteRange IndexedBuffer(const Operation& operation, const std::vector<Memory>& buffers) {
+  const Memory& buffer = buffers[operation.places[operation.hbm_tile].buffer];
+  return {buffer.data, buffer.data + buffer.size};
+}
+
+void LoadPaddedAndPacked(const Operation& operation, engines::Workers* workers) {
+  const Tile* tiles = operation.tiles;
+  std::vector<std::byte> elements(operation.places[1].elements);
+  Tile staged = tiles[1];
+  staged.data = elements.data();
+  if (!elements.empty()) {
+    int64_t stride = 1;
+    for (int i = staged.rank - 1; i >= 0; stride *= staged.extents[i--]) staged.strides[i] = stride;
+    Unpack(staged, tiles[1], operation.places[1].offset, nullptr);
+  }
+  engines::PaddedCopy(tiles[0], staged, operation.list, tiles[2].data, workers);
+}
+
+}  // namespace
+
+void Execute(const Operation& operation, const std::vector<Memory>& buffers,
+             engines::Workers* workers) {
+  const Tile* tiles = operation.tiles;
+  const bool is_transfer = operation.unit == Unit::kDmaIn || operation.unit == Unit::kDmaOut;
+  if (is_transfer && operation.places[operation.hbm_tile].is_packed) {
+    if (operation.opcode == Opcode::kLoadpad) return LoadPaddedAndPacked(operation, workers);
+    const int64_t first = operation.places[operation.hbm_tile].offset;
+    const Tile* index = operation.IsIndexed() ? &tiles[2] : nullptr;
+    return operation.hbm_tile == 0 ? Pack(tiles[0], first, tiles[1], index)
+                                   : Unpack(tiles[0], tiles[1], first, index);
+  }
+  switch (operation.opcode) {
+    case Opcode::kSend:
+    case Opcode::kRecv:
+      break;
+    case Opcode::kLoad:
+    case Opcode::kStore:
+      engines::Copy(tiles[0], tiles[1], workers);
+      break;
+    case Opcode::kLoadpad:
+      engines::PaddedCopy(tiles[0], tiles[1], operation.list, tiles[2].data, workers);
+      break;
+    case Opcode::kGather:
+      engines::Gather(tiles[0], tiles[1], tiles[2], IndexedBuffer(operation, buffers));
+      break;
+    case Opcode::kScatter:
+      engines::Scatter(tiles[0], tiles[1], tiles[2], IndexedBuffer(operation, buffers));
+      break;
+    case Opcode::kMatmul:
+      engines::Matmul(tiles[0], tiles[1], tiles[2], static_cast<int>(operation.scalars[0]),
+                      operation.accumulates, workers);
+      break;
+    case Opcode::kViota:
+      engines::Iota(tiles[0], operation.scalars[0], operation.list);
+      break;
+    default:
+      if (InfoOf(operation.opcode).reduces) {
+        engines::Reduce(operation.opcode, tiles[0], tiles + 1, operation.accumulates, workers);
+      } else {
+        engines::Map(operation.opcode, tiles[0], tiles + 1, workers);
+      }
+  }
+}
+
+int64_t HostEffort(const Operation& operation) {
+  constexpr int64_t kPerInstruction = 1000;
+  int64_t bytes = 0;
+  for (int i = 0; i < operation.tile_count; ++i) {
+    bytes += operation.places[i].elements * SizeOf(operation.tiles[i].dtype);
+  }
+  const int64_t effort = kPerInstruction + bytes / 2;
+  if (operation.unit == Unit::kMatrix) {
+    return effort + operation.places[0].elements * operation.product.k / 4;
+  }
+  return InfoOf(operation.opcode).slow || operation.IsIndexed() ? effort * 4 : effort;
+}
+
+}  // namespace npu

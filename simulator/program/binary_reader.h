@@ -1,0 +1,47 @@
+// What a binary is built from: its envelope, and the numbers and strings inside it.
+#ifndef SIMULATOR_PROGRAM_BINARY_READER_H_
+#define SIMULATOR_PROGRAM_BINARY_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "simulator/error.h"
+
+namespace npu {
+
+template <typename... Parts>
+[[noreturn]] void FailDamaged(const Parts&... parts) {
+  Fail(ErrorCode::kInvalidArgument, "damaged binary: ", parts...);
+}
+
+// The checksum of zlib and PNG.
+uint32_t Crc32(std::string_view bytes);
+
+// Throws an `Error` rather than pass the end, or return a number outside its range.
+class BinaryReader {
+ public:
+  // Checks the magic, version, size and checksum. The binary must outlive the reader.
+  explicit BinaryReader(std::string_view binary);
+
+  size_t remaining() const { return binary_.size() - position_; }
+
+  std::string_view Take(uint64_t size);
+  void Align(size_t alignment);
+  uint8_t Byte();
+  uint64_t Unsigned();
+  int64_t Signed();
+  uint64_t Below(uint64_t limit, const char* what);
+  // The length of a list. Every item takes a byte at least, which bounds it.
+  uint32_t Count(const char* what);
+  std::string String();
+
+ private:
+  std::string_view binary_;
+  size_t position_;
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_PROGRAM_BINARY_READER_H_

@@ -1,0 +1,204 @@
+// Decodes the format that npu_visa/binary.py writes and docs/isa.md lays out. Every index is
+// checked as it is read; rules.cc then checks what the parts mean together.
+#include "simulator/program/program.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "simulator/error.h"
+#include "simulator/memory/packing.h"
+#include "simulator/program/binary_reader.h"
+#include "simulator/program/rules.h"
+
+namespace npu {
+namespace {
+
+using Keys = std::map<std::string, uint64_t>;
+
+template <typename Field>
+void TakeKey(Keys& keys, const char* key, uint64_t least, uint64_t most, bool required,
+             Field& field) {
+  const auto node = keys.extract(key);
+  if (node.empty()) {
+    if (required) FailDamaged("its target has no value for ", key);
+    return;
+  }
+  const uint64_t value = node.mapped();
+  if (value < least || value > most) {
+    FailDamaged(key, " must be from ", least, " to ", most, ", not ", value);
+  }
+  field = static_cast<Field>(value);
+}
+
+Target ReadTarget(BinaryReader& reader) {
+  Target target;
+  target.name = reader.String();
+  Keys keys;
+  for (uint32_t left = reader.Count("key count"); left > 0; --left) {
+    const std::string key = reader.String();
+    keys[key] = reader.Unsigned();
+  }
+#define NPU_TAKE_KEY(field, key, least, most, required) \
+  TakeKey(keys, key, least, most, required, target.field);
+  NPU_TARGET_KEYS(NPU_TAKE_KEY)
+#undef NPU_TAKE_KEY
+  if (!keys.empty()) {
+    Fail(ErrorCode::kInvalidArgument, "the binary's target has the unknown key '",
+         keys.begin()->first, "'; upgrade libnpu");
+  }
+  return target;
+}
+
+DType ReadDType(BinaryReader& reader) {
+  return static_cast<DType>(reader.Below(kDTypeCount, "type"));
+}
+
+BufferSpec ReadBuffer(BinaryReader& reader, uint32_t buffer_count) {
+  BufferSpec buffer;
+  buffer.name = reader.String();
+  buffer.role = static_cast<Role>(reader.Below(kRoleCount, "role"));
+  buffer.dtype = ReadDType(reader);
+  buffer.donated = reader.Below(2, "flag");
+  buffer.alias = static_cast<int>(reader.Below(buffer_count + 1, "alias")) - 1;
+  buffer.shape.resize(reader.Below(kMaxBufferRank + 1, "rank"));
+  // The limit ignores extents of 0, so that the strides of an empty buffer fit as well.
+  int64_t bytes = SizeOf(buffer.dtype);
+  for (int64_t& extent : buffer.shape) {
+    extent = reader.Below(kMaxBufferBytes / bytes + 1, "extent");
+    bytes *= std::max<int64_t>(extent, 1);
+  }
+  buffer.bytes = std::count(buffer.shape.begin(), buffer.shape.end(), 0) ? 0 : bytes;
+  buffer.bytes = BytesInHbm(buffer.dtype, buffer.bytes);
+  if (buffer.role == Role::kConstant) {
+    reader.Align(kConstantAlignment);
+    buffer.data = reader.Take(buffer.bytes);
+  }
+  return buffer;
+}
+
+Source ReadSource(BinaryReader& reader) {
+  // A braced list is evaluated in order.
+  return Source{reader.String(), reader.String(), reader.String(), reader.Signed()};
+}
+
+bool IsEmpty(const Source& source) {
+  return source.op.empty() && source.scope.empty() && source.file.empty() && source.line == 0;
+}
+
+uint16_t ReadRegister(BinaryReader& reader) {
+  const uint64_t code = reader.Below(kRegisterCount + 1, "register");
+  return code == 0 ? kZeroRegister : code - 1;
+}
+
+Scalar ReadScalar(BinaryReader& reader) {
+  Scalar scalar;
+  scalar.reg = ReadRegister(reader);
+  if (scalar.IsImmediate()) scalar.immediate = reader.Signed();
+  return scalar;
+}
+
+void ReadAxes(BinaryReader& reader, int scalars_per_axis, Operand& operand) {
+  operand.rank = reader.Below(kMaxRank + 1, "rank");
+  operand.axes.resize(operand.rank * scalars_per_axis);
+  for (Scalar& scalar : operand.axes) scalar = ReadScalar(reader);
+}
+
+Operand ReadOperand(BinaryReader& reader, size_t buffer_count) {
+  Operand operand;
+  operand.form = static_cast<Form>(reader.Below(std::size(kFormNames), "form"));
+  switch (operand.form) {
+    case Form::kScalar:
+      operand.value = ReadScalar(reader);
+      if (!operand.value.IsImmediate()) operand.form = Form::kRegister;
+      return operand;
+    case Form::kScalars:
+      ReadAxes(reader, 1, operand);
+      return operand;
+    case Form::kLabel:
+      operand.value.immediate = reader.Below(std::numeric_limits<uint32_t>::max(), "label");
+      return operand;
+    case Form::kSplat:
+      operand.dtype = ReadDType(reader);
+      operand.value = ReadScalar(reader);
+      return operand;
+    case Form::kHbm:
+      operand.buffer = reader.Below(buffer_count, "buffer");
+      [[fallthrough]];
+    case Form::kSram:
+      operand.dtype = ReadDType(reader);
+      operand.value.reg = ReadRegister(reader);
+      operand.value.immediate = reader.Signed();
+      ReadAxes(reader, 2, operand);
+      return operand;
+    default:
+      FailDamaged("no operand has the form ", static_cast<int>(operand.form));
+  }
+}
+
+Instruction ReadInstruction(BinaryReader& reader, const Program& program) {
+  const uint8_t opcode = reader.Byte();
+  if (!IsOpcode(opcode)) FailDamaged("opcode ", int{opcode}, " is unknown");
+  Instruction instruction;
+  instruction.opcode = static_cast<Opcode>(opcode);
+  instruction.kernel = program.kernels.size();
+  instruction.source = reader.Below(program.sources.size(), "source");
+  for (int i = 0; i < InfoOf(instruction.opcode).operand_count; ++i) {
+    instruction.operands[i] = &program.operands[reader.Below(program.operands.size(), "operand")];
+  }
+  return instruction;
+}
+
+void AppendKernel(BinaryReader& reader, Program& program) {
+  Kernel kernel;
+  kernel.name = reader.String();
+  kernel.note = reader.String();
+  kernel.sram_bytes = reader.Below(program.target.sram_bytes + 1, "SRAM size");
+  kernel.begin = program.instructions.size();
+  const uint32_t count = reader.Count("instruction count");
+  if (count > std::numeric_limits<int32_t>::max() - kernel.begin) FailDamaged("it is too long");
+  kernel.end = kernel.begin + count;
+  while (program.instructions.size() < kernel.end) {
+    program.instructions.push_back(ReadInstruction(reader, program));
+  }
+  program.kernels.push_back(std::move(kernel));
+}
+
+}  // namespace
+
+Program LoadProgram(std::string bytes) {
+  Program program;
+  program.image = std::make_unique<const std::string>(std::move(bytes));
+  BinaryReader reader(*program.image);
+  program.name = reader.String();
+  program.target = ReadTarget(reader);
+
+  // Lists grow as their items arrive, so that a wrong count cannot ask for memory.
+  const uint32_t buffer_count = reader.Count("buffer count");
+  std::set<std::string> places = {"sram"};
+  while (program.buffers.size() < buffer_count) {
+    program.buffers.push_back(ReadBuffer(reader, buffer_count));
+    if (!places.insert(program.buffers.back().name).second) FailDamaged("a buffer's name is taken");
+  }
+  for (uint32_t left = reader.Count("source count"); left > 0; --left) {
+    program.sources.push_back(ReadSource(reader));
+  }
+  if (program.sources.empty() || !IsEmpty(program.sources[0])) {
+    FailDamaged("its first source is not empty");
+  }
+  for (uint32_t left = reader.Count("operand count"); left > 0; --left) {
+    program.operands.push_back(ReadOperand(reader, buffer_count));
+  }
+  for (uint32_t left = reader.Count("kernel count"); left > 0; --left) {
+    AppendKernel(reader, program);
+  }
+  if (reader.remaining() != 0) FailDamaged("bytes follow its last kernel");
+
+  CheckStaticRules(program);
+  return program;
+}
+
+}  // namespace npu

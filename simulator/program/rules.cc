@@ -1,0 +1,155 @@
+#include "simulator/program/rules.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "simulator/error.h"
+
+namespace npu {
+namespace {
+
+void CheckBuffers(const std::vector<BufferSpec>& buffers) {
+  std::vector<bool> aliased(buffers.size());
+  for (const BufferSpec& buffer : buffers) {
+    const auto require = [&](bool holds, const char* cause) {
+      if (holds) return;
+      Fail(ErrorCode::kInvalidArgument, "invalid binary: buffer ", buffer.name, ": ", cause);
+    };
+    require(!buffer.donated || buffer.role == Role::kInput, "only an input can be donated");
+    if (buffer.alias == BufferSpec::kNoAlias) continue;
+    const BufferSpec& donor = buffers[buffer.alias];
+    require(buffer.role == Role::kOutput && donor.donated,
+            "only an output can be an alias, and only of a donated input");
+    require(donor.bytes == buffer.bytes, "an alias must have the size of its input");
+    require(!aliased[buffer.alias], "its input has another alias");
+    aliased[buffer.alias] = true;
+  }
+}
+
+bool IsRegion(Form form) { return form == Form::kSram || form == Form::kHbm; }
+
+bool Fits(Form wanted, Form given) {
+  if (wanted == Form::kScalar) return given == Form::kScalar || given == Form::kRegister;
+  if (wanted == Form::kSource) return given == Form::kSram || given == Form::kSplat;
+  return given == wanted;
+}
+
+class InstructionChecker {
+ public:
+  InstructionChecker(const Program& program, size_t number)
+      : program_(program),
+        number_(number),
+        instruction_(program.instructions[number]),
+        info_(InfoOf(instruction_.opcode)) {}
+
+  void Check() const {
+    for (int i = 0; i < info_.operand_count; ++i) CheckOperand(info_.operands[i], instruction_[i]);
+    CheckTypes();
+    switch (instruction_.opcode) {
+      case Opcode::kLd:
+        return CheckOneElement(instruction_[1]);
+      case Opcode::kSt:
+        return CheckOneElement(instruction_[0]);
+      case Opcode::kMatmul:
+        return CheckMatmul();
+      default:
+        return CheckRanks();
+    }
+  }
+
+ private:
+  template <typename... Parts>
+  [[noreturn]] void Refuse(const Parts&... parts) const {
+    Fail(ErrorCode::kInvalidArgument, "invalid binary: kernel ",
+         program_.kernels[instruction_.kernel].name, ", instruction ", number_, " (", info_.name,
+         "): ", parts...);
+  }
+
+  void CheckOperand(const OperandInfo& row, const Operand& operand) const {
+    if (!Fits(row.form, operand.form)) Refuse(row.name, " must be a ", NameOf(row.form));
+    if (operand.form == Form::kLabel &&
+        operand.value.immediate > static_cast<int64_t>(program_.instructions.size())) {
+      Refuse("label ", operand.value.immediate, " is out of range");
+    }
+    if (operand.form != Form::kHbm) return;
+    const BufferSpec& buffer = program_.buffers[operand.buffer];
+    if (buffer.alias != BufferSpec::kNoAlias) Refuse(row.name, " names the alias ", buffer.name);
+    if (row.written && buffer.role == Role::kConstant) {
+      Refuse(row.name, " writes the constant ", buffer.name);
+    }
+    if (row.written && buffer.role == Role::kInput && !buffer.donated) {
+      Refuse(row.name, " writes the input ", buffer.name, ", which is not donated");
+    }
+  }
+
+  void CheckTypes() const {
+    const Operand* first_shared = nullptr;
+    for (int i = 0; i < info_.operand_count; ++i) {
+      const OperandInfo& row = info_.operands[i];
+      const Operand& operand = instruction_[i];
+      if (!IsRegion(operand.form) && operand.form != Form::kSplat) continue;
+      if (!Accepts(row.types, operand.dtype))
+        Refuse(row.name, " cannot be ", NameOf(operand.dtype));
+      if (!row.shares_type) continue;
+      if (first_shared == nullptr) first_shared = &operand;
+      if (operand.dtype != first_shared->dtype) {
+        Refuse("it mixes ", NameOf(first_shared->dtype), " and ", NameOf(operand.dtype));
+      }
+    }
+  }
+
+  void CheckRanks() const {
+    const Operand* first = nullptr;
+    for (int i = 0; i < info_.operand_count; ++i) {
+      const Operand& operand = instruction_[i];
+      if (!IsRegion(operand.form) && operand.form != Form::kScalars) continue;
+      if (first == nullptr) first = &operand;
+      if (operand.rank != first->rank) Refuse("its operands need as many axes as each other");
+    }
+  }
+
+  void CheckOneElement(const Operand& region) const {
+    const auto is_one = [](Scalar extent) { return extent.IsImmediate() && extent.immediate == 1; };
+    if (!std::all_of(region.extents(), region.extents() + region.rank, is_one)) {
+      Refuse("it takes a region of one element");
+    }
+  }
+
+  void CheckMatmul() const {
+    const Operand& dst = instruction_[0];
+    const Operand& lhs = instruction_[1];
+    const Operand& rhs = instruction_[2];
+    if (AccumulatorOf(lhs.dtype, rhs.dtype) != dst.dtype) {
+      Refuse("the matrix engine does not multiply ", NameOf(lhs.dtype), " by ", NameOf(rhs.dtype),
+             " into ", NameOf(dst.dtype));
+    }
+    const Scalar batch_axes = instruction_[3].value;
+    if (!batch_axes.IsImmediate()) Refuse("batch_axes must be an integer");
+    if (!RanksFit(dst.rank, lhs.rank, rhs.rank, batch_axes.immediate)) {
+      Refuse("its ranks do not fit ", batch_axes.immediate, " batch axes");
+    }
+  }
+
+  // The ranks are batch + m + n, batch + m + k and batch + k + n.
+  static bool RanksFit(int dst, int lhs, int rhs, int64_t batch) {
+    if (batch < 0 || batch > kMaxRank) return false;
+    const int64_t twice_m = dst + lhs - rhs - batch;
+    return twice_m >= 0 && twice_m % 2 == 0 && batch + twice_m / 2 <= std::min(dst, lhs);
+  }
+
+  const Program& program_;
+  const size_t number_;
+  const Instruction& instruction_;
+  const OpcodeInfo& info_;
+};
+
+}  // namespace
+
+void CheckStaticRules(const Program& program) {
+  CheckBuffers(program.buffers);
+  for (size_t number = 0; number < program.instructions.size(); ++number) {
+    InstructionChecker(program, number).Check();
+  }
+}
+
+}  // namespace npu

@@ -1,0 +1,158 @@
+// The event-driven model against a plain one that ticks through every cycle.
+#include <algorithm>
+#include <random>
+
+#include "simulator/memory/footprint.h"
+#include "tests/simulator/machine_testing.h"
+
+namespace npu::testing {
+namespace {
+
+constexpr Cycle kUnknown = std::numeric_limits<Cycle>::max();
+
+// One instruction. HBM and SRAM are one range of addresses here, with HBM from kHbmBase up.
+constexpr int64_t kHbmBase = 1 << 20;
+struct Step {
+  Unit unit;  // kScalar stands for a barrier.
+  Span written;
+  Span read;
+  int64_t elements;
+
+  Cycle issued = kUnknown;
+  Cycle ready = kUnknown;
+  Cycle end = kUnknown;
+  Cycle done = kUnknown;
+  int64_t unmoved = 0;  // In 840ths of a byte.
+};
+
+bool Conflict(const Step& a, const Step& b) {
+  return a.written.Overlaps(b.written) || a.written.Overlaps(b.read) || a.read.Overlaps(b.written);
+}
+
+struct TickingCore {
+  // Starts what can start at `now`, and adds the transfers that move data in this cycle.
+  void StartEngines(const Target& target, Cycle now, std::vector<Step*>& moving) {
+    for (const Unit unit : {Unit::kDmaIn, Unit::kDmaOut, Unit::kVector}) {
+      bool is_free = true;
+      for (size_t i = 0; i < next; ++i) {
+        Step& step = steps[i];
+        if (step.unit != unit || step.end <= now) continue;
+        const auto blocks = [&](const Step& other) {
+          return other.done > now && Conflict(step, other);
+        };
+        if (step.ready == kUnknown) {
+          if (step.issued > now || std::any_of(&steps[0], &step, blocks)) break;
+          step.ready = now;
+        }
+        if (is_free && unit == Unit::kVector && step.end == kUnknown) {
+          step.end = now + (step.elements + target.vector_lanes - 1) / target.vector_lanes;
+          step.done = step.end + target.vector_latency_cycles;
+        }
+        if (is_free && unit != Unit::kVector && step.ready + target.hbm_latency_cycles <= now) {
+          moving.push_back(&step);
+        }
+        is_free = false;
+      }
+    }
+  }
+
+  int64_t InFlight(Cycle now) const {
+    return std::count_if(steps.begin(), steps.begin() + next, [&](const Step& step) {
+      return step.unit != Unit::kScalar && step.done > now;
+    });
+  }
+
+  void Issue(const Target& target, Cycle now) {
+    if (at_barrier || next == steps.size()) return;
+    Step& step = steps[next];
+    at_barrier = step.unit == Unit::kScalar;
+    if (!at_barrier && InFlight(now) == target.scalar_scoreboard_entries) return;
+    step.issued = now + 1;
+    step.unmoved = step.elements * 4 * 840;
+    ++next;
+  }
+
+  std::vector<Step> steps;
+  size_t next = 0;
+  bool at_barrier = false;
+};
+
+Cycle Tick(const Target& target, Cycle now, std::vector<TickingCore>& cores) {
+  for (;; ++now) {
+    const auto all = [&](auto test) { return std::all_of(cores.begin(), cores.end(), test); };
+    if (all([&](const TickingCore& core) { return core.at_barrier && core.InFlight(now) == 0; })) {
+      now += target.barrier_cycles;
+      for (TickingCore& core : cores) core.at_barrier = false;
+      if (cores[0].next == cores[0].steps.size()) return now;
+    }
+    std::vector<Step*> moving;
+    for (TickingCore& core : cores) core.StartEngines(target, now, moving);
+    for (Step* step : moving) {
+      step->unmoved -= target.hbm_bytes_per_cycle * 840 / static_cast<int64_t>(moving.size());
+      if (step->unmoved <= 0) step->end = step->done = now + 1;
+    }
+    for (TickingCore& core : cores) core.Issue(target, now);
+  }
+}
+
+void CompareOnRandomProgram(int seed) {
+  std::mt19937 random(seed);
+  const auto pick = [&](int least, int most) -> int64_t {
+    return least + random() % (most - least + 1);
+  };
+  Target target = Tiny(pick(1, 4));
+  target.scalar_scoreboard_entries = pick(1, 12);
+  target.hbm_latency_cycles = pick(0, 30);
+  target.vector_latency_cycles = pick(0, 16);
+  target.hbm_bytes_per_cycle = pick(1, 24);
+  target.hbm_burst_bytes = 4;
+  target.dma_bytes_per_lane = 1024;
+
+  // Each core branches to code of its own, which takes it `core + 2` cycles and then some padding.
+  Builder program(target);
+  const uint32_t buffer = program.Buffer(Role::kScratch, 4096);
+  program.Add(Opcode::kCoreid, {R(0)});
+  for (int core = 0; core < target.cores; ++core) {
+    program.Add(Opcode::kBeq, {R(0), core, To(Concat(core))});
+  }
+  std::vector<TickingCore> cores(target.cores);
+  const int64_t phases = pick(1, 2);
+  for (int core = 0; core < target.cores; ++core) {
+    program.Label(Concat(core));
+    for (int i = core + 1; i < target.cores; ++i) program.Add(Opcode::kMov, {R(1), 0});
+    for (int phase = 0; phase < phases; ++phase) {
+      for (int64_t count = pick(0, seed % 20 == 0 ? 400 : 30); count > 0; --count) {
+        const int64_t n = pick(6, 40);  // No transfer is too small to use a whole share.
+        const int64_t a = 4 * pick(0, 400);
+        const int64_t b = 4 * pick(0, 400);
+        const auto span = [&](int64_t begin) { return Span{begin, begin + 4 * n}; };
+        if (const int64_t kind = pick(0, 2); kind == 0) {
+          program.Add(Opcode::kLoad, {Sram(a, {n}), InHbm(buffer, b, {n})});
+          cores[core].steps.push_back({Unit::kDmaIn, span(a), span(kHbmBase + b), n});
+        } else if (kind == 1) {
+          program.Add(Opcode::kStore, {InHbm(buffer, a, {n}), Sram(b, {n})});
+          cores[core].steps.push_back({Unit::kDmaOut, span(kHbmBase + a), span(b), n});
+        } else {
+          program.Add(Opcode::kVneg, {Sram(a, {n}), Sram(b, {n})});
+          cores[core].steps.push_back({Unit::kVector, span(a), span(b), n});
+        }
+      }
+      program.Add(Opcode::kBarrier);
+      cores[core].steps.push_back({Unit::kScalar, {}, {}, 0});
+    }
+    program.Add(Opcode::kHalt);
+  }
+
+  const Statistics statistics = Estimate(program.Build());
+  CheckCyclesAddUp(statistics);
+  const Cycle expected = Tick(target, target.launch_cycles + target.cores + 1, cores) + 1;
+  CHECK_EQ(Concat("seed ", seed, ": ", statistics.total.cycles),
+           Concat("seed ", seed, ": ", expected));
+}
+
+TEST(RandomProgramsTakeTheSameCycles) {
+  for (int seed = 0; seed < 300; ++seed) CompareOnRandomProgram(seed);
+}
+
+}  // namespace
+}  // namespace npu::testing
