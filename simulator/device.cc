@@ -7,6 +7,7 @@
 
 #include "simulator/machine/chip.h"
 #include "simulator/machine/cluster.h"
+#include "simulator/machine/limits.h"
 
 namespace npu {
 namespace {
@@ -150,6 +151,7 @@ std::shared_ptr<HbmBuffer> Device::CopyFromHost(const void* data, int64_t bytes)
 LaunchResult Device::Launch(const Executable& executable, const std::vector<Argument>& arguments,
                             const LaunchOptions& options) const {
   if (executable.needs_network()) return LaunchTogether(executable, {{this, arguments, options}});
+  CheckHostHasRoom(executable);
   Residence residence(*this, executable.program(), arguments);
   LaunchResult result;
   result.statistics =
@@ -168,6 +170,7 @@ LaunchResult LaunchTogether(const Executable& executable, const std::vector<Chip
   if (!executable.needs_network()) {
     return first.device->Launch(executable, first.arguments, first.options);
   }
+  CheckHostHasRoom(executable);
   std::deque<Residence> residences;
   std::vector<std::vector<Memory>> memories;
   std::vector<LaunchOptions> options;
@@ -197,6 +200,7 @@ Statistics Estimate(const Executable& executable,
                     const LaunchOptions& options) {
   const Program& program = executable.program();
   if (inputs.size() > InputCount(program)) FailInputCount(program, inputs.size());
+  CheckHostHasRoom(executable);
   if (!executable.needs_network()) {
     return Simulate(
         Chip(executable, KnownMemories(program, inputs, 0), options, /*timing_only=*/true),

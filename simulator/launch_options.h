@@ -25,7 +25,7 @@ struct LaunchOptions {
   const std::atomic<bool>* cancel = nullptr;
   // Called often on the launching thread. What it throws ends the launch.
   std::function<void()> poll;
-  // A launch that takes longer throws kDeadlineExceeded.
+  // A launch that takes longer than this, or than 2^48 cycles, throws kDeadlineExceeded.
   int64_t max_cycles = std::numeric_limits<int64_t>::max();
 
   // The most events to trace. Later ones are only counted.

@@ -46,7 +46,7 @@ void BindSimulator(pybind11::module_& module);
 pybind11::dict ToPython(const Statistics& statistics);
 pybind11::dict TraceToPython(const Statistics& statistics);
 
-// Replaces what is not UTF-8, since the names in a binary may hold any bytes.
+// Replaces what is not UTF-8, since a message may quote any bytes.
 pybind11::str ToText(std::string_view text);
 
 }  // namespace npu

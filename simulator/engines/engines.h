@@ -43,7 +43,7 @@ class Workers {
   virtual void ParallelFor(int count, const std::function<void(int)>& task) = 0;
 };
 
-// load and store. (Map does vmov.)
+// load and store, whose operands cannot overlap. (Map does vmov.)
 void Copy(const Tile& dst, const Tile& src, Workers* workers);
 
 // loadpad. `origin` has an entry for each axis, and `fill` points to one element. Only the elements
@@ -51,16 +51,14 @@ void Copy(const Tile& dst, const Tile& src, Workers* workers);
 void PaddedCopy(const Tile& dst, const Tile& src, const int64_t* origin, const std::byte* fill,
                 Workers* workers);
 
-// The bytes from `begin` up to, but not including, `end`.
-struct ByteRange {
-  const std::byte* begin = nullptr;
-  const std::byte* end = nullptr;
-};
+// gather and scatter. The tile in HBM has the data of its whole buffer, and an index of 0 would put
+// its first element `first` bytes in. That may be outside, but what the indices select is not.
+void Gather(const Tile& dst, const Tile& src, int64_t first, const Tile& index);
+void Scatter(const Tile& dst, int64_t first, const Tile& src, const Tile& index);
 
-// gather and scatter. They throw Error, having written nothing, if an element lies outside
-// `buffer`. They return the least range that holds what they touched of it, empty if nothing.
-ByteRange Gather(const Tile& dst, const Tile& src, const Tile& index, ByteRange buffer);
-ByteRange Scatter(const Tile& dst, const Tile& src, const Tile& index, ByteRange buffer);
+// The same for 4-bit elements, where `first` counts half-bytes. With no index, load and store.
+void Unpack(const Tile& dst, const Tile& src, int64_t first, const Tile* index);
+void Pack(const Tile& dst, int64_t first, const Tile& src, const Tile* index);
 
 // Every elementwise vector instruction but viota. `sources` holds the operands that follow dst, in
 // order. Only dst's rank and extents are read, so a splat needs just its data and dtype.

@@ -1,13 +1,10 @@
 // Gather and scatter: copies in which an index tile displaces each element on the HBM side.
-#include <algorithm>
 #include <cstring>
-#include <limits>
 
 #include "simulator/engines/engines.h"
 #include "simulator/engines/kernels.h"
 #include "simulator/engines/nest.h"
 #include "simulator/engines/snapshot.h"
-#include "simulator/error.h"
 
 namespace npu::engines {
 namespace {
@@ -22,16 +19,19 @@ constexpr int kIndex = 2;
 template <Direction kDirection, typename Index>
 class IndexedCopy {
  public:
-  IndexedCopy(const Tile& sram, const Tile& hbm, const Tile& index)
-      : sram_(sram.data), hbm_(hbm.data), index_(index.data), element_bytes_(SizeOf(sram.dtype)) {
+  IndexedCopy(const Tile& sram, const Tile& hbm, int64_t first, const Tile& index)
+      : sram_(sram.data),
+        hbm_(hbm.data),
+        first_(first),
+        index_(index.data),
+        element_bytes_(SizeOf(sram.dtype)) {
     const Tile* const others[] = {&hbm, &index};
     nest_ = Nest(sram, others, 2);
     if (nest_.Inner().strides[kIndex] == 0) run_ = nest_.PopInner();
     entries_ = nest_.PopInner();
   }
 
-  ByteRange Run(ByteRange buffer) const {
-    const ByteRange touched = Check(buffer);
+  void Run() const {
     if (run_.extent > 1) {
       MoveRuns();
     } else if (element_bytes_ == 1) {
@@ -43,7 +43,6 @@ class IndexedCopy {
     } else {
       MoveElements<8>();
     }
-    return touched;
   }
 
  private:
@@ -54,7 +53,7 @@ class IndexedCopy {
     nest_.ForEach({}, [&](const Offsets& at) {
       std::byte* const sram = sram_ + at[kSram];
       const std::byte* const indices = index_ + at[kIndex];
-      const int64_t offset = at[kHbm];
+      const int64_t offset = first_ + at[kHbm];
       for (int64_t i = 0; i < entries.extent; ++i) {
         Index index;
         std::memcpy(&index, indices + i * entries.strides[kIndex], sizeof index);
@@ -62,33 +61,6 @@ class IndexedCopy {
         body(sram + i * entries.strides[kSram], offset + i * entries.strides[kHbm], index);
       }
     });
-  }
-
-  ByteRange Check(ByteRange buffer) const {
-    const int64_t reach = (run_.extent - 1) * run_.strides[kHbm];
-    const int64_t below = std::min<int64_t>(reach, 0);
-    const int64_t above = std::max<int64_t>(reach, 0) + element_bytes_;
-    const int64_t base = hbm_ - buffer.begin;
-    const int64_t buffer_bytes = buffer.end - buffer.begin;
-    int64_t lowest = std::numeric_limits<int64_t>::max();
-    int64_t highest = -1;
-    ForEachRun([&](std::byte*, int64_t offset, int64_t index) {
-      int64_t start;
-      if (__builtin_mul_overflow(index, element_bytes_, &start) ||
-          __builtin_add_overflow(start, base + offset, &start) || start < -below ||
-          start > buffer_bytes - above) {
-        FailOutside(index, buffer_bytes);
-      }
-      lowest = std::min(lowest, start);
-      highest = std::max(highest, start);
-    });
-    if (highest < 0) return {};
-    return {buffer.begin + (lowest + below), buffer.begin + (highest + above)};
-  }
-
-  [[noreturn]] void FailOutside(int64_t index, int64_t buffer_bytes) const {
-    Fail(ErrorCode::kOutOfRange, kDirection == Direction::kGather ? "gather" : "scatter", " index ",
-         index, " is out of range: it reaches outside a buffer of ", buffer_bytes, " bytes");
   }
 
   void MoveRuns() const {
@@ -117,6 +89,7 @@ class IndexedCopy {
 
   std::byte* sram_;
   std::byte* hbm_;
+  int64_t first_;
   const std::byte* index_;
   int element_bytes_;
   Nest nest_;
@@ -125,26 +98,25 @@ class IndexedCopy {
 };
 
 template <Direction kDirection>
-ByteRange CopyIndexed(const Tile& sram, const Tile& hbm, const Tile& index, ByteRange buffer) {
+void CopyIndexed(const Tile& sram, const Tile& hbm, int64_t first, const Tile& index) {
   if (index.dtype == DType::kI32) {
-    return IndexedCopy<kDirection, int32_t>(sram, hbm, index).Run(buffer);
+    IndexedCopy<kDirection, int32_t>(sram, hbm, first, index).Run();
+  } else {
+    IndexedCopy<kDirection, int64_t>(sram, hbm, first, index).Run();
   }
-  return IndexedCopy<kDirection, int64_t>(sram, hbm, index).Run(buffer);
 }
 
 }  // namespace
 
-ByteRange Gather(const Tile& dst, const Tile& src, const Tile& index, ByteRange buffer) {
-  if (IsEmpty(dst)) return {};
-  // Indices must not change between their check and their use.
+void Gather(const Tile& dst, const Tile& src, int64_t first, const Tile& index) {
+  if (IsEmpty(dst)) return;
+  // The indices that were checked are those from before dst is written.
   Snapshot snapshot;
-  const Tile& stable_index = snapshot.Protect(index, dst, SpanOf(dst, dst));
-  return CopyIndexed<Direction::kGather>(dst, src, stable_index, buffer);
+  CopyIndexed<Direction::kGather>(dst, src, first, snapshot.Protect(index, dst, SpanOf(dst, dst)));
 }
 
-ByteRange Scatter(const Tile& dst, const Tile& src, const Tile& index, ByteRange buffer) {
-  if (IsEmpty(src)) return {};
-  return CopyIndexed<Direction::kScatter>(src, dst, index, buffer);
+void Scatter(const Tile& dst, int64_t first, const Tile& src, const Tile& index) {
+  if (!IsEmpty(src)) CopyIndexed<Direction::kScatter>(src, dst, first, index);
 }
 
 }  // namespace npu::engines

@@ -11,6 +11,12 @@
 
 namespace npu::engines {
 
+// The bytes from `begin` up to, but not including, `end`.
+struct ByteRange {
+  const std::byte* begin;
+  const std::byte* end;
+};
+
 // The least range that holds a tile with the extents of `shape`, none of them 0.
 inline ByteRange SpanOf(const Tile& tile, const Tile& shape) {
   int64_t lowest = 0;

@@ -12,16 +12,16 @@ namespace {
 constexpr int64_t kMostBytesHeld = 1 << 20;
 
 // The same elements, row-major at `data`. Broadcast axes stay so.
-Tile Packed(const Tile& tile, std::byte* data, int64_t& elements) {
-  Tile packed = tile;
-  packed.data = data;
+Tile Dense(const Tile& tile, std::byte* data, int64_t& elements) {
+  Tile dense = tile;
+  dense.data = data;
   elements = 1;
   for (int axis = tile.rank - 1; axis >= 0; --axis) {
     if (tile.strides[axis] == 0) continue;
-    packed.strides[axis] = elements;
+    dense.strides[axis] = elements;
     elements *= tile.extents[axis];
   }
-  return packed;
+  return dense;
 }
 
 // Calls visit(offset in `a`, offset in `b`), in bytes, for each index at which `a` has a new
@@ -45,7 +45,7 @@ Span ElementAt(const Tile& tile, int64_t offset) { return {offset, offset + Size
 }  // namespace
 
 KnownValues::KnownValues(int cores, const std::vector<Memory>& buffers)
-    : memories_(buffers), srams_(cores), buffers_(buffers.begin(), buffers.end()) {}
+    : srams_(cores), buffers_(buffers.begin(), buffers.end()) {}
 
 std::optional<Tile> KnownValues::Fetch(int core, const Operation& operation, int index) {
   const Tile& tile = operation.tiles[index];
@@ -55,12 +55,12 @@ std::optional<Tile> KnownValues::Fetch(int core, const Operation& operation, int
   if (known.empty() || place.is_packed) return std::nullopt;
 
   int64_t elements;
-  const Tile packed = Packed(tile, staging_[index], elements);
+  const Tile dense = Dense(tile, staging_[index], elements);
   const auto read = [&](int64_t from, int64_t to) {
-    return known.Read(ElementAt(tile, place.offset + from), packed.data + to);
+    return known.Read(ElementAt(tile, place.offset + from), dense.data + to);
   };
-  if (elements > kMostElements || !AllElements(tile, packed, read)) return std::nullopt;
-  return packed;
+  if (elements > kMostElements || !AllElements(tile, dense, read)) return std::nullopt;
+  return dense;
 }
 
 void KnownValues::Apply(int core, const Operation& operation, bool exact, Span written) {
@@ -73,7 +73,7 @@ void KnownValues::Apply(int core, const Operation& operation, bool exact, Span w
   const bool has_room = place.elements == 1 || known.bytes_held() < kMostBytesHeld;
   if (exact && has_room && Evaluate(core, operation)) {
     int64_t elements;
-    const Tile result = Packed(dst, staging_[0], elements);
+    const Tile result = Dense(dst, staging_[0], elements);
     AllElements(dst, result, [&](int64_t to, int64_t from) {
       known.Write(ElementAt(dst, place.offset + to), result.data + from);
       return true;
@@ -109,10 +109,10 @@ bool KnownValues::Evaluate(int core, const Operation& operation) {
     if (!(tiles[i] = Fetch(core, operation, i))) return false;
   }
   int64_t elements;
-  tiles[0] = Packed(operation.tiles[0], staging_[0], elements);
+  tiles[0] = Dense(operation.tiles[0], staging_[0], elements);
   Operation staged = operation;
   for (int i = 0; i < operation.tile_count; ++i) staged.tiles[i] = *tiles[i];
-  Execute(staged, memories_, nullptr);
+  Execute(staged, nullptr);
   return true;
 }
 
@@ -122,7 +122,7 @@ bool KnownValues::EvaluateGather(int core, const Operation& operation) {
   const Tile& src = operation.tiles[1];
   const Place& place = operation.places[1];
   int64_t elements;
-  const Tile result = Packed(operation.tiles[0], staging_[0], elements);
+  const Tile result = Dense(operation.tiles[0], staging_[0], elements);
   if (elements != operation.places[0].elements) return false;
 
   int64_t indices[kMostElements];

@@ -41,7 +41,6 @@ class KnownValues {
   bool Evaluate(int core, const Operation& operation);
   bool EvaluateGather(int core, const Operation& operation);
 
-  const std::vector<Memory>& memories_;
   std::vector<KnownBytes> srams_;
   std::vector<KnownBytes> buffers_;
   std::byte staging_[Operation::kMostTiles][kMostElements * sizeof(int64_t)];

@@ -33,8 +33,9 @@ bool UnknownRegisters::FeedsAnAddress(const Instruction& instruction) const {
   for (int i = 0; i < InfoOf(instruction.opcode).operand_count; ++i) {
     const Form form = instruction[i].form;
     const bool is_origin = form == Form::kScalars && instruction.opcode == Opcode::kLoadpad;
-    if ((form == Form::kSram || form == Form::kHbm || is_origin) && Has(instruction[i]))
+    if ((form == Form::kSram || form == Form::kHbm || is_origin) && Has(instruction[i])) {
       return true;
+    }
   }
   return false;
 }

@@ -2,7 +2,6 @@
 
 #include "simulator/error.h"
 #include "simulator/links/topology.h"
-#include "simulator/machine/launch_state.h"
 
 namespace npu::links {
 namespace {
@@ -19,8 +18,8 @@ int64_t Below(int64_t limit, int64_t value, const char* name) {
 
 }  // namespace
 
-Command Command::Of(const Operation& operation, uint32_t instruction, const LaunchState& launch) {
-  const Target& target = launch.program.target;
+Command Command::Of(const Operation& operation, uint32_t instruction, const Target& target,
+                    int sender) {
   Command command;
   const Opcode opcode = command.opcode = operation.opcode;
   command.instruction = instruction;
@@ -31,23 +30,12 @@ Command Command::Of(const Operation& operation, uint32_t instruction, const Laun
   if (travels) command.chip = Below(target.chips, *next++, "chip");
   if (!travels) command.count = Below(kMostSignals, *next++, "count");
   if (opcode != Opcode::kWait) command.link = Below(kLinksPerChip, *next, "link");
-  if (travels && command.chip != launch.chip && !Topology(target).HasLink(command.link)) {
+  if (travels && command.chip != sender && !Topology(target).HasLink(command.link)) {
     Fail(ErrorCode::kOutOfRange, "link ", command.link, " leads nowhere when ", target.chips,
          " chips form one ring");
   }
-  if (opcode == Opcode::kPut) {
-    if (operation.places[0].is_packed) {
-      Fail(ErrorCode::kInvalidArgument, "links carry whole bytes, so put 4-bit elements as u8");
-    }
-    Payload& payload = command.payload;
-    payload.bytes = operation.places[1].elements * SizeOf(operation.tiles[1].dtype);
-    payload.read_bytes = launch.rates.BurstBytes(operation.FootprintOf(1));
-    payload.written_bytes = launch.rates.BurstBytes(operation.FootprintOf(0));
-    payload.src_buffer = operation.places[1].buffer;
-    payload.dst = operation.places[0];
-    if (!launch.timing_only) {
-      payload.tiles.reset(new Tiles{operation.tiles[0], operation.tiles[1], operation.places[1]});
-    }
+  if (opcode == Opcode::kPut && operation.places[0].is_packed) {
+    Fail(ErrorCode::kInvalidArgument, "links carry whole bytes, so put 4-bit elements as u8");
   }
   return command;
 }

@@ -7,10 +7,6 @@
 
 #include "simulator/operations/operation.h"
 
-namespace npu {
-struct LaunchState;
-}
-
 namespace npu::links {
 
 // Both have their data on the chip that sends.
@@ -31,8 +27,9 @@ struct Payload {
 
 // Only the fields that the instruction has are set.
 struct Command {
-  // Throws if a chip, a link, a counter or a count is out of range.
-  static Command Of(const Operation& operation, uint32_t instruction, const LaunchState& launch);
+  // Throws if a chip, a link, a counter or a count is out of range. Leaves the payload empty.
+  static Command Of(const Operation& operation, uint32_t instruction, const Target& target,
+                    int sender);
 
   Opcode opcode{};
   uint32_t instruction = 0;

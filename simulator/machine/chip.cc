@@ -1,6 +1,9 @@
 #include "simulator/machine/chip.h"
 
 #include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
 
 #include "simulator/error.h"
 #include "simulator/program/describe.h"
@@ -47,7 +50,7 @@ bool Chip::RunRound() {
   RunOnPool(busy_);
   CheckForTraps();
   timer_.Advance();
-  CheckLimits();
+  CheckTime();
   ServeHost();
   const auto is_runnable = [](const Core& core) { return core.state() == Core::State::kRunnable; };
   return std::any_of(cores_.begin(), cores_.end(), is_runnable) || Meet();
@@ -56,6 +59,8 @@ bool Chip::RunRound() {
 void Chip::StartRound(std::vector<Core*>& busy) {
   const engines::FloatMode mode;
   for (Core& core : cores_) {
+    if (!core.CanRun()) continue;
+    launch_.limits.Poll();
     core.StartRound();
     if (pool_ == nullptr) {
       core.Run(kRoundEffort, /*must_progress=*/true);
@@ -68,15 +73,28 @@ void Chip::StartRound(std::vector<Core*>& busy) {
 
 void Chip::RunOnPool(const std::vector<Core*>& busy) const {
   if (busy.empty()) return;
-  pool_->RunCores(static_cast<int>(busy.size()), [&busy](int index) {
+  // Hundreds of cores make a long round, so the launching thread polls before each that it takes.
+  const std::thread::id launcher = std::this_thread::get_id();
+  std::exception_ptr interruption;
+  std::atomic<bool> stops = false;
+  pool_->RunCores(static_cast<int>(busy.size()), [&](int index) {
+    if (stops) return;
+    try {
+      if (std::this_thread::get_id() == launcher) launch_.limits.Poll();
+    } catch (...) {
+      interruption = std::current_exception();
+      stops = true;
+      return;
+    }
     const engines::FloatMode mode;
     busy[index]->Run(kRoundEffort, /*must_progress=*/true);
   });
+  if (interruption) std::rethrow_exception(interruption);
 }
 
 void Chip::EndRound() {
   CheckForTraps();
-  CheckLimits();
+  CheckTime();
   ServeHost();
 }
 
@@ -112,7 +130,9 @@ void Chip::Land(const links::Payload& payload) {
   if (launch_.timing_only) return;
   Tile dst = payload.tiles->dst;
   dst.data = launch_.buffers[place.buffer].data + place.offset;
-  engines::Copy(dst, payload.tiles->src, launch_.workers);
+  launch_.limits.Poll();
+  // Unlike Copy, this allows for a put to its own chip that overwrites its source.
+  engines::Map(Opcode::kVmov, dst, &payload.tiles->src, launch_.workers);
   if (launch_.checker) launch_.checker->Receive(place, Footprint::Of(dst, place.span));
 }
 
@@ -125,12 +145,12 @@ void Chip::CheckForTraps() const {
 void Chip::ServeHost() {
   for (Core& core : cores_) {
     if (core.state() != Core::State::kAtHostTransfer) continue;
-    ServeHost(core);
+    TransferWithHost(core);
     core.Resume();
   }
 }
 
-void Chip::ServeHost(const Core& core) {
+void Chip::TransferWithHost(const Core& core) {
   const Operation& operation = core.host_transfer();
   const int64_t channel = operation.scalars[0];
   const int64_t bytes = operation.places[0].span.size();
@@ -146,18 +166,6 @@ void Chip::ServeHost(const Core& core) {
   } else {
     Fail(ErrorCode::kFailedPrecondition, "the launch has no host callback for channel ", channel,
          " (", DescribeInstruction(launch_.program, core.stopped_at()), ")");
-  }
-}
-
-void Chip::CheckLimits() const {
-  const LaunchOptions& options = launch_.options;
-  if (options.poll) options.poll();
-  if (options.cancel != nullptr && options.cancel->load(std::memory_order_relaxed)) {
-    Fail(ErrorCode::kCancelled, "the launch of '", launch_.program.name, "' was interrupted");
-  }
-  if (timer_.time() > options.max_cycles) {
-    Fail(ErrorCode::kDeadlineExceeded, "'", launch_.program.name, "' takes more than the limit of ",
-         options.max_cycles, " cycles");
   }
 }
 

@@ -46,14 +46,15 @@ class Chip {
   void CheckSent(const links::Command& put);
   void Land(const links::Payload& payload);
 
+  const Limits& limits() const { return launch_.limits; }
   timing::ChipTimer& timer() { return timer_; }
   const Statistics& statistics() const { return statistics_; }
 
  private:
   void CheckForTraps() const;
   void ServeHost();
-  void ServeHost(const Core& core);
-  void CheckLimits() const;
+  void TransferWithHost(const Core& core);
+  void CheckTime() const { launch_.limits.CheckTime(timer_.time()); }
   // For when no core can go on alone. Returns false if all have halted.
   bool Meet();
 

@@ -60,6 +60,7 @@ Statistics Cluster::Run() {
     if (chips_[chip].timer().time() > chips_[last].timer().time()) last = chip;
   }
   const Cycle end = std::max(chips_[last].timer().time(), network_.time());
+  chips_.front().limits().CheckTime(end);
   std::vector<Statistics> all;
   for (Chip& chip : chips_) all.push_back(OnChip(all.size(), [&] { return chip.Finish(end); }));
   return Merge(std::move(all), last);
@@ -120,6 +121,7 @@ void Cluster::RunAhead(int chip) {
   if (puts_have_begun_ || network_.StuckAt(chip)) return;
   const uint64_t attempts = network_.attempts();
   while (next_events_[chip] != timing::kNever && network_.attempts() == attempts) {
+    chips_[chip].limits().CheckTime(next_events_[chip]);
     chips_[chip].timer().Step();
     Stir(chip);
     RunRounds();
@@ -130,6 +132,7 @@ bool Cluster::TakeNextEvents() {
   const Cycle now =
       std::min(network_.next_event(), *std::min_element(next_events_.begin(), next_events_.end()));
   if (now == timing::kNever) return false;
+  chips_.front().limits().CheckTime(now);
   for (int chip = 0; chip < static_cast<int>(chips_.size()); ++chip) {
     if (next_events_[chip] != now) continue;
     chips_[chip].timer().Step();

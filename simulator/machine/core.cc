@@ -33,7 +33,8 @@ Core::Core(int id, LaunchState& launch, timing::RecordQueue& records)
       records_(records),
       traces_scalars_(launch.options.trace_scalars),
       sram_(launch.timing_only ? HostBlock() : HostBlock(launch.program.target.sram_bytes)),
-      space_{launch.program, {sram_.data(), launch.program.target.sram_bytes}, launch.buffers} {}
+      space_{launch.program, {sram_.data(), launch.program.target.sram_bytes}, launch.buffers},
+      meter_(launch.limits, launch.program.target) {}
 
 void Core::Run(int64_t most_effort, bool must_progress) noexcept {
   most_effort_ = most_effort;
@@ -170,13 +171,10 @@ inline void Core::EndScalar(uint32_t next) {
 
 void Core::PostToNetwork(const Instruction& instruction) {
   ResolveOperands(instruction);
-  if (operation_.opcode == Opcode::kPut) {
-    const uint32_t buffer = operation_.places[1].buffer;
-    if (launch_.races && IsWritable(launch_.program.buffers[buffer])) {
-      launch_.races->Log({id_, pc_, buffer, /*writes=*/false}, operation_.FootprintOf(1));
-    }
-  }
-  launch_.network->Post(launch_.chip, id_, links::Command::Of(operation_, pc_, launch_));
+  links::Command command =
+      links::Command::Of(operation_, pc_, launch_.program.target, launch_.chip);
+  if (operation_.opcode == Opcode::kPut) command.payload = DescribePut();
+  launch_.network->Post(launch_.chip, id_, std::move(command));
   Emit(Record::Kind::kLink, pc_++);
   if (operation_.opcode == Opcode::kWait) state_ = State::kAtWait;
 }
@@ -188,8 +186,9 @@ void Core::AccessSram(const Instruction& instruction) {
 
   if (instruction.opcode == Opcode::kLd) {
     std::optional<Tile> known = element;
-    if (launch_.timing_only)
+    if (launch_.timing_only) {
       known = exact ? launch_.known->Fetch(id_, operation_, 0) : std::nullopt;
+    }
     registers_[instruction[0].value.reg] = known ? ReadElement(known->dtype, known->data) : 0;
     unknown_.Set(instruction[0].value.reg, !known);
   } else if (!launch_.timing_only) {
@@ -204,7 +203,7 @@ void Core::AccessSram(const Instruction& instruction) {
 
 bool Core::Issue(const Instruction& instruction) {
   const bool exact = ResolveOperands(instruction);
-  if (operation_.places[0].elements == 0 && !operation_.IsHostTransfer()) {
+  if (operation_.IsEmpty()) {
     EndScalar(pc_ + 1);
     return true;
   }
@@ -212,26 +211,28 @@ bool Core::Issue(const Instruction& instruction) {
     const int64_t effort = effort_ + HostEffort(operation_);
     if (effort > most_effort_ && !(must_progress_ && effort_ == 0)) return false;
     effort_ = effort;
-    if (launch_.checker) launch_.checker->Check(id_, operation_, space_);
   }
 
+  // The meter comes before all that takes the host as long as the operation is large.
   Record& record = records_.next();
   record.unit = operation_.unit;
+  record.cost = launch_.rates.Of(operation_);
+  meter_.Occupy(record.unit, record.cost.cycles);
+  meter_.Count(std::max(record.cost.padded_macs, record.cost.vector_elements));
+  if (launch_.checker) launch_.checker->Check(id_, operation_, space_);
+
   DescribeSram(record.touch);
-  if (operation_.unit == Unit::kVector) {
-    record.cost = launch_.rates.OfVector(operation_);
-  } else if (operation_.unit == Unit::kMatrix) {
-    record.cost = launch_.rates.OfMatrix(operation_);
+  if (operation_.unit == Unit::kMatrix) {
     record.touch.accumulates_product = operation_.accumulates;
     const int width =
         std::max(SizeOf(operation_.tiles[1].dtype), SizeOf(operation_.tiles[2].dtype));
     activity_.matrix_macs[std::min(width / 2, 2)] += record.cost.macs;
-  } else {
+  } else if (operation_.IsTransfer()) {
     DescribeTransfer(record);
   }
 
   if (!launch_.timing_only) {
-    Execute(operation_, launch_.buffers, launch_.workers);
+    Execute(operation_, launch_.workers);
   } else if (launch_.known) {
     const bool writes_hbm = record.touch.hbm == Touch::Hbm::kWrites;
     launch_.known->Apply(id_, operation_, exact,
@@ -267,8 +268,10 @@ void Core::DescribeSram(Touch& touch) {
     touch.sram.Set(is_written ? SramIntervals::kWritten : next_read++, place.span);
     sram_peak_bytes_ = std::max(sram_peak_bytes_, place.span.end);
     // What is broadcast is read once.
-    activity_.sram_bytes +=
+    const int64_t bytes =
         std::min(place.span.size(), place.elements * SizeOf(operation_.tiles[i].dtype));
+    meter_.Count(bytes);
+    activity_.sram_bytes += bytes;
   }
 }
 
@@ -286,10 +289,37 @@ void Core::DescribeTransfer(Record& record) {
     hbm_bytes = launch_.rates.BurstBytes(record.footprint);
     if (logs) launch_.races->Log(by, record.footprint);
   }
-  record.cost = launch_.rates.OfTransfer(operation_, hbm_bytes);
+  meter_.OccupyHbm(launch_.rates.OfHbm(hbm_bytes));
+  meter_.Count(hbm_bytes);
+  record.cost.hbm_bytes = hbm_bytes;
   record.touch.buffer = by.buffer;
   record.touch.is_host_transfer = operation_.IsHostTransfer();
   if (is_writable) record.touch.hbm = by.writes ? Touch::Hbm::kWrites : Touch::Hbm::kReads;
+}
+
+links::Payload Core::DescribePut() {
+  const Place& src = operation_.places[1];
+  links::Payload payload;
+  payload.bytes = src.elements * SizeOf(operation_.tiles[1].dtype);
+  // The core's other links may be busy at the same time.
+  meter_.Occupy(Unit::kLink, launch_.rates.OfPut(payload.bytes) / links::kLinksPerChip);
+
+  const Footprint read = operation_.FootprintOf(1);
+  payload.read_bytes = launch_.rates.BurstBytes(read);
+  payload.written_bytes = launch_.rates.BurstBytes(operation_.FootprintOf(0));
+  payload.src_buffer = src.buffer;
+  payload.dst = operation_.places[0];
+  // Every chip may put to the same one.
+  meter_.Count((payload.bytes + payload.read_bytes + payload.written_bytes) *
+               launch_.program.target.chips);
+
+  if (launch_.races && IsWritable(launch_.program.buffers[src.buffer])) {
+    launch_.races->Log({id_, pc_, src.buffer, /*writes=*/false}, read);
+  }
+  if (!launch_.timing_only) {
+    payload.tiles.reset(new links::Tiles{operation_.tiles[0], operation_.tiles[1], src});
+  }
+  return payload;
 }
 
 // Returns the bytes that the rows of a gather or scatter cost, and sets `reach` to their hull.
@@ -321,6 +351,7 @@ int64_t Core::WalkRows(const Accessor& by, bool logs, Footprint& reach) {
 }
 
 void Core::Emit(Record::Kind kind, uint32_t instruction) {
+  if (kind != Record::Kind::kEnd) meter_.Occupy(Unit::kScalar, unrecorded_cycles_ + 1);
   Record& record = records_.next();
   record.kind = kind;
   record.instruction = instruction;

@@ -9,7 +9,9 @@
 #include <exception>
 
 #include "simulator/estimate/unknown_registers.h"
+#include "simulator/links/command.h"
 #include "simulator/machine/launch_state.h"
+#include "simulator/machine/limits.h"
 #include "simulator/memory/host_memory.h"
 #include "simulator/operations/operation.h"
 #include "simulator/timing/record.h"
@@ -59,6 +61,7 @@ class alignas(64) Core {
   bool ResolveOperands(const Instruction& instruction);
   void DescribeSram(timing::Touch& touch);
   void DescribeTransfer(timing::Record& record);
+  links::Payload DescribePut();
   int64_t WalkRows(const Accessor& by, bool logs, Footprint& reach);
   void Emit(timing::Record::Kind kind, uint32_t instruction);
 
@@ -76,6 +79,7 @@ class alignas(64) Core {
   estimate::UnknownRegisters unknown_;
   Operation operation_ = {};  // The latest. It is kept here so as not to be cleared each time.
 
+  Meter meter_;
   Cycle unrecorded_cycles_ = 0;
   int64_t effort_ = 0;
   int64_t most_effort_ = 0;

@@ -12,6 +12,7 @@
 #include "simulator/estimate/guesses.h"
 #include "simulator/estimate/known_values.h"
 #include "simulator/launch_options.h"
+#include "simulator/machine/limits.h"
 #include "simulator/operations/operation.h"
 #include "simulator/timing/rates.h"
 
@@ -28,6 +29,7 @@ struct LaunchState {
   const int chip;
   links::Network* const network;  // Null if there is one chip, and no link instruction.
   const timing::Rates rates{program.target};
+  const Limits limits{program, options};
 
   // Each of these is present only where it is needed.
   engines::Workers* workers = nullptr;

@@ -13,6 +13,15 @@
 namespace npu {
 namespace {
 
+// AddressSanitizer sees an overrun only of a block that has its exact size, and is from the heap.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kIsExact = true;
+#elif defined(__has_feature)
+constexpr bool kIsExact = __has_feature(address_sanitizer);
+#else
+constexpr bool kIsExact = false;
+#endif
+
 constexpr size_t kAlignment = 64;
 constexpr size_t kMebibyte = size_t{1} << 20;
 // Below this, malloc recycles well enough.
@@ -22,13 +31,20 @@ constexpr size_t kLeastForHugePages = 4 * kMebibyte;
 constexpr size_t kMostPooledBytes = 1024 * kMebibyte;
 constexpr size_t kMostPooledBlocks = 256;
 
+bool IsMapped(size_t bytes) { return bytes >= kLeastMapped && !kIsExact; }
+
 // There are eight sizes to each doubling, so that blocks are reused and waste at most an eighth.
 size_t CapacityFor(size_t bytes) {
+  if (!IsMapped(bytes)) return std::max<size_t>(bytes, 1);
   size_t step = kAlignment;
-  if (bytes >= kLeastMapped) {
-    while (step * 16 <= bytes) step *= 2;
-  }
-  return (std::max<size_t>(bytes, 1) + step - 1) / step * step;
+  while (step * 16 <= bytes) step *= 2;
+  return (bytes + step - 1) / step * step;
+}
+
+// Null if the host refuses.
+void* TakeFromHeap(size_t bytes) {
+  void* data = nullptr;
+  return posix_memalign(&data, kAlignment, bytes) == 0 ? data : nullptr;
 }
 
 // Mapped blocks that are not in use.
@@ -106,9 +122,8 @@ class Pool {
 }  // namespace
 
 HostBlock::HostBlock(int64_t bytes) : capacity_(CapacityFor(bytes)) {
-  data_ =
-      static_cast<std::byte*>(capacity_ < kLeastMapped ? std::aligned_alloc(kAlignment, capacity_)
-                                                       : Pool::Get().Take(capacity_));
+  data_ = static_cast<std::byte*>(IsMapped(capacity_) ? Pool::Get().Take(capacity_)
+                                                      : TakeFromHeap(capacity_));
   if (data_ == nullptr) {
     Fail(ErrorCode::kResourceExhausted, "the host has no room for ", bytes,
          " bytes of the chip's memory; a timing-only run needs none");
@@ -116,10 +131,10 @@ HostBlock::HostBlock(int64_t bytes) : capacity_(CapacityFor(bytes)) {
 }
 
 HostBlock::~HostBlock() {
-  if (capacity_ < kLeastMapped) {
-    std::free(data_);
-  } else {
+  if (IsMapped(capacity_)) {
     Pool::Get().Give(data_, capacity_);
+  } else {
+    std::free(data_);
   }
 }
 

@@ -35,11 +35,6 @@ inline void WriteHalf(std::byte* data, int64_t half, std::byte value) {
                     (value & std::byte{0x0F}) << shift;
 }
 
-// `hbm.data` is the start of its buffer, and its first element lies `first` half-bytes in. `index`,
-// if not null, displaces each element as in a gather or a scatter. Bounds are already checked.
-void Unpack(const Tile& sram, const Tile& hbm, int64_t first, const Tile* index);
-void Pack(const Tile& hbm, int64_t first, const Tile& sram, const Tile* index);
-
 }  // namespace npu
 
 #endif  // SIMULATOR_MEMORY_PACKING_H_

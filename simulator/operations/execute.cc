@@ -1,12 +1,9 @@
 #include "simulator/operations/execute.h"
 
+#include <vector>
+
 namespace npu {
 namespace {
-
-engines::ByteRange IndexedBuffer(const Operation& operation, const std::vector<Memory>& buffers) {
-  const Memory& buffer = buffers[operation.places[operation.hbm_tile].buffer];
-  return {buffer.data, buffer.data + buffer.size};
-}
 
 void LoadPaddedAndPacked(const Operation& operation, engines::Workers* workers) {
   const Tile* tiles = operation.tiles;
@@ -16,24 +13,31 @@ void LoadPaddedAndPacked(const Operation& operation, engines::Workers* workers) 
   if (!elements.empty()) {
     int64_t stride = 1;
     for (int i = staged.rank - 1; i >= 0; stride *= staged.extents[i--]) staged.strides[i] = stride;
-    Unpack(staged, tiles[1], operation.places[1].offset, nullptr);
+    engines::Unpack(staged, tiles[1], operation.places[1].offset, nullptr);
   }
   engines::PaddedCopy(tiles[0], staged, operation.list, tiles[2].data, workers);
 }
 
+void TransferPacked(const Operation& operation, engines::Workers* workers) {
+  const Tile* tiles = operation.tiles;
+  const int64_t first = operation.places[operation.hbm_tile].offset;
+  const Tile* index = operation.IsIndexed() ? &tiles[2] : nullptr;
+  if (operation.opcode == Opcode::kLoadpad) {
+    LoadPaddedAndPacked(operation, workers);
+  } else if (operation.unit == Unit::kDmaIn) {
+    engines::Unpack(tiles[0], tiles[1], first, index);
+  } else {
+    engines::Pack(tiles[0], first, tiles[1], index);
+  }
+}
+
 }  // namespace
 
-void Execute(const Operation& operation, const std::vector<Memory>& buffers,
-             engines::Workers* workers) {
-  const Tile* tiles = operation.tiles;
-  const bool is_transfer = operation.unit == Unit::kDmaIn || operation.unit == Unit::kDmaOut;
-  if (is_transfer && operation.places[operation.hbm_tile].is_packed) {
-    if (operation.opcode == Opcode::kLoadpad) return LoadPaddedAndPacked(operation, workers);
-    const int64_t first = operation.places[operation.hbm_tile].offset;
-    const Tile* index = operation.IsIndexed() ? &tiles[2] : nullptr;
-    return operation.hbm_tile == 0 ? Pack(tiles[0], first, tiles[1], index)
-                                   : Unpack(tiles[0], tiles[1], first, index);
+void Execute(const Operation& operation, engines::Workers* workers) {
+  if (operation.IsTransfer() && operation.places[operation.hbm_tile].is_packed) {
+    return TransferPacked(operation, workers);
   }
+  const Tile* tiles = operation.tiles;
   switch (operation.opcode) {
     case Opcode::kSend:
     case Opcode::kRecv:
@@ -46,10 +50,10 @@ void Execute(const Operation& operation, const std::vector<Memory>& buffers,
       engines::PaddedCopy(tiles[0], tiles[1], operation.list, tiles[2].data, workers);
       break;
     case Opcode::kGather:
-      engines::Gather(tiles[0], tiles[1], tiles[2], IndexedBuffer(operation, buffers));
+      engines::Gather(tiles[0], tiles[1], operation.places[1].offset, tiles[2]);
       break;
     case Opcode::kScatter:
-      engines::Scatter(tiles[0], tiles[1], tiles[2], IndexedBuffer(operation, buffers));
+      engines::Scatter(tiles[0], operation.places[0].offset, tiles[1], tiles[2]);
       break;
     case Opcode::kMatmul:
       engines::Matmul(tiles[0], tiles[1], tiles[2], static_cast<int>(operation.scalars[0]),

@@ -2,7 +2,9 @@
 #ifndef SIMULATOR_OPERATIONS_INDEXED_ROWS_H_
 #define SIMULATOR_OPERATIONS_INDEXED_ROWS_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "simulator/memory/footprint.h"
 #include "simulator/operations/operation.h"

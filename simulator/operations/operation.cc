@@ -1,6 +1,7 @@
 #include "simulator/operations/operation.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 
 #include "simulator/error.h"
@@ -98,6 +99,14 @@ void ClipPaddedSource(Operation& operation) {
 
 const Memory& MemoryOf(const AddressSpace& space, const Place& place) {
   return place.form == Form::kSram ? space.sram : space.buffers[place.buffer];
+}
+
+void CheckBounds(const AddressSpace& space, const Place& place) {
+  const int64_t size = MemoryOf(space, place).size;
+  if (place.span.begin < 0 || place.span.end > size) {
+    Fail(ErrorCode::kOutOfRange, "bytes ", place.span.begin, " to ", place.span.end,
+         " are out of range of ", NameOfMemory(space.program, place), ", which has ", size);
+  }
 }
 
 void CheckEqualExtents(const Operation& operation) {
@@ -241,22 +250,17 @@ void Resolve(const Instruction& instruction, const Registers& registers, const A
     if (place.form == Form::kSplat) continue;
     Measure(operation.tiles[i], info.reduces && i == 0, place);
     place.is_packed = place.form == Form::kHbm && IsPacked(operation.tiles[i].dtype);
-    if (place.is_packed) place.span = BytesHolding(place.halves = place.span);
-    const Memory& memory = MemoryOf(space, place);
-    const bool is_indexed = place.form == Form::kHbm && operation.IsIndexed();
-    if (!is_indexed) CheckBounds(space, place, place.span);
-    const bool has_data = memory.data != nullptr && place.elements != 0;
-    operation.tiles[i].data = memory.data + (has_data && !place.is_packed ? place.offset : 0);
+    if (place.is_packed) {
+      place.halves = place.span;
+      place.span = BytesHolding(place.halves);
+    }
+    std::byte*& data = operation.tiles[i].data;
+    data = MemoryOf(space, place).data;
+    if (place.form == Form::kHbm && operation.IsIndexed()) continue;
+    CheckBounds(space, place);
+    if (data != nullptr && place.elements != 0 && !place.is_packed) data += place.offset;
   }
   CheckShapes(operation);
-}
-
-void CheckBounds(const AddressSpace& space, const Place& place, Span span) {
-  const int64_t size = MemoryOf(space, place).size;
-  if (span.begin < 0 || span.end > size) {
-    Fail(ErrorCode::kOutOfRange, "bytes ", span.begin, " to ", span.end, " are out of range of ",
-         NameOfMemory(space.program, place), ", which has ", size);
-  }
 }
 
 std::string NameOfMemory(const Program& program, const Place& place) {

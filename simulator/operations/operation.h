@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <string>
 #include <vector>
 
 #include "simulator/memory/footprint.h"
@@ -45,10 +45,15 @@ struct Product {
 struct Operation {
   static constexpr int kMostTiles = 4;
 
+  bool IsTransfer() const { return unit == Unit::kDmaIn || unit == Unit::kDmaOut; }
   bool IsIndexed() const { return opcode == Opcode::kGather || opcode == Opcode::kScatter; }
   bool IsHostTransfer() const { return opcode == Opcode::kSend || opcode == Opcode::kRecv; }
   // Whether the first tile is written. No other ever is.
   bool Writes() const { return opcode != Opcode::kSend && opcode != Opcode::kLd; }
+  // Whether it has nothing to do. The host hears even of a transfer that has no bytes.
+  bool IsEmpty() const {
+    return places[InfoOf(opcode).reduces ? 1 : 0].elements == 0 && !IsHostTransfer();
+  }
   Footprint FootprintOf(int tile) const {
     const Place& place = places[tile];
     if (place.is_packed) return BytesHolding(Footprint::Of(tiles[tile], place.halves));
@@ -60,6 +65,7 @@ struct Operation {
 
   // The regions and splats, in the order of the instruction's row. The src of a loadpad is cut down
   // to what is read, and the HBM side of a gather or scatter lies where an index of 0 would put it.
+  // There, and for 4-bit elements in HBM, a tile's `data` is the start of its buffer.
   int tile_count;
   Tile tiles[kMostTiles];
   Place places[kMostTiles];
@@ -83,9 +89,6 @@ struct AddressSpace {
 // gather or scatter reaches is left to IndexedRows.
 void Resolve(const Instruction& instruction, const Registers& registers, const AddressSpace& space,
              Operation& operation);
-
-// Throws kOutOfRange unless the span lies within the place's memory.
-void CheckBounds(const AddressSpace& space, const Place& place, Span span);
 
 // "SRAM", or "buffer 'name'".
 std::string NameOfMemory(const Program& program, const Place& place);

@@ -91,8 +91,9 @@ BinaryReader::BinaryReader(std::string_view binary) : binary_(binary), position_
          ", and this release reads up to ", kFormatVersion, "; upgrade libnpu or compile it again");
   }
   const uint64_t size = LittleEndian(binary.substr(kSizeAt, 8));
-  if (size != binary.size())
+  if (size != binary.size()) {
     FailDamaged("it has ", binary.size(), " bytes, and should have ", size);
+  }
   if (Crc32(binary.substr(kEnvelopeBytes)) != LittleEndian(binary.substr(kChecksumAt, 4))) {
     FailDamaged("its checksum is wrong");
   }

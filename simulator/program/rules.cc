@@ -88,8 +88,9 @@ class InstructionChecker {
       const OperandInfo& row = info_.operands[i];
       const Operand& operand = instruction_[i];
       if (!IsRegion(operand.form) && operand.form != Form::kSplat) continue;
-      if (!Accepts(row.types, operand.dtype))
+      if (!Accepts(row.types, operand.dtype)) {
         Refuse(row.name, " cannot be ", NameOf(operand.dtype));
+      }
       if (!row.shares_type) continue;
       if (first_shared == nullptr) first_shared = &operand;
       if (operand.dtype != first_shared->dtype) {

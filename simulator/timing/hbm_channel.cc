@@ -13,7 +13,8 @@ HbmChannel::HbmChannel(int64_t bytes_per_cycle) : bandwidth_(bytes_per_cycle * k
 
 void HbmChannel::Submit(Port port, Cycle start, int64_t bytes, Cycle least_cycles) {
   const int64_t parts = bytes * kPartsPerByte;
-  const int64_t most_rate = std::clamp<int64_t>(CeilDiv(parts, least_cycles), 1, bandwidth_);
+  // Only a transfer of no bytes takes no cycles.
+  const int64_t most_rate = parts == 0 ? 1 : std::min(CeilDiv(parts, least_cycles), bandwidth_);
   auto place = flows_.end();
   while (place != flows_.begin() && place[-1].most_rate > most_rate) --place;
   flows_.insert(place, {port, start, parts, most_rate, 0});

@@ -1,6 +1,7 @@
 #include "simulator/timing/rates.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 namespace npu::timing {
@@ -24,6 +25,7 @@ Rates::Rates(const Target& target)
       arrays_(target.matrix_arrays),
       lanes_(target.vector_lanes),
       queue_bytes_(target.vector_lanes * target.dma_bytes_per_lane),
+      hbm_(target.hbm_bytes_per_cycle),
       burst_(target.hbm_burst_bytes) {}
 
 Cost Rates::OfMatrix(const Operation& operation) const {
@@ -46,7 +48,10 @@ Cost Rates::OfMatrix(const Operation& operation) const {
   cost.cycles = turns * pass * (width > 2 ? target_.matrix_f32_passes : 1);
   cost.latency = overlaps ? fill_and_drain : 0;
   cost.macs = batch * m * n * k;
-  cost.padded_macs = turns * pass * arrays_.value() * depth.value() * columns_.value();
+  const int64_t cells = arrays_.value() * depth.value() * columns_.value();
+  if (__builtin_mul_overflow(turns * pass, cells, &cost.padded_macs)) {
+    cost.padded_macs = std::numeric_limits<int64_t>::max();
+  }
   return cost;
 }
 
@@ -73,7 +78,7 @@ Cost Rates::OfVector(const Operation& operation) const {
   return cost;
 }
 
-Cost Rates::OfTransfer(const Operation& operation, int64_t hbm_bytes) const {
+Cost Rates::OfTransfer(const Operation& operation) const {
   // The side that is not in HBM. A host transfer has none, and its one region is contiguous.
   const int side = operation.IsHostTransfer() ? 0 : 1 - operation.hbm_tile;
   const Tile& tile = operation.tiles[side];
@@ -82,7 +87,6 @@ Cost Rates::OfTransfer(const Operation& operation, int64_t hbm_bytes) const {
   Cost cost{};
   cost.cycles =
       queue_bytes_.Ceil(bytes * (ConflictsInBanks(tile) ? target_.dma_stride_penalty : 1));
-  cost.hbm_bytes = hbm_bytes;
   return cost;
 }
 
@@ -96,11 +100,13 @@ int64_t Rates::BurstBytes(const Footprint& footprint) const {
     if (axis.stride - run >= burst_.value()) break;
     run += (axis.count - 1) * axis.stride;
   }
-  const Span span = footprint.span;
-  int64_t bursts = burst_.Ceil(span.end) - burst_.Floor(span.begin);
+  // Only its alignment matters. A row whose index is unknown may begin below zero.
+  const int64_t offset = footprint.span.begin;
+  const int64_t begin = offset >= 0 ? offset : burst_.value() - burst_.Remainder(-offset);
+  int64_t bursts = burst_.Ceil(begin + footprint.span.size()) - burst_.Floor(begin);
   if (merged < footprint.rank) {
-    bursts = std::min(
-        bursts, CountBursts(footprint.axes + merged, footprint.rank - merged, span.begin, run));
+    bursts =
+        std::min(bursts, CountBursts(footprint.axes + merged, footprint.rank - merged, begin, run));
   }
   return bursts * burst_.value();
 }

@@ -2,6 +2,7 @@
 #ifndef SIMULATOR_TIMING_RATES_H_
 #define SIMULATOR_TIMING_RATES_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "simulator/generated/target.h"
@@ -40,18 +41,30 @@ class Rates {
  public:
   explicit Rates(const Target& target);
 
-  Cost OfMatrix(const Operation& operation) const;
-  Cost OfVector(const Operation& operation) const;
-  Cost OfTransfer(const Operation& operation, int64_t hbm_bytes) const;
+  // Leaves a transfer's `hbm_bytes` to be counted, which takes the host longer.
+  Cost Of(const Operation& operation) const {
+    if (operation.IsTransfer()) return OfTransfer(operation);
+    return operation.unit == Unit::kMatrix ? OfMatrix(operation) : OfVector(operation);
+  }
+
+  // No more than the cycles for which these bytes take up all of HBM's bandwidth.
+  Cycle OfHbm(int64_t bytes) const { return hbm_.Floor(bytes); }
+  // Likewise for a put, whether it crosses a link or stays on its chip.
+  Cycle OfPut(int64_t bytes) const {
+    return bytes / std::max(queue_bytes_.value(), target_.link_bytes_per_cycle);
+  }
 
   // The size of the aligned bursts that the footprint touches. Buffers start on a burst.
   int64_t BurstBytes(const Footprint& footprint) const;
 
  private:
+  Cost OfMatrix(const Operation& operation) const;
+  Cost OfVector(const Operation& operation) const;
+  Cost OfTransfer(const Operation& operation) const;
   int64_t CountBursts(const Footprint::Axis* axes, int rank, int64_t begin, int64_t run) const;
 
   const Target& target_;
-  Divisor rows_, byte_rows_, columns_, arrays_, lanes_, queue_bytes_, burst_;
+  Divisor rows_, byte_rows_, columns_, arrays_, lanes_, queue_bytes_, hbm_, burst_;
 };
 
 }  // namespace npu::timing

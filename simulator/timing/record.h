@@ -69,6 +69,8 @@ struct Record {
 // Records on their way from a core to the timing model. The two take turns, and need no lock.
 class RecordQueue {
  public:
+  static constexpr uint64_t kCapacity = 256;
+
   bool empty() const { return head_ == tail_; }
   bool full() const { return tail_ - head_ == kCapacity; }
 
@@ -83,8 +85,6 @@ class RecordQueue {
   }
 
  private:
-  static constexpr uint64_t kCapacity = 256;
-
   std::unique_ptr<Record[]> records_{new Record[kCapacity]};  // Not cleared.
   uint64_t head_ = 0;
   uint64_t tail_ = 0;

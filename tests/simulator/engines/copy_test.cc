@@ -90,17 +90,8 @@ TEST(GatherAndScatterFollowTheirIndices) {
     };
 
     const Array near = RandomArray(dtype, {rows, columns}, false);
-    const engines::ByteRange read = engines::Gather(near.tile(), RowsAtStart(table, rows, columns),
-                                                    index.tile(), table.range());
-    int64_t lowest = table.size();
-    int64_t highest = 0;
-    for (int64_t i = 0; i < near.size(); ++i) {
-      CHECK_EQ(near.Bits(i), table.Bits(place(i)));
-      lowest = std::min(lowest, place(i));
-      highest = std::max(highest, place(i));
-    }
-    CHECK_EQ(read.begin - table.range().begin, lowest * SizeOf(dtype));
-    CHECK_EQ(read.end - table.range().begin, (highest + 1) * SizeOf(dtype));
+    engines::Gather(near.tile(), RowsAtStart(table, rows, columns), 0, index.tile());
+    for (int64_t i = 0; i < near.size(); ++i) CHECK_EQ(near.Bits(i), table.Bits(place(i)));
 
     index.Fill([](int64_t) { return Between(-40, 160); });
     const Array updates = RandomArray(dtype, {rows, columns});
@@ -108,38 +99,9 @@ TEST(GatherAndScatterFollowTheirIndices) {
     for (int64_t i = 0; i < updates.size(); ++i) {
       if (index.Value(i) >= 0) expected.Set(place(i), updates.Bits(i));
     }
-    engines::Scatter(RowsAtStart(table, rows, columns), updates.tile(), index.tile(),
-                     table.range());
+    engines::Scatter(RowsAtStart(table, rows, columns), 0, updates.tile(), index.tile());
     CHECK(table.bytes() == expected.bytes());
   }
-}
-
-TEST(AnIndexOutOfRangeWritesNothing) {
-  const Array table = Array(DType::kU32, {10}).Randomize();
-  const Array near = Array(DType::kU32, {2, 4}).Randomize();
-  const Array table_before = table;
-  const Array near_before = near;
-  const Tile far = RowsAtStart(table, 2, 4);
-  for (int64_t bad :
-       {int64_t{7}, int64_t{1} << 62, std::numeric_limits<int64_t>::max(), int64_t{-1}}) {
-    const Array index =
-        Array(DType::kI64, {2, 4}, {1, 0}).Fill([=](int64_t i) { return i < 4 ? 6 : bad; });
-    CHECK_THROWS(engines::Gather(near.tile(), far, index.tile(), table.range()),
-                 Concat("gather index ", bad));
-    if (bad < 0) continue;
-    CHECK_THROWS(engines::Scatter(far, near.tile(), index.tile(), table.range()),
-                 Concat("scatter index ", bad));
-  }
-  CHECK(table.bytes() == table_before.bytes());
-  CHECK(near.bytes() == near_before.bytes());
-}
-
-TEST(AScatterOfOnlyNegativeIndicesTouchesNothing) {
-  const Array table(DType::kU8, {4});
-  const Array index = Array(DType::kI32, {1, 4}).Fill([](int64_t) { return -1; });
-  const engines::ByteRange written = engines::Scatter(
-      RowsAtStart(table, 1, 4), Array(DType::kU8, {1, 4}).tile(), index.tile(), table.range());
-  CHECK(written.begin == written.end);
 }
 
 TEST(GatherMayOverwriteItsIndices) {
@@ -148,7 +110,7 @@ TEST(GatherMayOverwriteItsIndices) {
   Tile reversed = index.tile();
   reversed.data += 2 * sizeof(int32_t);
   reversed.strides[0] = -1;
-  engines::Gather(reversed, RowsAtStart(table, 3, 1), index.tile(), table.range());
+  engines::Gather(reversed, RowsAtStart(table, 3, 1), 0, index.tile());
   CHECK(index.bytes() == ArrayOf<int32_t>(DType::kI32, {3000, 2000, 1000}).bytes());
 }
 

@@ -200,7 +200,6 @@ class Array {
   DType dtype() const { return tile_.dtype; }
   int64_t size() const { return size_; }
   const std::vector<std::byte>& bytes() const { return bytes_; }
-  engines::ByteRange range() const { return {bytes_.data() + 1, bytes_.data() + bytes_.size()}; }
 
   // Elements are numbered in row-major order.
   uint64_t Bits(int64_t element) const {
