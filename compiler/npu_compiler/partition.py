@@ -30,6 +30,7 @@ from npu_visa.target import KEYS
 
 _PARTITIONS, _DONE = "mhlo.num_partitions", "npu.partitioned"
 _OUTPUT_SHARDING = "mhlo.spmd_output_sharding"
+_RESULT_LAYOUTS = [f"mhlo.xla_entry_computation_result_{part}" for part in ("layout", "tiles")]
 _DONATIONS = ("jax.buffer_donor", "tf.aliasing_output")
 # The last version of StableHLO in which groups can only be lists of devices.
 _DENSE_GROUPS = "1.13.0"
@@ -139,6 +140,10 @@ def _remove_stop(module: ir.Module) -> None:
     listed = re.sub(r",[^{}]*\{[^{}]*\}\}$", "", value_of(module.operation, _OUTPUT_SHARDING))[1:]
     shardings = listed if len(results) == 1 else f"{{{listed}}}" if results else "{replicated}"
     module.operation.attributes[_OUTPUT_SHARDING] = ir.StringAttr.get(shardings)
+    # A program with 4-bit types lists its results' layouts, and XLA crashes if one is too many.
+    for name in _RESULT_LAYOUTS:
+        if name in module.operation.attributes:
+            del module.operation.attributes[name]
 
 
 def _run_partitioner(program: bytes, options: Any, count: int) -> bytes:

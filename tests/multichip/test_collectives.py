@@ -73,6 +73,32 @@ def test_other_types(agree, dtype):
     agree(on_each(function, 8, 301, dtype=dtype), (4,))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "columns"), [(jnp.int4, 5), (jnp.uint4, 1001), (jnp.float4_e2m1fn, 5)]
+)
+def test_four_bit_types_in_blocks_of_odd_size(chips, dtype, columns):
+    def function(x):
+        return (
+            lax.psum(x, "x"),
+            lax.pmax(x, "x"),
+            lax.all_gather(x[:1], "x", tiled=True),
+            lax.psum_scatter(x, "x", tiled=True),
+            lax.all_to_all(x, "x", 0, 0, tiled=True),
+            lax.ppermute(x, "x", [(0, 1), (1, 2), (2, 0)]),
+        )
+
+    # Sums of three are exact in every type. CPU lacks some of these, so NumPy is the reference.
+    x = values(3, 3, columns, dtype=int) % 2
+    mesh, rows = jax.sharding.Mesh(np.array(chips[:3]), ("x",)), P("x")
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
+    got = jax.jit(mapped)(x.reshape(9, columns).astype(dtype))
+    everywhere = [[each] * 3 for each in (x.sum(0), x.max(0), x[:, 0])]
+    expected = *everywhere, x.sum(0), x.swapaxes(0, 1), np.roll(x, 1, 0)
+    for ours, theirs in zip(got, expected, strict=True):
+        wanted = np.reshape(theirs, (-1, columns)).astype(dtype)
+        np.testing.assert_array_equal(ours, wanted, strict=True)
+
+
 @pytest.mark.parametrize("length", [9000, 9003])
 def test_rounds_are_taken_between_slices_of_other_work(agree, length):
     def function(x):
