@@ -73,3 +73,9 @@ def test_a_model_that_does_not_fit_is_told_so():
 def test_a_wrong_target_is_refused_with_a_suggestion():
     with pytest.raises(ValueError, match="did you mean 'edge'"):
         libnpu.estimate(jnp.negative, f32(4), target="egde")
+
+
+@pytest.mark.parametrize("fn", [jnp.linalg.inv, jax.lax.linalg.hessenberg])
+def test_a_function_of_jaxs_own_is_attributed_to_the_caller(fn):
+    report = libnpu.estimate(fn, f32(3, 3))
+    assert {row.file for row in report.lines} - {""} == {__file__}

@@ -8,6 +8,7 @@ pbroadcast takes the GPU's rule.
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +16,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import callback as jax_callback
-from jax._src import checkify, debugging, xla_bridge
+from jax._src import checkify, debugging, source_info_util, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg, parallel
 from jax._src.tpu.linalg import eigh
 
+import libnpu
 from libnpu._jax import householder, schur, tridiagonal
 
 
 def register(platform: str) -> None:
+    # An op's source is the user's line, even if libnpu traced it or holds the kernel.
+    source_info_util.register_exclusion(os.path.dirname(libnpu.__file__) + os.sep)
     known = mlir._platform_specific_lowerings
     known[platform] = _RulesAndPallas(platform, known[platform])
     mlir._platforms_with_donation.append(platform)
