@@ -47,9 +47,10 @@ def main():
     qkv = [shaped(32, 4096, 128)] * 3
     pages = np.full(8, 2048, np.int32), np.arange(128, dtype=np.int32).reshape(8, 16)
     groups = (np.int32([700, 300, 512, 0, 1000, 560, 424, 600]),)
+    flash = partial(kernels.flash_attention, causal=True)
     cases = {
-        "flash_attention": (kernels.flash_attention, causal_attention, qkv),
-        "with its gradient": (gradient(kernels.flash_attention), gradient(causal_attention), qkv),
+        "flash_attention": (flash, causal_attention, qkv),
+        "with its gradient": (gradient(flash), gradient(causal_attention), qkv),
         "paged_attention": (
             knowing(pages, kernels.paged_attention),
             knowing(pages, paged_attention),
@@ -67,7 +68,7 @@ def main():
         print(f"{name:20}{cycles(kernel, *args).cycles:12,}{cycles(plain, *args).cycles:12,}")
 
     sizes = dict.fromkeys(("block_q", "block_k"), (256, 512, 1024))
-    best, report = kernels.tune(kernels.flash_attention, *qkv, choices=sizes, target="server")
+    best, report = kernels.tune(flash, *qkv, choices=sizes, target="server")
     print(f"flash_attention, tuned to {best}: {report.cycles:,}")
 
 

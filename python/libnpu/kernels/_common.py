@@ -38,5 +38,15 @@ def block_size(name: str, size: int, extent: int) -> int:
     return max(min(size, extent), 1)
 
 
-def shapes_of(**arrays: jax.Array) -> str:
-    return ", ".join(f"{name} is {x.dtype}{list(x.shape)}" for name, x in arrays.items())
+def are_floats(*arrays: jax.Array) -> bool:
+    """An empty array does not count, since it has no blocks."""
+    return all(x.size and jnp.issubdtype(x.dtype, jnp.floating) for x in arrays)
+
+
+def are_integers(*arrays: jax.Array) -> bool:
+    return all(x.size and jnp.issubdtype(x.dtype, jnp.integer) for x in arrays)
+
+
+def mismatch(needs: str, **arrays: jax.Array) -> ValueError:
+    given = ", ".join(f"{name} is {x.dtype}{list(x.shape)}" for name, x in arrays.items())
+    return ValueError(f"{needs}, but {given}")

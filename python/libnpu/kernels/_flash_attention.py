@@ -1,4 +1,4 @@
-"""Causal attention that keeps its scores in SRAM, and skips the blocks that the mask hides."""
+"""Attention that keeps its scores in SRAM, and skips the blocks that a causal mask hides."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
 from libnpu.kernels._common import (
     HIDDEN,
     Ref,
+    are_floats,
     block_size,
     f32_scratch,
     fill,
+    mismatch,
     product,
     semantics,
-    shapes_of,
 )
 
 
@@ -27,55 +29,89 @@ class _Tiling(NamedTuple):
     block_q: int
     block_k: int
     strip: int
+    tokens: int
+    causal: bool
 
     def strips(self) -> list[slice]:
         starts = range(0, self.block_q, self.strip)
         return [slice(start, min(start + self.strip, self.block_q)) for start in starts]
 
-    def last_key_block(self, i: Array) -> Array:
-        return lax.div(i * self.block_q + self.block_q - 1, jnp.int32(self.block_k))
+    def nearest_key_block(self, i: Array, j: Array) -> Array:
+        """Key block j, or the last that query block i sees."""
+        if not self.causal:
+            return j
+        last_query = i * self.block_q + self.block_q - 1
+        return jnp.minimum(j, lax.div(last_query, jnp.int32(self.block_k)))
 
-    def first_query_block(self, j: Array) -> Array:
-        return lax.div(j * self.block_k, jnp.int32(self.block_q))
+    def nearest_query_block(self, i: Array, j: Array) -> Array:
+        """Query block i, or the first that sees key block j."""
+        if not self.causal:
+            return i
+        return jnp.maximum(i, lax.div(j * self.block_k, jnp.int32(self.block_q)))
 
 
 def flash_attention(
-    q: Array, k: Array, v: Array, *, block_q: int = 512, block_k: int = 512, strip: int = 128
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    causal: bool = False,
+    block_q: int = 512,
+    block_k: int = 512,
+    strip: int = 128,
 ) -> Array:
-    """softmax(q kᵀ / √depth) v, where a token sees itself and those before it. It has a gradient.
+    """softmax(q kᵀ / √depth) v. It has a gradient.
 
     Args:
-        q: [..., heads, tokens, depth].
+        q: [..., heads, tokens, depth] floats.
         k: The same, or with fewer heads, each of which serves a run of q's.
         v: The same as k.
+        causal: Whether a token sees only itself and those before it.
         block_q: The queries in a step of the grid.
         block_k: The keys in a step of the grid.
         strip: The queries in one product. The matrix and vector engines work on different strips.
     """
-    is_valid = q.ndim == k.ndim >= 3 and k.shape == v.shape and q.dtype == k.dtype == v.dtype
-    is_valid = is_valid and (q.shape[:-3], q.shape[-2:]) == (k.shape[:-3], k.shape[-2:])
-    if not is_valid or not k.size or q.shape[-3] % k.shape[-3]:
-        given = shapes_of(q=q, k=k, v=v)
-        raise ValueError(f"attention needs [..., heads, tokens, depth] of one type, but {given}")
+    if not (
+        are_floats(q, k, v)
+        and q.dtype == k.dtype == v.dtype
+        and q.ndim == k.ndim >= 3
+        and k.shape == v.shape == (*q.shape[:-3], k.shape[-3], *q.shape[-2:])
+        and q.shape[-3] % k.shape[-3] == 0
+    ):
+        needs = "flash_attention needs floats [..., heads, tokens, depth] of one type"
+        raise mismatch(needs, q=q, k=k, v=v)
     tokens = q.shape[-2]
     sizes = {"block_q": block_q, "block_k": block_k, "strip": strip}
-    tiling = _Tiling(*(block_size(name, size, tokens) for name, size in sizes.items()))
+    blocks = {name: block_size(name, size, tokens) for name, size in sizes.items()}
+    tiling = _Tiling(**blocks, tokens=tokens, causal=causal)
     return _attend(tiling, *(x.reshape(-1, *x.shape[-2:]) for x in (q, k, v))).reshape(q.shape)
 
 
 def _if_visible(tiling: _Tiling, i: Array, j: Array, step: Callable[[Any], None]) -> None:
-    """Run `step(mask)` for query block i and key block j. Only the diagonal pays for masking."""
+    """Run `step(mask)` for query block i and key block j. Only a mask's edge pays for masking."""
     lead = i * tiling.block_q - j * tiling.block_k
 
-    def mask(scores: Array, rows: slice) -> Array:
-        queries = lead + rows.start + lax.broadcasted_iota(jnp.int32, scores.shape, 0)
-        return jnp.where(
-            lax.broadcasted_iota(jnp.int32, scores.shape, 1) <= queries, scores, HIDDEN
-        )
+    def keep_all(scores: Array, rows: slice) -> Array:
+        return scores
 
-    is_whole = lead >= tiling.block_k - 1
-    pl.when(is_whole)(lambda: step(lambda scores, _: scores))
-    pl.when(~is_whole & (lead > -tiling.block_q))(lambda: step(mask))
+    def keep_first(count: int, scores: Array, rows: slice) -> Array:
+        return jnp.where(jnp.arange(tiling.block_k) < count, scores, HIDDEN)
+
+    def hide_later(scores: Array, rows: slice) -> Array:
+        queries = lead + rows.start + lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+        keys = lax.broadcasted_iota(jnp.int32, scores.shape, 1)
+        return jnp.where(keys <= queries, scores, HIDDEN)
+
+    if tiling.causal:
+        is_whole = lead >= tiling.block_k - 1
+        pl.when(is_whole)(lambda: step(keep_all))
+        pl.when(~is_whole & (lead > -tiling.block_q))(lambda: step(hide_later))
+    elif keys_in_last := tiling.tokens % tiling.block_k:
+        is_whole = j < tiling.tokens // tiling.block_k
+        pl.when(is_whole)(lambda: step(keep_all))
+        pl.when(~is_whole)(lambda: step(partial(keep_first, keys_in_last)))
+    else:
+        step(keep_all)
 
 
 def _forward_kernel(
@@ -160,13 +196,13 @@ def _layout(tiling: _Tiling, q: Array, k: Array, by_keys: bool) -> tuple[Any, ..
     A step that is skipped names the same blocks as its neighbour, so nothing is loaded for it.
     """
     heads, tokens, depth = q.shape
-    group = jnp.dtype("int32").type(heads // len(k))
+    group = np.int32(heads // len(k))
 
     def of_queries(head: Array, outer: Array, inner: Array) -> tuple[Any, ...]:
-        return head, jnp.maximum(inner, tiling.first_query_block(outer)) if by_keys else outer, 0
+        return head, tiling.nearest_query_block(inner, outer) if by_keys else outer, 0
 
     def of_keys(head: Array, outer: Array, inner: Array) -> tuple[Any, ...]:
-        j = outer if by_keys else jnp.minimum(inner, tiling.last_key_block(outer))
+        j = outer if by_keys else tiling.nearest_key_block(outer, inner)
         return lax.div(head, group), j, 0
 
     counts = pl.cdiv(tokens, tiling.block_q), pl.cdiv(tokens, tiling.block_k)
@@ -204,13 +240,13 @@ def _backward(tiling: _Tiling, saved: tuple[Array, ...], d_out: Array) -> tuple[
     def gradients(of_keys: bool, count: int, dtype: Any) -> Any:
         grid, queries, keys, numbers = _layout(tiling, q, k, of_keys)
         block = tiling.block_k if of_keys else tiling.block_q, q.shape[2]
+        result = pl.BlockSpec((None, *block), lambda head, outer, _: (head, outer, 0))
         return pl.pallas_call(
             partial(_gradient_kernel, tiling, of_keys),
             [jax.ShapeDtypeStruct(q.shape, dtype)] * count,
             grid=grid,
             in_specs=[queries, keys, keys, queries, numbers, numbers],
-            out_specs=[pl.BlockSpec((None, *block), lambda head, outer, _: (head, outer, 0))]
-            * count,
+            out_specs=[result] * count,
             scratch_shapes=f32_scratch(*[block] * count),
             compiler_params=semantics(2, 1),
             name="flash_attention_dkv" if of_keys else "flash_attention_dq",

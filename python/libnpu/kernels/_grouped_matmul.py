@@ -10,7 +10,17 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from libnpu.kernels._common import Ref, block_size, f32_scratch, fill, product, semantics, shapes_of
+from libnpu.kernels._common import (
+    Ref,
+    are_floats,
+    are_integers,
+    block_size,
+    f32_scratch,
+    fill,
+    mismatch,
+    product,
+    semantics,
+)
 
 
 def grouped_matmul(
@@ -27,16 +37,19 @@ def grouped_matmul(
     Args:
         x: [m, k] floats, sorted by group.
         weights: [groups, k, n] floats.
-        group_sizes: [groups], the rows in each.
+        group_sizes: [groups] integers, the rows in each.
         block_m: The rows in a step of the grid. A block is visited once for each group in it.
         block_n: The columns in a step. The cores share these blocks.
         block_k: The depth of a step.
     """
-    is_valid = (x.ndim, weights.ndim) == (2, 3) and x.size > 0 and weights.size > 0
-    is_valid = is_valid and all(jnp.issubdtype(a.dtype, jnp.floating) for a in (x, weights))
-    if not is_valid or (*group_sizes.shape, x.shape[1]) != weights.shape[:2]:
-        given = shapes_of(x=x, weights=weights, group_sizes=group_sizes)
-        raise ValueError(f"a grouped matmul needs floats [m, k] and [groups, k, n], but {given}")
+    if not (
+        are_floats(x, weights)
+        and are_integers(group_sizes)
+        and (x.ndim, weights.ndim) == (2, 3)
+        and weights.shape[:2] == (*group_sizes.shape, x.shape[1])
+    ):
+        needs = "grouped_matmul needs floats [m, k] and [groups, k, n], and integers [groups]"
+        raise mismatch(needs, x=x, weights=weights, group_sizes=group_sizes)
     m, (groups, k, n) = len(x), weights.shape
     block_m, block_n = block_size("block_m", block_m, m), block_size("block_n", block_n, n)
     block_k = block_size("block_k", block_k, k)

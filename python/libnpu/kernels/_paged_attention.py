@@ -10,24 +10,43 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from libnpu.kernels._common import HIDDEN, Ref, f32_scratch, fill, product, semantics, shapes_of
+from libnpu.kernels._common import (
+    HIDDEN,
+    Ref,
+    are_floats,
+    are_integers,
+    f32_scratch,
+    fill,
+    mismatch,
+    product,
+    semantics,
+)
 
 
 def paged_attention(q: Array, k: Array, v: Array, lengths: Array, pages: Array) -> Array:
     """Attend from one new token of each sequence. Pages past a sequence's end are not read.
 
     Args:
-        q: [sequences, heads, depth].
+        q: [sequences, heads, depth] floats.
         k: [key heads, pages in all, tokens in a page, depth]. Each head serves a run of q's.
         v: The same. The unused end of a sequence's last page may hold any finite numbers.
-        lengths: [sequences], the tokens in each. A sequence with none gives zeros.
+        lengths: [sequences] integers, the tokens in each. A sequence with none gives zeros.
         pages: [sequences, pages in the longest], the pages of each sequence in order.
     """
-    is_valid = (q.ndim, k.ndim, pages.ndim) == (3, 4, 2) and k.shape == v.shape and k.size > 0
-    is_valid = is_valid and lengths.shape == pages.shape[:1] == q.shape[:1] and pages.size > 0
-    if not is_valid or q.shape[2] != k.shape[3] or q.shape[1] % len(k):
-        given = shapes_of(q=q, k=k, v=v, lengths=lengths, pages=pages)
-        raise ValueError(f"the shapes for paged attention do not agree: {given}")
+    if not (
+        are_floats(q, k, v)
+        and are_integers(lengths, pages)
+        and (q.ndim, k.ndim, pages.ndim) == (3, 4, 2)
+        and k.shape == v.shape
+        and lengths.shape == pages.shape[:1] == q.shape[:1]
+        and q.shape[2] == k.shape[3]
+        and q.shape[1] % len(k) == 0
+    ):
+        needs = (
+            "paged_attention needs floats [sequences, heads, depth] and twice [key heads, pages, "
+            "tokens, depth], and integers [sequences] and [sequences, pages]"
+        )
+        raise mismatch(needs, q=q, k=k, v=v, lengths=lengths, pages=pages)
     heads, _, page_size, depth = k.shape
     grouped = q.reshape(len(q), heads, -1, depth)
 
@@ -38,12 +57,15 @@ def paged_attention(q: Array, k: Array, v: Array, lengths: Array, pages: Array) 
     queries = pl.BlockSpec((None, *grouped.shape[1:]), lambda sequence, *_: (sequence, 0, 0, 0))
     page = pl.BlockSpec((heads, None, page_size, depth), find_page)
     column = *grouped.shape[1:3], 1
-    scratch = f32_scratch(column, column, grouped.shape[1:])
     out: Array = pl.pallas_call(
         _kernel,
         jax.ShapeDtypeStruct(grouped.shape, q.dtype),
         grid_spec=pltpu.PrefetchScalarGridSpec(
-            2, pages.shape, [queries, page, page], queries, scratch
+            num_scalar_prefetch=2,
+            grid=pages.shape,
+            in_specs=[queries, page, page],
+            out_specs=queries,
+            scratch_shapes=f32_scratch(column, column, grouped.shape[1:]),
         ),
         compiler_params=semantics(1, 1),
         name="paged_attention",

@@ -7,13 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
-from libnpu.kernels._common import Ref, block_size, semantics, shapes_of
+from libnpu.kernels._common import Ref, are_floats, block_size, mismatch, semantics
 
 
 def rms_norm(x: Array, gain: Array, *, epsilon: float = 1e-6, block_rows: int = 32) -> Array:
-    """x / √(mean(x²) + epsilon) · gain along the last axis, computed in float32."""
-    if not x.ndim or not x.size or gain.shape != x.shape[-1:]:
-        raise ValueError(f"gain must match the last axis of x, but {shapes_of(x=x, gain=gain)}")
+    """x / √(mean(x²) + epsilon) · gain along the last axis, computed in float32.
+
+    Args:
+        x: [..., width] floats.
+        gain: [width] floats.
+        block_rows: The rows in a step of the grid. The cores share these blocks.
+    """
+    if not (are_floats(x, gain) and x.ndim and gain.shape == x.shape[-1:]):
+        raise mismatch("rms_norm needs floats [..., width] and [width]", x=x, gain=gain)
     rows = x.reshape(-1, len(gain))
     block_rows = block_size("block_rows", block_rows, len(rows))
 
