@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 _OP = re.compile(r"(aten|prim|xla)__\w+")
-_IN_TORCH = re.compile(r"-packages/torch(_xla)?/|^<eval_with_key>")
+_IN_TORCH = re.compile(r"-packages/torch(_xla)?/|/libnpu/_torch/|^<eval_with_key>")
 
 
 def is_op(name: str) -> bool:

@@ -20,6 +20,13 @@ def test_other_devices_are_left_alone(run_script):
     assert (done.returncode, done.stdout) == (0, "6.0\n"), done.stderr
 
 
+def test_randperm_may_be_the_first_op(run_script):
+    done = run_script(
+        "import torch, torch_xla; print(torch.randperm(4, device='xla').sum().item())"
+    )
+    assert (done.stdout, "Overriding" in done.stderr) == ("6\n", False), done.stderr
+
+
 def test_running_out_of_hbm_is_an_error(run_script, tmp_path):
     target = tmp_path / "small.toml"
     target.write_text(load_target("edge", {"hbm.bytes": 2**20}).to_toml())

@@ -6,6 +6,8 @@ import torch_xla
 from torch import nn
 from torch_xla.debug import metrics
 
+import libnpu
+
 VOCABULARY, WIDTH, LENGTH = 50, 32, 12
 
 
@@ -78,3 +80,19 @@ def test_dropout_follows_the_seed(device):
     assert not torch.equal(first[0], first[1])
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+
+
+def test_randperm_shuffles_on_the_device_and_follows_the_seed(device):
+    def orders(seed):
+        torch_xla.manual_seed(seed)
+        return [torch.randperm(100, device=device).tolist() for _ in range(2)]
+
+    with libnpu.profile() as p:
+        first, second = orders(1)
+    assert sorted(first) == sorted(second) == list(range(100))
+    assert sorted(first) != first != second
+    assert orders(1) == [first, second] != orders(2)
+    assert {row.file for row in p.report.lines} - {""} == {__file__}
+    assert not metrics.executed_fallback_ops()
+    assert torch.randperm(0, device=device).tolist() == []
+    assert torch.randperm(3, dtype=torch.int32, device=device).dtype == torch.int32

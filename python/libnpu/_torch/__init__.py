@@ -1,1 +1,1 @@
-"""What libnpu adds to torch_xla. Only `plugin` imports torch, and only torch_xla imports that."""
+"""What libnpu adds to torch_xla. Only `plugin`, which torch_xla loads, brings in torch."""

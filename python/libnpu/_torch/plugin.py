@@ -7,11 +7,17 @@ import os
 import torch_xla
 from torch_xla.experimental.plugins import DevicePlugin
 
-from libnpu._torch import installation
+from libnpu._torch import installation, lowerings
 
 
 class NpuPlugin(DevicePlugin):
-    """torch_xla calls these methods only once PJRT_DEVICE=NPU is put to use."""
+    """torch_xla makes one on import, and calls it only once PJRT_DEVICE=NPU is put to use."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The op that creates the client has already chosen its kernel.
+        if os.environ.get("PJRT_DEVICE") == "NPU":
+            lowerings.register()
 
     def library_path(self) -> str:
         from libnpu import _client
@@ -24,6 +30,7 @@ class NpuPlugin(DevicePlugin):
         from libnpu import _client
 
         _record_sources()
+        lowerings.register()  # The variable may have been set since the import.
         # For a limit of the TPU's, torch_xla wraps long argument lists, and garbles source lines.
         os.environ.setdefault("XLA_PARAMETER_WRAPPING_THREADSHOLD", str(2**31 - 1))
         return _client.client_options()
