@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -37,6 +38,8 @@ def estimate(
         branches: Whether the branches that depend on data are taken, likewise.
     """
     chip = environment_target() if target is None else load_target(target)
+    _check_guesses("trip_counts", trip_counts, "counts", _is_count)
+    _check_guesses("branches", branches, "True or False", lambda value: value in (True, False))
     output = output_or_none(trace)
     staged = stage(fn, args, kwargs)
     return _runtime.run(
@@ -47,3 +50,15 @@ def estimate(
         trip_counts=trip_counts,
         branches=branches,
     ).report
+
+
+def _check_guesses(name: str, guesses: Any, wanted: str, is_valid: Callable[[Any], bool]) -> None:
+    if guesses is not None and not (
+        isinstance(guesses, Mapping)
+        and all(isinstance(where, str) and is_valid(value) for where, value in guesses.items())
+    ):
+        raise ValueError(f'{name} must map kernel names or "*" to {wanted}, not {guesses!r}')
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and 0 <= int(value) < 2**63

@@ -16,6 +16,8 @@ RUN = "run softmax.visa --inputs in.npz"
         ("rnu", "invalid choice: 'rnu'"),
         ("run", "required: program"),
         ("run missing.npu", "missing.npu: No such file"),
+        ("run train.py", "a script, which `npu profile` runs"),
+        ("run softmax.visa --timing", "unrecognized arguments: --timing"),
         ("run .", "Is a directory"),
         ("run in.npz", "in.npz: "),
         ("run softmax.visa", "--inputs"),

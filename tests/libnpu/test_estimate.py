@@ -79,3 +79,19 @@ def test_a_wrong_target_is_refused_with_a_suggestion():
 def test_a_function_of_jaxs_own_is_attributed_to_the_caller(fn):
     report = libnpu.estimate(fn, f32(3, 3))
     assert {row.file for row in report.lines} - {""} == {__file__}
+
+
+@pytest.mark.parametrize(
+    "guess",
+    [
+        {"trip_counts": 3},
+        {"trip_counts": {"*": -1}},
+        {"trip_counts": {"*": 2.5}},
+        {"branches": {"*": "yes"}},
+        {"branches": {7: True}},
+    ],
+    ids=str,
+)
+def test_a_wrong_guess_names_its_keyword(guess):
+    with pytest.raises(ValueError, match=f"{min(guess)} must map kernel names"):
+        libnpu.estimate(jnp.sin, 1.0, **guess)

@@ -9,16 +9,22 @@ from typing import Any, NoReturn
 import libnpu
 from libnpu.cli import _commands
 
+_PURPOSE = "Compile programs for the NPU, run them and measure them."
+
 _Command = Callable[[argparse.Namespace], int | None]
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # A script that abbreviated an option would break when a later release adds one like it.
+        super().__init__(allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"npu: {message} (see `{self.prog} --help`)\n")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = _Parser("npu", description="Compile programs for the NPU, run them and measure them.")
+    parser = _Parser(prog="npu", description=_PURPOSE)
     parser.add_argument("--version", action="version", version=f"libnpu {libnpu.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 

@@ -100,6 +100,8 @@ def read_recipe(
 
 
 def _recipe(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]) -> Recipe:
+    if args.program.endswith(".py"):
+        raise ValueError(f"{args.program} is a script, which `npu profile` runs")
     text = _inputs.read(args.program, _inputs.Kind.PROGRAM)
     return Recipe(args.program, text, not args.no_fuse, tuple(input_shapes))
 
