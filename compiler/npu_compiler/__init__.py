@@ -1,7 +1,20 @@
 """The compiler: StableHLO in, a finalized VISA binary out."""
 
+from typing import TYPE_CHECKING, Any
+
 from npu_compiler.errors import CompileError
 from npu_compiler.options import Options
-from npu_compiler.pipeline import compile
+
+if TYPE_CHECKING:
+    from npu_compiler.pipeline import compile
 
 __all__ = ["CompileError", "Options", "compile"]
+
+
+def __getattr__(name: str) -> Any:
+    """The passes are most of the time to start, and the child in `bytecode.py` needs none."""
+    if name != "compile":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from npu_compiler.pipeline import compile
+
+    return compile

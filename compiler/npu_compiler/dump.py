@@ -6,27 +6,35 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from npu_compiler.errors import CompileError
 from npu_compiler.mlir import ir
 from npu_visa.files import write_whole
 
+_Subject = TypeVar("_Subject")
+
 
 class Dump:
-    def __init__(self, root: Path, program_name: str) -> None:
+    """Given no folder, it renders and writes nothing."""
+
+    def __init__(self, root: str | None, program_name: str) -> None:
         self._numbers = itertools.count()
-        with _reporting(root):
-            self._folder = _new_folder(root, re.sub(r"[^\w.-]", "_", program_name)[:48])
+        self._folder: Path | None = None
+        if root:
+            with _reporting(root):
+                self._folder = _new_folder(Path(root), re.sub(r"[^\w.-]", "_", program_name)[:48])
 
-    def write(self, name: str, text: str) -> None:
-        path = self._folder / f"{next(self._numbers):02}-{name}"
-        with _reporting(path):
-            write_whole(path, text.encode(errors="backslashreplace"))
+    def text(self, name: str, render: Callable[[_Subject], str], subject: _Subject) -> None:
+        if self._folder:
+            path = self._folder / f"{next(self._numbers):02}-{name}"
+            with _reporting(path):
+                write_whole(path, render(subject).encode(errors="backslashreplace"))
 
-    def write_module(self, name: str, module: ir.Module) -> None:
-        self.write(f"{name}.mlir", module.operation.get_asm(enable_debug_info=True))
+    def module(self, name: str, module: ir.Module) -> None:
+        self.text(f"{name}.mlir", lambda op: op.get_asm(enable_debug_info=True), module.operation)
 
 
 def _new_folder(root: Path, name: str) -> Path:
@@ -41,7 +49,7 @@ def _new_folder(root: Path, name: str) -> Path:
 
 
 @contextlib.contextmanager
-def _reporting(path: Path) -> Iterator[None]:
+def _reporting(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from npu_compiler.mlir import ir, source_of
+from npu_compiler.mlir import ir
+from npu_compiler.sources import source_of
+from npu_visa.errors import one_line
 
 
 class CompileError(ValueError):
     """A program or an option is malformed, or the program cannot run on the chip."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(one_line(message))
 
 
 class UnsupportedError(CompileError):
@@ -32,6 +37,10 @@ def unsupported(op: ir.OpView | ir.Operation, reason: str) -> UnsupportedError:
     )
 
 
+def not_utf8() -> CompileError:
+    return CompileError("the program holds a name that is not UTF-8; is it damaged?")
+
+
 def from_diagnostic(error: ir.MLIRError, what: str) -> CompileError:
     """MLIR's complaint, which runs to many lines, cut down to its first diagnostic."""
     if not error.error_diagnostics:
@@ -39,4 +48,9 @@ def from_diagnostic(error: ir.MLIRError, what: str) -> CompileError:
     first = error.error_diagnostics[0]
     location = ir.Location.from_attr(first.location.attr)  # Only this way has its subclass.
     line = f"line {location.start_line}: " if isinstance(location, ir.FileLineColLoc) else ""
-    return CompileError(f"{what}: {line}{' '.join(first.message.split())[:400]}")
+    return CompileError(f"{what}: {line}{first_words(first.message)}")
+
+
+def first_words(complaint: object) -> str:
+    """The start of what MLIR or XLA said, which may go on to print a whole program."""
+    return " ".join(str(complaint).split())[:600]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compiler import mlir
-from npu_compiler.errors import CompileError
+from npu_compiler.errors import CompileError, first_words
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.mlir import ir
 
@@ -22,7 +22,7 @@ def to_stablehlo(proto: bytes) -> bytes:
     try:
         converted = mlir.hlo_to_stablehlo(proto)
     except RuntimeError as error:
-        raise CompileError(f"cannot read the HLO: {' '.join(str(error).split())[:400]}") from None
+        raise CompileError(f"cannot read the HLO: {first_words(error)}") from None
     donors = set(_donors(memoryview(proto)))
     if not donors:
         return converted

@@ -16,9 +16,7 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
-from npu_compiler import torch_sources
 from npu_visa.dtypes import DTYPES, PRED, DType, Kind
-from npu_visa.program import Source
 
 __all__ = [
     "KEEP",
@@ -30,10 +28,10 @@ __all__ = [
     "element_type",
     "hlo_to_stablehlo",
     "ir",
+    "is_about_encoding",
     "main_of",
     "refine_polymorphic_shapes",
     "run_pipeline",
-    "source_of",
     "spelling_of",
     "stablehlo",
     "xla",
@@ -105,6 +103,11 @@ def run_pipeline(pipeline: str, module: ir.Module) -> None:
     manager = PassManager.parse(f"builtin.module({pipeline})")
     manager.enable_verifier(False)
     manager.run(module.operation)
+
+
+def is_about_encoding(error: Exception) -> bool:
+    """Whether the bindings raised this on meeting a string that is not UTF-8."""
+    return isinstance(error, UnicodeDecodeError) or "str_from_cstr" in str(error)
 
 
 def main_of(module: ir.Module) -> ir.OpView:
@@ -187,67 +190,3 @@ def _parse_number(word: str, numpy_type: np.dtype) -> Any:
     if word.startswith("0x"):  # The bits of a float that decimals would not pin down.
         return np.array(int(word, 16), f"u{numpy_type.itemsize}").view(numpy_type)[()]
     return numpy_type.type(float(word) if "." in word else int(word))
-
-
-# Marks the name in a call's location as that of a composite, which then names the ops inside.
-COMPOSITE_PREFIX = "composite:"
-
-
-def source_of(op: ir.OpView | ir.Operation) -> Source:
-    """The user's op, named scope and line that `op` came from.
-
-    JAX locates an op as `"scope/primitive"(traceback)`, and inlining wraps that in the location of
-    the call, as `callsite(op at call)`.
-    """
-    name, scopes, file, line = _read_location(op.location)
-    name = name.removeprefix(COMPOSITE_PREFIX) or op.operation.name.partition(".")[2]
-    return Source(name, "/".join(scopes), file, line)
-
-
-def _read_location(location: ir.Location) -> tuple[str, list[str], str, int]:
-    if isinstance(location, ir.CallSiteLoc):
-        name, scopes, file, line = _read_location(location.callee)
-        call, outer_scopes, call_file, call_line = _read_location(location.caller)
-        if call.startswith(COMPOSITE_PREFIX):
-            name, scopes = call, []
-        elif call:
-            outer_scopes.append(call)
-        if not file:
-            file, line = call_file, call_line
-        return name or call, outer_scopes + scopes, file, line
-    if isinstance(location, ir.NameLoc):
-        child = location.child_loc
-        # Newer JAX puts a name such as "add:", the primitive alone, around the usual location.
-        if location.name_str.endswith(":") and isinstance(child, ir.NameLoc):
-            return _read_location(child)
-        if location.name_str.startswith("{") and (
-            exported := torch_sources.read_exported(location.name_str)
-        ):
-            return exported
-        *scopes, name = location.name_str.split("/")
-        if torch_sources.is_op(name):
-            return torch_sources.read_traced(name, scopes, _frames(child))
-        return name.removesuffix(":"), scopes, *_position(child)
-    if isinstance(location, ir.FusedLoc) and location.locations:
-        name, scopes, _, _ = _read_location(location.locations[0])
-        return name, scopes, *_position(location)
-    return "", [], *_position(location)
-
-
-def _frames(traceback: ir.Location) -> Iterator[tuple[str, int]]:
-    """The file and line of each frame, innermost first."""
-    yield _position(traceback)
-    while isinstance(traceback, ir.CallSiteLoc):
-        traceback = traceback.caller
-        yield _position(traceback)
-
-
-def _position(location: ir.Location) -> tuple[str, int]:
-    """The file and line of the innermost frame."""
-    while isinstance(location, ir.CallSiteLoc | ir.NameLoc):
-        location = location.child_loc if isinstance(location, ir.NameLoc) else location.callee
-    if isinstance(location, ir.FileLineColLoc):
-        return location.filename, location.start_line
-    if isinstance(location, ir.FusedLoc):
-        return next((found for found in map(_position, location.locations) if found[0]), ("", 0))
-    return "", 0

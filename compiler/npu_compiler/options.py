@@ -20,8 +20,9 @@ class Options:
     fuse: bool = True
     # The shape of each argument, which settles a program's symbolic dimensions.
     input_shapes: tuple[tuple[int, ...], ...] | None = None
-    # What errors and reports call a text program that carries no locations of its own.
-    file_name: str = "<input>"
+    # The file that held the program, if one did. Such a program may be damaged, and text that has
+    # no locations of its own is located there.
+    file_name: str | None = None
 
     @classmethod
     def from_overrides(cls, overrides: Mapping[str, Any]) -> Options:

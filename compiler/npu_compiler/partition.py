@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from npu_compiler import hlo, mlir
-from npu_compiler.errors import CompileError
+from npu_compiler.errors import CompileError, first_words
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import (
@@ -159,7 +159,7 @@ def _run_partitioner(program: bytes, options: Any, count: int) -> bytes:
         try:
             client.compile_and_load(program, mlir.xla.DeviceList(tuple(client.devices())), options)
         except RuntimeError as error:
-            reason = " ".join(str(error).split())[:600]
+            reason = first_words(error)
         for dump in Path(folder).glob("*after_spmd-partitioning*.hlo.pb"):
             return hlo.module_in(dump.read_bytes())
     raise CompileError(f"XLA cannot partition the program: {reason}")

@@ -6,11 +6,10 @@ import contextlib
 import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from npu_compiler import backend, cache, frontend, mlir
 from npu_compiler.dump import Dump
-from npu_compiler.errors import CompileError, from_diagnostic
+from npu_compiler.errors import CompileError, from_diagnostic, not_utf8
 from npu_compiler.job import Job, Pass
 from npu_compiler.mlir import PassManager, ir
 from npu_compiler.options import Options
@@ -61,32 +60,45 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def _blaming_the_program() -> Iterator[None]:
+    """Faults that any pass may meet, wherever it first reads a type, a name or a location."""
+    try:
+        yield
+    except mlir.UnknownTypeError as error:
+        raise CompileError(str(error)) from None
+    except RecursionError as error:
+        raise CompileError("the program nests too deeply to compile") from error
+    except (RuntimeError, UnicodeDecodeError) as error:
+        if not mlir.is_about_encoding(error):
+            raise
+        raise not_utf8() from None
+
+
 @_collector_paused()
+@_blaming_the_program()
 def _compile(program: bytes, job: Job, dump_folder: str | None) -> bytes:
     with mlir.context(len(program)):
         module = frontend.load(program, job.options)
         job.name = frontend.name_of(module)
-        dump = Dump(Path(dump_folder), job.name) if dump_folder else None
-
-        def after(step: Pass) -> None:
-            if dump and step in frontend.PASSES:
-                dump.write_module(step.__name__, module)
-            elif dump:
-                dump.write(f"{step.__name__}.npu.txt", backend.render(job))
-
-        if dump:
-            dump.write_module("input", module)
+        dump = Dump(dump_folder, job.name)
+        dump.module("input", module)
         if (count := partitions_of(module)) > 1:
             module = partition(module, count)
-            if dump:
-                dump.write_module("partition", module)
-        run_passes([*frontend.PASSES, *backend.PASSES], module, job, after, verify=bool(dump))
+            dump.module("partition", module)
+
+        def after(step: Pass) -> None:
+            if step in frontend.PASSES:
+                dump.module(step.__name__, module)
+            else:
+                dump.text(f"{step.__name__}.npu.txt", backend.render, job)
+
+        passes = [*frontend.PASSES, *backend.PASSES]
+        run_passes(passes, module, job, after, verify=bool(dump_folder))
     assert job.program is not None
-    if dump:
-        dump.write("virtual.visa", listing.render(job.program))
+    dump.text("virtual.visa", listing.render, job.program)
     final = finalizer.finalize(job.program, job.target)
-    if dump:
-        dump.write("final.visa", listing.render(final))
+    dump.text("final.visa", listing.render, final)
     return binary.encode(final)
 
 
@@ -122,6 +134,4 @@ def run_passes(
         failure = raised.pop() if raised else from_diagnostic(error, "a pass made invalid IR")
     else:
         return
-    if isinstance(failure, mlir.UnknownTypeError):
-        raise CompileError(str(failure))
     raise failure

@@ -168,7 +168,7 @@ def _take(table: dict[str, Any], field: str, default: Any) -> Any:
     if len(values) > 1:
         raise TargetError(f"{field} is given twice")
     if type(values[0]) is not type(default):
-        wanted = "a string" if isinstance(default, str) else "a whole number"
+        wanted = "a string" if isinstance(default, str) else "a whole number with no quotes"
         raise TargetError(f"{field} must be {wanted}, not {shown(values[0])}")
     return values[0]
 

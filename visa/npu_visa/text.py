@@ -25,8 +25,11 @@ def decode_text(data: bytes) -> str:
 
 
 def is_text(decoded: str) -> bool:
-    """Whether what `decode_text` gave is text at all, to judge by its start."""
-    return not _CONTROL.search(decoded, 0, 1024)
+    """Whether what `decode_text` gave is text at all, to judge by its start.
+
+    One stray control character is left to the parser, which can give its line.
+    """
+    return len(_CONTROL.findall(decoded, 0, 1024)) < 2
 
 
 def plain_lines(text: str) -> str:

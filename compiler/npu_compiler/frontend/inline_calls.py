@@ -6,52 +6,48 @@ func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B
 
 from __future__ import annotations
 
-from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import block_of, splice
 from npu_compiler.frontend.open_kernels import is_kernel_call, open_kernel
 from npu_compiler.job import Job
-from npu_compiler.mlir import COMPOSITE_PREFIX, ir, main_of, run_pipeline, source_of
+from npu_compiler.mlir import ir, main_of, run_pipeline
+from npu_compiler.sources import COMPOSITE_PREFIX, source_of
 
 # The attribute that names the function, for ops that call one.
-_CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _HOLDS_ITS_BODY = ("sdy.manual_computation", "sdy.named_computation")
 # JAX wraps these in composites so that they survive serialisation. The ops themselves compile to
 # better code than their bodies do.
 _KNOWN_COMPOSITES = ("chlo.erf", "chlo.top_k")
 
-# An op to visit, the location of the call that brought it, and the functions that it is inside.
-_Visit = tuple[ir.OpView, ir.Location | None, tuple[str, ...]]
+# An op to visit, and the location of the call that brought it.
+_Visit = tuple[ir.OpView, ir.Location | None]
 
 
 def inline_calls(module: ir.Module, job: Job) -> None:
+    """`check_limits` has seen that every callee has a body, and that none calls itself."""
     main = main_of(module)
     symbols = ir.SymbolTable(module.operation)
-    pending: list[_Visit] = [(op, None, ("main",)) for op in _calls_in(main)]
+    pending: list[_Visit] = [(op, None) for op in _calls_in(main)]
     while pending:
-        op, call_location, callers = pending.pop()
+        op, call_location = pending.pop()
         if call_location is not None:
             op.location = ir.Location.callsite(op.location, [call_location])
         name = op.name
         if name == "stablehlo.composite" and op.attributes["name"].value in _KNOWN_COMPOSITES:
             _unwrap(op)
-        elif name in _CALLEE:
-            callee = op.attributes[_CALLEE[name]].value
-            if callee in callers:
-                raise unsupported(op, f"@{callee} calls itself")
-            if not len(symbols[callee].regions[0].blocks):
-                raise unsupported(op, f"@{callee} has no body")
-            location, inside = _location_of_call(op), (*callers, callee)
-            copy = symbols[callee].clone(ip=False)
-            pending += [(inner, location, inside) for inner in splice(block_of(copy), op)]
+        elif name in CALLEE:
+            location = _location_of_call(op)
+            copy = symbols[op.attributes[CALLEE[name]].value].clone(ip=False)
+            pending += [(inner, location) for inner in splice(block_of(copy), op)]
             copy.erase()
         elif name in _HOLDS_ITS_BODY:
-            pending += [(inner, call_location, callers) for inner in splice(block_of(op), op)]
+            pending += [(inner, call_location) for inner in splice(block_of(op), op)]
         else:
             if is_kernel_call(op.operation):
                 op = open_kernel(op.operation, symbols)
             for region in op.regions:
-                pending += [(inner.operation, call_location, callers) for inner in region.blocks[0]]
+                pending += [(inner.operation, call_location) for block in region for inner in block]
     _remove_unused_functions(module, main)
 
 
@@ -69,7 +65,7 @@ def _calls_in(function: ir.OpView) -> list[ir.Operation]:
     calls = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in _CALLEE or op.name in _HOLDS_ITS_BODY or is_kernel_call(op):
+        if op.name in CALLEE or op.name in _HOLDS_ITS_BODY or is_kernel_call(op):
             calls.append(op)
             return ir.WalkResult.SKIP
         return ir.WalkResult.ADVANCE

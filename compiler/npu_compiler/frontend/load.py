@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import re
-
-from npu_compiler.errors import CompileError, from_diagnostic
+from npu_compiler import bytecode
+from npu_compiler.errors import CompileError, first_words, from_diagnostic
 from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import arguments_of, results_of
-from npu_compiler.frontend.exported import is_exported, load_exported
-from npu_compiler.mlir import (
-    bytecode_of,
-    ir,
-    main_of,
-    refine_polymorphic_shapes,
-    run_pipeline,
-    stablehlo,
-)
+from npu_compiler.frontend.check_limits import check_limits
+from npu_compiler.frontend.exported import is_exported, read_export, restore_arguments
+from npu_compiler.frontend.parse_text import parse_text, utf8_text_of
+from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, run_pipeline
 from npu_compiler.options import Options
-
-_BYTECODE_MAGIC = b"ML\xefR"
 
 
 def load(program: bytes, options: Options) -> ir.Module:
     """Parse into the current context."""
-    if is_exported(program):
-        module = load_exported(program, _parse_bytecode)
-    elif program.startswith(_BYTECODE_MAGIC):
-        module = _parse_bytecode(program)
+    export = read_export(program) if is_exported(program) else None
+    if export or program.startswith(bytecode.MAGIC):
+        read = bytecode.read_stored if options.file_name else bytecode.read
+        module = read(export.bytecode if export else program)
     else:
-        module = _parse_text(program, options.file_name)
+        program = utf8_text_of(program)
+        module = parse_text(program, options.file_name or "<input>")
     _name_entry(module)
+    if export:
+        restore_arguments(module, export)
+    check_limits(module)
     module = _refine_shapes(module, options.input_shapes)
     # Every form of program spells out the names of its ops, so this needs no walk.
     if b"uniform_quantize" in program or b"uniform_dequantize" in program:
@@ -39,43 +35,6 @@ def load(program: bytes, options: Options) -> ir.Module:
 
 def name_of(module: ir.Module) -> str:
     return str(value_of(module.operation, "sym_name", "main"))
-
-
-def _parse_bytecode(program: bytes) -> ir.Module:
-    messages = []
-
-    def record(diagnostic: ir.Diagnostic) -> bool:
-        messages.append(" ".join(diagnostic.message.split()))
-        return True
-
-    with ir.Context.current.attach_diagnostic_handler(record):
-        try:
-            return stablehlo.deserialize_portable_artifact(ir.Context.current, program)
-        except ValueError:
-            reason = messages[0][:400] if messages else "it is damaged"
-            raise CompileError(f"cannot read the StableHLO bytecode: {reason}") from None
-
-
-def _parse_text(program: bytes, file_name: str) -> ir.Module:
-    try:
-        text = program.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise CompileError(
-            "the program is not StableHLO text, bytecode, a portable artifact or a jax.export blob"
-        ) from None
-    try:
-        # This form of parsing names the file in locations, but wants a single top-level op.
-        if not re.match(r'(\s|//.*|[#!].*)*+("builtin\.)?module\b', text):
-            return ir.Module.parse(text)
-        parsed = ir.Operation.parse(text, source_name=file_name)
-    except ir.MLIRError as error:
-        raise from_diagnostic(error, "cannot parse the program") from None
-    module = ir.Module.create()
-    for name in parsed.attributes:
-        module.operation.attributes[name] = parsed.attributes[name]
-    for op in list(parsed.regions[0].blocks[0].operations):
-        module.body.append(op)
-    return module
 
 
 def _name_entry(module: ir.Module) -> None:
@@ -114,7 +73,7 @@ def _refine_shapes(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None
     try:
         return ir.Module.parse(refine_polymorphic_shapes(bytecode_of(module), enable_shardy=True))
     except RuntimeError as error:
-        reason = " ".join(str(error).split())[:600]
+        reason = first_words(error)
         raise CompileError(f"the inputs' shapes do not fit the program: {reason}") from None
 
 

@@ -7,7 +7,6 @@ The passes that follow then treat a kernel's body as they treat a loop's.
 
 from __future__ import annotations
 
-from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import block_of, terminator_of
 from npu_compiler.frontend.core import CUSTOM_KERNELS
@@ -20,8 +19,6 @@ def is_kernel_call(op: ir.Operation) -> bool:
 
 def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
     functions = [symbols[name.value] for name in attribute(call, "called_computations", ())]
-    if not all(len(function.regions[0].blocks) for function in functions):
-        raise unsupported(call, "it names a function that has no body")
     op = ir.Operation.create(
         value_of(call, "call_target_name"),
         [result.type for result in call.results],

@@ -1,3 +1,7 @@
+import collections
+import dataclasses
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +10,7 @@ from jax import export
 
 from npu_compiler import CompileError, Options, mlir
 from npu_compiler.frontend import builder
-from npu_visa.dtypes import DTYPES
+from npu_visa.dtypes import DTYPES, U32
 
 NEGATE = """module @example { func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %0 = stablehlo.negate %x : tensor<2xf32>
@@ -24,6 +28,27 @@ def test_text_bytecode_and_portable_artifacts_agree(front):
     assert len({front.transform(program)[0] for program in (NEGATE, *serialized())}) == 1
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_text_as_editors_save_it(front, encoding):
+    saved = f"// für\n{NEGATE}".replace("\n", "\r\n").replace("  ", "\t").encode(encoding)
+    assert front.transform(saved)[0] == front.transform(NEGATE)[0]
+
+
+def test_bytecode_from_a_file_is_read_apart(front):
+    portable = serialized()[1]
+    assert front.transform(portable, file_name="a.bc")[0] == front.transform(NEGATE)[0]
+    with pytest.raises(CompileError, match=r"the bytecode is damaged or cut short \(.+\)"):
+        front.transform(portable[:-9], file_name="a.bc")
+
+
+def test_a_reader_that_crashes_is_a_refusal(front, monkeypatch, tmp_path):
+    """Which damage crashes it varies with jaxlib, so this child crashes on any."""
+    (tmp_path / "sitecustomize.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(CompileError, match=r"damaged or cut short .*signal 9"):
+        front.transform(serialized()[1], file_name="a.bc")
+
+
 def test_a_lone_function_is_the_entry(front):
     assert front.run(NEGATE.replace("@main", "@f"), np.float32([1, 2]))[0].tolist() == [-1, -2]
 
@@ -31,11 +56,22 @@ def test_a_lone_function_is_the_entry(front):
 @pytest.mark.parametrize(
     ("program", "message"),
     [
-        (b"", "no function @main"),
-        (b"\xff\xfe\x01", "not StableHLO"),
+        (b" \n", "the program is empty"),
+        (b"module {}", "no function @main"),
+        (b"HloModule jit_f, entry_computation_layout={}", "not StableHLO, but HLO text"),
+        (pickle.dumps(NEGATE), "a pickle, which is never opened"),
+        (b"PK\3\4\x14\0", "a zip archive"),
+        (b"\x89NPU\r\n", "already an NPU binary"),
+        (NEGATE[:-20], "cannot parse the program: line 3"),
+        (serialized()[0][:-9], "damaged, cut short or from another MLIR"),
+        (
+            serialized()[1].replace(b"v1.0.0", b"v9.0.0").replace(b"negate_v1", b"negate_v9"),
+            r"StableHLO 9\.0\.0, and this jaxlib reads up to 1\.",
+        ),
+        (b"\n\x05jit_f\x12\x04main", "not StableHLO text, bytecode"),
         (NEGATE.replace("negate %x", "negate %y"), "line 2: .*undeclared"),
         (NEGATE.replace("negate", "not"), "line 2: .*operand"),
-        (serialized()[1][:-9], "cannot read the StableHLO bytecode"),
+        (serialized()[1][:-9], "damaged or cut short"),
         (NEGATE.replace("2x", "?x"), "symbolic shape"),
         (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 2000 : i32}"), "2000 chips"),
     ],
@@ -77,6 +113,41 @@ def test_an_export_takes_its_shapes_from_the_inputs(front, normal):
 def test_inputs_that_do_not_fit_an_export(front, shapes, message):
     with pytest.raises(CompileError, match=message):
         front.transform(bytes(symbolic_export()[1].serialize()), input_shapes=shapes)
+
+
+def test_an_export_runs_none_of_the_code_that_restores_its_pytrees(front):
+    pair = collections.namedtuple("Pair", "unused used")
+    export.register_pytree_node_serialization(
+        pair,
+        serialized_name="tests.Pair",
+        serialize_auxdata=lambda _: b"state",
+        deserialize_auxdata=lambda _: pytest.fail("it was restored"),
+        from_children=lambda _, children: pair(*children),
+    )
+    x = np.float32([1, 2])
+    exported = export.export(jax.jit(lambda p: -p.used), platforms=["tpu"])(pair(x, x))
+    assert front.run(bytes(exported.serialize()), x * 0, x)[0].tolist() == [-1, -2]
+
+
+def test_the_unused_arguments_of_an_export_keep_their_types(front):
+    dtypes = [dtype for dtype in DTYPES.values() if dtype.bits != 2]  # JAX cannot save those.
+    unused = [jax.ShapeDtypeStruct((3,), dtype.numpy) for dtype in dtypes]
+    keys = [jax.eval_shape(lambda i=i: jax.random.key(0, impl=i)) for i in ("threefry2x32", "rbg")]
+    blob = export.export(jax.jit(lambda *_: 1.0), platforms=["tpu"])(*unused, *keys).serialize()
+    arguments = front.transform(bytes(blob))[1].signature.arguments
+    expected = [*((dtype, (3,)) for dtype in dtypes), (U32, (2,)), (U32, (4,))]
+    assert [(argument.dtype, argument.shape) for argument in arguments] == expected
+
+
+def test_an_export_that_is_cut_short_or_too_new(front):
+    exported = symbolic_export()[1]
+    blob = bytes(exported.serialize())
+    for length in (8, 40, len(blob) // 2):
+        with pytest.raises(CompileError, match="blob is damaged or cut short"):
+            front.transform(blob[:length])
+    later = dataclasses.replace(exported, calling_convention_version=99)
+    with pytest.raises(CompileError, match="version 99, and this release reads up to 10"):
+        front.transform(bytes(later.serialize()))
 
 
 def test_code_for_other_platforms_is_dropped(front):

@@ -14,6 +14,7 @@ from npu_compiler.frontend import (
     pair_donors,
     read_signature,
 )
+from npu_compiler.sources import source_of
 
 F = "tensor<3xf32>"
 
@@ -93,7 +94,7 @@ def test_scopes_lines_and_composite_names_survive_inlining(front, normal):
     text, _ = front.transform(front.lower(model, normal(3)), locations=True)
     with mlir.context():
         module = frontend.load(text.encode(), Options())
-        tanh, sine, _ = map(mlir.source_of, mlir.main_of(module).entry_block)
+        tanh, sine, _ = map(source_of, mlir.main_of(module).entry_block)
     assert tanh == (
         "tanh",
         "jit(model)/block/jit(inner)/gate",

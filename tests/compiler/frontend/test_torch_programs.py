@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from npu_compiler import CompileError, Options, frontend, hlo, mlir
+from npu_compiler.sources import source_of
 
 F = "tensor<3xf32>"
 
@@ -15,7 +16,7 @@ def sources_of(front, program):
     text, _ = front.transform(program, locations=True)
     with mlir.context():
         module = frontend.load(text.encode(), Options())
-        return list(map(mlir.source_of, mlir.main_of(module).entry_block))[:-1]
+        return list(map(source_of, mlir.main_of(module).entry_block))[:-1]
 
 
 def test_a_location_names_the_users_scope_and_line(front):

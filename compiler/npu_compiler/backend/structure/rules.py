@@ -10,7 +10,8 @@ from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.views import View
 from npu_compiler.errors import unsupported
-from npu_compiler.mlir import dtype_of, ir, source_of
+from npu_compiler.mlir import dtype_of, ir
+from npu_compiler.sources import source_of
 from npu_visa.dtypes import DType
 from npu_visa.target import Target
 

@@ -1,0 +1,88 @@
+"""StableHLO as text, and the names of what people bring in its place."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from npu_compiler import sources
+from npu_compiler.errors import CompileError, from_diagnostic, not_utf8
+from npu_compiler.mlir import ir
+from npu_visa.binary import is_binary
+from npu_visa.errors import one_line
+from npu_visa.text import decode_text, is_text
+
+# MLIR's parser recurses at each bracket, and a few thousand overflow its stack.
+MOST_BRACKETS = 512
+# Its verifier walks a type as a tree, and an alias that names another twice doubles that tree.
+MOST_ALIASES_IN_A_TYPE = 10_000
+
+_FORMS = "StableHLO text, bytecode, a portable artifact or a jax.export blob"
+# By how a file starts.
+_OTHER_KINDS = {
+    rb"\s*HloModule\b": "HLO text; save `lowered.as_text()`, which is StableHLO",
+    rb"\s*\{ lambda\b": "a jaxpr; save `jax.jit(f).lower(...).as_text()`",
+    rb"PK\x03\x04": "a zip archive, such as an .npz or a PyTorch checkpoint",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x80[\x02-\x05]": "a pickle, which is never opened",
+    rb"\x1f\x8b": "compressed with gzip",
+    rb"version https://git-lfs": "a pointer to a file that Git LFS has not fetched",
+}
+_STARTS_WITH_MODULE = re.compile(rb'(\s|//.*|[#!].*)*+("builtin\.)?module\b')
+_TYPE_ALIAS = re.compile(rb"\n[ \t]*(![\w$-]+)\s*=(.*)")
+# Strings, comments and arrows may hold a bracket that is not one of a pair.
+_NOT_BRACKETS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|//.*|->')
+_OPENING, _CLOSING = b"([{<", b")]}>"
+_OTHER_BYTES = bytes(set(range(256)) - {*_OPENING, *_CLOSING})
+
+
+def parse_text(text: bytes, file_name: str) -> ir.Module:
+    if _bracket_depth(text) > MOST_BRACKETS:
+        raise CompileError(f"the program's brackets nest more than {MOST_BRACKETS} deep")
+    _check_type_aliases(text)
+    if not sources.are_readable(text):
+        raise not_utf8()
+    try:
+        # This form of parsing names the file in locations, but wants a single top-level op.
+        if not _STARTS_WITH_MODULE.match(text):
+            return ir.Module.parse(text)
+        parsed = ir.Operation.parse(text.decode(), source_name=one_line(file_name))
+    except ir.MLIRError as error:
+        raise from_diagnostic(error, "cannot parse the program") from None
+    module = ir.Module.create()
+    for name in parsed.attributes:
+        module.operation.attributes[name] = parsed.attributes[name]
+    for op in list(parsed.regions[0].blocks[0].operations):
+        module.body.append(op)
+    return module
+
+
+def utf8_text_of(program: bytes) -> bytes:
+    if is_binary(program):
+        raise CompileError("the program is already an NPU binary")
+    for start, kind in _OTHER_KINDS.items():
+        if re.match(start, program):
+            raise CompileError(f"the program is not StableHLO, but {kind}")
+    if not is_text(text := decode_text(program)):
+        raise CompileError(f"the program is not {_FORMS}")
+    if not text or text.isspace():
+        raise CompileError("the program is empty")
+    return text.encode()
+
+
+def _bracket_depth(text: bytes) -> int:
+    brackets = np.frombuffer(_NOT_BRACKETS.sub(b"", text).translate(None, _OTHER_BYTES), np.uint8)
+    depths = np.cumsum(np.where(np.isin(brackets, list(_OPENING)), 1, -1))
+    # Measured from the lowest point so far, since a `>=` closes what was never opened.
+    return int((depths - np.minimum.accumulate(np.minimum(depths, 0))).max(initial=0))
+
+
+def _check_type_aliases(text: bytes) -> None:
+    counts: dict[bytes, int] = {}
+    for name, definition in _TYPE_ALIAS.findall(b"\n" + text):
+        counts[name] = 1 + sum(counts.get(used, 0) for used in re.findall(rb"![\w$-]+", definition))
+        if counts[name] > MOST_ALIASES_IN_A_TYPE:
+            raise CompileError(
+                f"the type {name.decode()} expands to more than {MOST_ALIASES_IN_A_TYPE:,} aliases"
+            )
