@@ -67,20 +67,6 @@ def test_donated_arguments_trade_places(npu):
     np.testing.assert_array_equal(step(*jax.device_put((a, b), npu)), (b.T, a + b))
 
 
-@pytest.mark.parametrize("is_in_loop", [False, True])
-def test_more_offsets_than_there_are_registers(npu, is_in_loop):
-    def stacked(x, starts):
-        parts = [lax.dynamic_slice(x, [starts[i]], [3]) for i in range(300)]
-        return jnp.concatenate(parts + parts[::-1])
-
-    def looped(x, starts):
-        return lax.fori_loop(0, starts[-2].astype(int) // 5, lambda _, x: stacked(x, starts), x)
-
-    x, starts = np.arange(1800, dtype=np.int32), np.arange(300, dtype=np.uint32)[::-1] * 5
-    got = jax.jit(looped if is_in_loop else stacked)(*jax.device_put((x, starts), npu))
-    np.testing.assert_array_equal(got, (np.r_[starts, starts[::-1]][:, None] + [0, 1, 2]).ravel())
-
-
 def test_an_offset_from_a_long_chain_of_scalars(npu):
     def scramble(start):
         for _ in range(300):

@@ -56,6 +56,10 @@ def test_bitcast(agrees, spec, dtype):
     agrees(lambda x: lax.bitcast_convert_type(x[::-1], jnp.dtype(dtype)), spec)
 
 
+def test_bit_counts_and_powers(agrees):
+    agrees(lambda i, x: (lax.population_count(i), lax.clz(i), abs(x) ** x), "i16[37]", "f32[37]")
+
+
 def test_predicates(agrees):
     agrees(lambda a, b: (a & b, a | b, a ^ b, ~a, a < b, jnp.maximum(a, b)), *["bool[3,50]"] * 2)
 

@@ -1,18 +1,45 @@
 """Keep the registers in use within the chip's, since the finalizer does not spill.
 
-In a block with many scalar ops, each moves down to its first use, and runs again if its result
-has long been unused.
+    %a = read %x                         %a = read %x
+    %b = ...  (and a hundred more)       kernel %a
+    kernel %a                      →     %b = ...;  kernel %b
+    kernel %b                            %a = read %x
+    kernel %a                            kernel %a
+
+Most programs are left alone. In one that holds too many, each scalar op moves down to its first
+use, and runs again if its result has long been unused. A loop's counter cannot be computed again,
+so once the loop has ended it is stored, and read back where it is used.
 """
 
 from __future__ import annotations
 
-from npu_compiler.backend.dialect.graph import Arithmetic, Block, Graph, Op, Read, all_blocks
-from npu_compiler.backend.dialect.values import Register, Value
+from collections.abc import Iterable, Mapping
+
+from npu_compiler.backend.dialect.graph import (
+    Arithmetic,
+    Block,
+    Case,
+    Graph,
+    Op,
+    Operand,
+    Read,
+    While,
+    all_blocks,
+)
+from npu_compiler.backend.dialect.kernel import NO_ACCESS, SPLAT, STORE, Kernel, Node
+from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir
+from npu_visa.dtypes import I64
+from npu_visa.isa import REGISTER_COUNT
+from npu_visa.program import Source
 
-# The rest are for enclosing blocks, and for the kernels' own loops and addresses.
-_MOST_HELD = 48
+# The rest are for the kernels' own loops and addresses.
+_MOST_ALIVE = REGISTER_COUNT * 3 // 8
+# A block that is rewritten holds this many, and leaves as many to a loop or a case in it.
+_MOST_HELD = _MOST_ALIVE // 2
+
+Recipes = Mapping[Register, Arithmetic | Read]
 
 
 def limit_registers(module: ir.Module, job: Job) -> None:
@@ -20,46 +47,80 @@ def limit_registers(module: ir.Module, job: Job) -> None:
 
 
 def limit_registers_of(graph: Graph) -> None:
-    for block in all_blocks(graph.main):
-        recipes = {op.result: op for op in block.ops if isinstance(op, Arithmetic | Read)}
-        if _most_alive(block, recipes) > _MOST_HELD:
-            _recompute_on_demand(block, recipes)
+    ops = (op for block in all_blocks(graph.main) for op in block.ops)
+    defined = sum(len(_registers(op.results())) for op in ops)
+    if defined > _MOST_ALIVE and _most_alive(graph.main) > _MOST_ALIVE:
+        _Rewriter({}).rewrite(graph.main)
 
 
-def _most_alive(block: Block, recipes: dict[Register, Arithmetic | Read]) -> int:
-    alive = {value for value in block.yields if value in recipes}
-    most = 0
-    for op in reversed(block.ops if len(recipes) > _MOST_HELD else []):
-        alive.difference_update(op.results())
-        alive.update(value for value in op.operands() if value in recipes)
+def _registers(values: Iterable[Operand]) -> list[Register]:
+    return [value for value in values if isinstance(value, Register)]
+
+
+def _most_alive(block: Block, outside: Iterable[Register] = ()) -> int:
+    """At any point in it, counting those that enclosing blocks hold all through it."""
+    alive = {*outside, *_registers(block.yields)}
+    most = len(alive)
+    for op in reversed(block.ops):
+        results = _registers(op.results())
+        alive.update(results, _registers(op.operands()))
         most = max(most, len(alive))
+        for inner in op.blocks if isinstance(op, While | Case) else ():
+            most = max(most, _most_alive(inner, alive))
+        alive.difference_update(results)
     return most
 
 
-def _recompute_on_demand(block: Block, recipes: dict[Register, Arithmetic | Read]) -> None:
-    ops: list[Op] = []
-    # From the least recently used to the most.
-    held: dict[Register, None] = {}
+class _Rewriter:
+    """Rewrites one block. It may run again the scalar ops of those that enclose it."""
 
-    def provide(values: list[Value]) -> None:
-        pending = [value for value in values if isinstance(value, Register) and value in recipes]
+    def __init__(self, enclosing: Recipes) -> None:
+        self._recipes = dict(enclosing)
+        self._ops: list[Op] = []
+        # From the least recently used to the most.
+        self._held: dict[Register, None] = {}
+
+    def rewrite(self, block: Block) -> None:
+        used = {*block.yields, *(value for op in block.ops for value in op.operands())}
+        for op in block.ops:
+            if isinstance(op, Arithmetic | Read):
+                self._recipes[op.result] = op
+                continue
+            if isinstance(op, While | Case) and _most_alive(Block([op])) > _MOST_HELD:
+                self._provide(op.initial if isinstance(op, While) else [op.index])
+                self._held.clear()
+                for inner in op.blocks:
+                    _Rewriter(self._recipes).rewrite(inner)
+            else:
+                self._provide(op.operands())
+            self._ops.append(op)
+            for counter in _registers(op.results()):
+                if counter in used:
+                    self._spill(counter, op.source)
+        self._provide(block.yields)
+        block.ops = self._ops
+
+    def _spill(self, counter: Register, source: Source | None) -> None:
+        tensor, value = Tensor(I64, ()), Node(SPLAT, I64, (), source, bits=counter)
+        self._ops.append(Kernel([], [Node(STORE, I64, (value,), source, tensor)]))
+        self._recipes[counter] = Read(counter, I64, tensor, NO_ACCESS, source)
+        self._held[counter] = None
+
+    def _computable(self, values: Iterable[Operand]) -> list[Register]:
+        return [register for register in _registers(values) if register in self._recipes]
+
+    def _provide(self, values: Iterable[Operand]) -> None:
+        """Compute those that are not held, and then let the oldest go."""
+        held, pending = self._held, self._computable(values)
         while pending:
             register = pending[-1]
-            needs = [] if register in held else recipes[register].operands()
-            inputs = [v for v in needs if isinstance(v, Register) and v in recipes]
-            if missing := [value for value in inputs if value not in held]:
-                pending += missing
-                continue
             if register not in held:
-                ops.append(recipes[register])
+                inputs = self._computable(self._recipes[register].operands())
+                if missing := [value for value in inputs if value not in held]:
+                    pending += missing
+                    continue
+                self._ops.append(self._recipes[register])
             held.pop(pending.pop(), None)
             held[register] = None
         for register in list(held)[:-_MOST_HELD]:
             del held[register]
-
-    for op in block.ops:
-        if not isinstance(op, Arithmetic | Read):
-            provide(op.operands())
-            ops.append(op)
-    provide([value for value in block.yields if not isinstance(value, int)])
-    block.ops = ops

@@ -6,51 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import on_server, shaped, size_in_bytes
 from jax import lax
 
 import libnpu
-import npu_compiler
-from libnpu import _runtime
-from libnpu._jax.staging import stage
-
-
-def shaped(*shape, dtype=jnp.bfloat16):
-    return jax.ShapeDtypeStruct(shape, dtype)
-
-
-def size_in_bytes(*trees):
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(trees))
-
-
-def on_server(fn, *args):
-    return libnpu.estimate(fn, *args, target="server")
-
-
-@pytest.mark.parametrize("is_causal", [False, True])
-@pytest.mark.parametrize("tokens", [512, 4096, 32768])
-def test_attention_writes_no_scores(tokens, is_causal):
-    def attend(q, k, v):
-        return jax.nn.dot_product_attention(q, k, v, is_causal=is_causal, implementation="xla")
-
-    x = shaped(1, tokens, 4, 128)
-    report = on_server(attend, x, x, x)
-    assert report.hbm_written_bytes == size_in_bytes(x)
-    assert report.macs == 2 * tokens * x.size  # Nor does it compute them twice.
-
-
-@pytest.mark.parametrize("fn", [jax.nn.softmax, jax.nn.standardize, jax.nn.gelu])
-def test_rows_are_read_once(fn):
-    x = shaped(4096, 4096, dtype=jnp.float32)
-    assert on_server(fn, x).hbm_bytes == 2 * size_in_bytes(x)
-
-
-def test_an_epilogue_and_a_conversion_stay_in_sram():
-    def layer(x, w, b):
-        return jax.nn.relu(x @ w.astype(x.dtype) + b)
-
-    x = shaped(1024, 2048)
-    report = on_server(layer, x, shaped(2048, 2048, dtype=jnp.int8), shaped(2048))
-    assert report.hbm_written_bytes == size_in_bytes(x)
 
 
 def conv_net_cycles(layout, batch, size):
@@ -87,43 +46,6 @@ def test_a_depthwise_convolution_is_near_its_bound(layout, taps, stride):
     result = jax.eval_shape(convolve, *args)
     bound = max(result.size * taps**2 / 4096, size_in_bytes(args, result) / 800)
     assert on_server(convolve, *args).cycles < 2 * bound
-
-
-def write_row(cache, row, position):
-    return lax.dynamic_update_slice(cache, row * 2, (0, position, 0))
-
-
-def scatter_rows(cache, row, position):
-    return cache.at[jnp.arange(8), position + jnp.arange(8)].set(row[:, 0])
-
-
-@pytest.mark.parametrize("update", [write_row, scatter_rows])
-@pytest.mark.parametrize("is_carried", [False, True])
-def test_a_cache_is_updated_in_place(update, is_carried):
-    def loop(cache, row, count):
-        return lax.fori_loop(0, count, lambda i, cache: update(cache, row, i), cache)
-
-    step = jax.jit(loop if is_carried else update, donate_argnums=0)
-    short, long = (on_server(step, shaped(8, n, 128), shaped(8, 1, 128), 5) for n in (64, 65536))
-    assert short.hbm_bytes == long.hbm_bytes
-
-
-def test_scan_reads_weights_where_they_lie():
-    def forward(x, weights):
-        return lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, weights)[0]
-
-    weights = shaped(8, 2048, 2048)
-    assert on_server(forward, shaped(8, 2048), weights).hbm_bytes < 1.1 * size_in_bytes(weights)
-
-
-def test_hbm_is_reused():
-    def forward(x, w):
-        for _ in range(20):
-            x = x @ w
-        return x
-
-    x = shaped(4096, 4096)
-    assert on_server(forward, x, x).hbm_peak_bytes <= 5 * size_in_bytes(x)
 
 
 @pytest.mark.parametrize(("target", "share"), [("server", 0.95), ("edge", 0.85)])
@@ -177,15 +99,3 @@ def test_a_full_run_takes_the_cycles_estimated(npu):
     with libnpu.profile() as profile:
         jax.jit(layer)(*args)
     assert profile.report.cycles == libnpu.estimate(layer, *args).cycles
-
-
-def test_a_carried_concatenation_is_not_copied_half_built():
-    def rotate(_, x):
-        return jnp.concatenate([x[300:] + 1, x[:300] * 2])
-
-    def loop(x):
-        return lax.fori_loop(0, 3, rotate, x)
-
-    x = np.arange(1000, dtype=np.int32)
-    binary = npu_compiler.compile(stage(loop, [x], {}).module, libnpu.load_target("tiny"))
-    np.testing.assert_array_equal(_runtime.run(binary, [x], check=True).outputs[0], loop(x))

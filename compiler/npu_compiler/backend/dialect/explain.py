@@ -1,17 +1,22 @@
-"""The compiler's account of a kernel, for listings, dumps and reports."""
+"""The compiler's account of an op, for listings, dumps, reports and errors."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from npu_compiler.backend.dialect.collective import Collective
+from npu_compiler.backend.dialect.graph import Op
 from npu_compiler.backend.dialect.kernel import LOAD, PRODUCTS, SPLAT, Kernel
+from npu_compiler.backend.dialect.values import Tensor, Value
+
+_MOST_TYPES_SHOWN = 6
 
 
 def name_of(kernel: Kernel) -> str:
     """The user's op that does most of the work, and the type of the result."""
     nodes = [node for node in kernel.nodes() if node.op not in (LOAD, SPLAT) or node.args]
     main = max(reversed(nodes), key=lambda node: (node.op in PRODUCTS, bool(node.folded)))
-    result = kernel.stores[0].tensor
-    shape = ",".join(map(str, result.shape))
-    return f"{main.source.op if main.source else main.op} {result.dtype}[{shape}]"
+    return f"{main.source.op if main.source else main.op} {_types(kernel.results()[:1])}"
 
 
 def explain(kernel: Kernel) -> str:
@@ -23,3 +28,19 @@ def explain(kernel: Kernel) -> str:
         f"fuses {', '.join(ops) or 'nothing'}; tiles {tiles or '1'} in {schedule.sram_bytes} bytes "
         f"of SRAM; {schedule.cycles} cycles predicted, limited by {schedule.limiter}"
     )
+
+
+def describe(op: Op) -> str:
+    """The user's op, its types and its line, for an error."""
+    operands, results = op.operands(), op.results()
+    if isinstance(op, Collective):
+        operands, results = [op.origin.tensor], [op.result.tensor]
+    source = op.source
+    line = f" at {source.file}:{source.line}" if source and source.file else ""
+    return f"{source.op if source else 'an op'} ({_types(operands)}) -> ({_types(results)}){line}"
+
+
+def _types(values: Iterable[Value]) -> str:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    types = [f"{t.dtype}[{','.join(map(str, t.shape))}]" for t in tensors[:_MOST_TYPES_SHOWN]]
+    return ", ".join(types + ["..."] * (len(tensors) > _MOST_TYPES_SHOWN))

@@ -112,6 +112,11 @@ class Node:
             self.folded = substitute_axes(self.folded, images)
 
     @property
+    def registers(self) -> list[Register]:
+        shifts = [register for register, _ in self.access.shifts]
+        return [self.bits, *shifts] if isinstance(self.bits, Register) else shifts
+
+    @property
     def is_slow(self) -> bool:
         """Whether the vector engine runs it at its reduced rate."""
         if self.op in INSTRUCTIONS and INSTRUCTIONS[self.op].slow:
@@ -212,9 +217,7 @@ class Kernel:
         for node in self.nodes():
             if node.op == LOAD and node.tensor not in self.updates:
                 used[node.tensor] = None
-            if isinstance(node.bits, Register):
-                used[node.bits] = None
-            for register, _ in node.access.shifts:
+            for register in node.registers:
                 used[register] = None
         return list(used)
 

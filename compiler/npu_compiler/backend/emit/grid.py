@@ -20,6 +20,7 @@ from npu_compiler.backend.dialect.graph import Call, Graph, Placement
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, Ref, Stage
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.emit.assembly import Assembly
+from npu_compiler.backend.emit.limits import check_registers
 from npu_compiler.backend.emit.resident import Address, ResidentEmitter, repeated
 from npu_visa.dtypes import PRED
 from npu_visa.program import Region, Scalar, Splat
@@ -35,6 +36,7 @@ def emit_grid(
     assert isinstance(grid, Grid)
     with assembly.one_kernel(grid.name, _explain(grid)):
         _GridEmitter(assembly, call, grid, placements, emit_stage).emit()
+    check_registers(assembly, call)
 
 
 def _explain(grid: Grid) -> str:

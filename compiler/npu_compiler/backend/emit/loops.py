@@ -16,6 +16,7 @@ from npu_compiler.backend.dialect.graph import Placement
 from npu_compiler.backend.dialect.kernel import STORE, Kernel
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.emit.assembly import Assembly
+from npu_compiler.backend.emit.limits import check_registers
 from npu_compiler.backend.emit.steps import Position, StepEmitter
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.tile.buffers import SramBuffer, assign_buffers
@@ -32,6 +33,8 @@ def emit_kernel(
 ) -> None:
     """With `part` as (i, n), each core does only the ith of n slices of its tiles."""
     _LoopEmitter(assembly, kernel, placements).emit(kernel.cores_used(assembly.target.cores), *part)
+    if kernel.scatters:
+        check_registers(assembly, kernel)
 
 
 class _LoopEmitter:

@@ -158,12 +158,12 @@ class ProgramEmitter:
     def _case(self, op: Case) -> None:
         assembly = self._assembly
         assembly.begin_kernel("case")
-        end = assembly.fresh("done")
+        index, end = self._scalar(op.index), assembly.fresh("done")
         before, after = self._hazards.touches(), []
         for number, branch in enumerate(op.blocks):
             following = assembly.fresh("else")
             if branch is not op.blocks[-1]:
-                assembly.emit("bne", self._scalar(op.index), number, following)
+                assembly.emit("bne", index, number, following)
             self._hazards.clear()
             self._hazards.add(before)
             self.block(branch)

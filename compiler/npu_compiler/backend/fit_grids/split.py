@@ -13,10 +13,13 @@ from collections.abc import Iterable
 
 from npu_compiler.backend.dialect.affine import Affine, row_major_strides
 from npu_compiler.backend.dialect.canonical import canonicalize
+from npu_compiler.backend.dialect.collective import Collective
+from npu_compiler.backend.dialect.explain import describe
 from npu_compiler.backend.dialect.graph import Block, Call, Graph, Op, Transfer, all_blocks
 from npu_compiler.backend.dialect.kernel import (
     LOAD,
     MATMUL,
+    NO_AXES,
     SPLAT,
     STORE,
     Access,
@@ -26,27 +29,31 @@ from npu_compiler.backend.dialect.kernel import (
 )
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.errors import UnsupportedError
-from npu_visa.program import Source
+from npu_visa.isa import MAX_RANK
 
 
 def split_kernels(graph: Graph) -> None:
     for block in all_blocks(graph.main):
         ops: list[Op] = []
         for op in block.ops:
-            if isinstance(op, Transfer | Call):
-                raise _refusal(op.source, "a kernel can call neither the host nor another kernel")
+            if isinstance(op, Transfer | Collective | Call):
+                raise _refusal(op, "it cannot reach the host, other chips or another kernel")
             ops += _Splitter(op).kernels if isinstance(op, Kernel) else [op]
         block.ops = ops
         _accumulate_products(block)
 
 
-def _refusal(source: Source | None, reason: str) -> UnsupportedError:
-    where = f"{source.op} at {source.file}:{source.line}" if source else "an op"
-    return UnsupportedError(f"cannot compile {where} inside a Pallas kernel: {reason}")
+def _refusal(op: Op, reason: str) -> UnsupportedError:
+    return UnsupportedError(f"cannot compile {describe(op)} inside a Pallas kernel: {reason}")
 
 
 def _has_unit_stride(access: Access) -> bool:
     return not access.axes or any(step == 1 for _, step in access.flat.terms)
+
+
+def _rank(kernel: Kernel) -> int:
+    axes = NO_AXES.union(*(node.access.axes | node.folded for node in kernel.nodes()))
+    return sum(kernel.extents[axis] > 1 for axis in axes)
 
 
 class _Splitter:
@@ -57,7 +64,7 @@ class _Splitter:
         self._operands: dict[Node, Node] = {}
         for load in kernel.loads():
             if load.tensor in kernel.updates:
-                raise _refusal(load.source, "a scatter there can only overwrite")
+                raise _refusal(kernel, "a scatter there can only overwrite")
         for store in kernel.stores:
             value, *index = store.args
             is_direct = not value.folded or (
@@ -67,6 +74,8 @@ class _Splitter:
             last = store.with_args((value, *map(self._tile, index)))
             updates = {t: prior for t, prior in kernel.updates.items() if t is store.tensor}
             self.kernels.append(Kernel(self._extents, [last], updates))
+        if (rank := max(map(_rank, self.kernels))) > MAX_RANK:
+            raise _refusal(kernel, f"it walks {rank} axes, and an instruction at most {MAX_RANK}")
 
     def _instruction(self, node: Node) -> Node:
         """The node, with nothing but plain loads and splats for arguments."""

@@ -17,6 +17,7 @@ from npu_visa.target import Target
 # Bounds on a kernel, so that its tiles stay large and merging stays quick.
 _MOST_NODES = 160
 _MOST_TRANSFERS = 24
+_MOST_REGISTERS = 48
 _MOST_PRODUCTS = 2
 _SRAM_PER_NODE = 256
 # A producer may be computed again in each of this many users, to save storing it.
@@ -200,9 +201,9 @@ class _Fuser:
             return None
         nodes = merged.nodes()
         transfers = {(node.tensor, node.access) for node in nodes if node.tensor.size}
-        return (
-            merged if len(nodes) <= self._most_nodes and len(transfers) <= _MOST_TRANSFERS else None
-        )
+        registers = {register for node in nodes for register in node.registers}
+        is_small = len(transfers) <= _MOST_TRANSFERS and len(registers) <= _MOST_REGISTERS
+        return merged if is_small and len(nodes) <= self._most_nodes else None
 
     def _commit(self, position: int, user: int, merged: Kernel) -> None:
         producer = self._kernel(position)

@@ -14,12 +14,14 @@ from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_compiler.backend.structure.scalars import has_scalar_form, scalar_form
 from npu_compiler.backend.structure.views import Counter, View
-from npu_visa.dtypes import I32, I64, DType
+from npu_visa.dtypes import DType
 from npu_visa.program import Source
 from npu_visa.target import Target
 
-# Past these, a scalar is read from HBM, and read where it is used.
-_LONGEST_RECIPE, _MOST_HOISTED_READS = 64, 32
+# A scalar that takes more ops than this is read from HBM, and not computed again in registers.
+_LONGEST_RECIPE = 64
+# Each read that is hoisted out of a loop holds a register all through it.
+_MOST_HOISTED_READS = 32
 
 
 class _Recipe(NamedTuple):
@@ -34,6 +36,7 @@ class _Recipe(NamedTuple):
 class _Scope:
     block: Block
     defined: set[Value]
+    carried_registers: int = 0
     # Work that this block has done already, for itself and the blocks in it.
     registers: dict[Hashable, Register] = field(default_factory=dict)
     copies: dict[View, Tensor] = field(default_factory=dict)
@@ -62,10 +65,16 @@ class Builder:
         source = self.source
         if len(self._scopes) == 1:
             self._hoisted_reads = 0
-        self._scopes.append(_Scope(Block(), set(arguments)))
+        registers = sum(isinstance(value, Register) for value in arguments)
+        self._scopes.append(_Scope(Block(), set(arguments), registers))
         yield self._scopes[-1].block
         self._scopes.pop()
         self.source = source
+
+    @property
+    def carried_registers(self) -> int:
+        """How many the enclosing loops have."""
+        return sum(scope.carried_registers for scope in self._scopes)
 
     def append(self, op: Op) -> None:
         self._scopes[-1].block.ops.append(op)
@@ -88,10 +97,8 @@ class Builder:
         if isinstance(view.base, Tensor):
             return Node(LOAD, view.dtype, (), self.source, view.base, view.access(axes))
         if isinstance(view.base, Counter):
-            dtype = I64 if view.dtype.bits == 64 or max(view.shape, default=0) >> 31 else I32
-            return self.convert(
-                Node(IOTA, dtype, (), self.source, access=view.access(axes)), view.dtype
-            )
+            count = Node(IOTA, view.base.dtype, (), self.source, access=view.access(axes))
+            return self.convert(count, view.dtype)
         return self.splat(view.base, view.dtype)
 
     def store(self, value: Node, view: View, axes: Sequence[int] | None = None) -> Node:
@@ -161,14 +168,17 @@ class Builder:
         self.append(Arithmetic(instruction, result, args, self.source))
         return result
 
+    def sum(self, total: Integer, terms: Iterable[tuple[Register, int]]) -> Integer:
+        for register, factor in terms:
+            total = self.arithmetic("add", total, self.arithmetic("mul", register, factor))
+        return total
+
     def scalar(self, view: View) -> Integer:
         """The view's first element, in a register unless it is known."""
         if isinstance(view.base, int | Register):
             return view.base
         if isinstance(view.base, Counter):
-            count: Integer = view.offset
-            for register, step in view.shifts:
-                count = self.arithmetic("add", count, self.arithmetic("mul", register, step))
+            count = self.sum(view.offset, view.shifts)
             return scalar_form(self.arithmetic, "vconvert", view.dtype, [count])
         if view.base in self._recipes and view.dtype is view.base.dtype:
             op, operands, _ = self._recipes[view.base]

@@ -14,8 +14,9 @@ from npu_compiler.elementwise import COMPOSED_OF, INSTRUCTION_OF
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import U4, U8
 
-# Beyond this many, a loop's counters would crowd out the registers that its kernels need.
+# Beyond so many in a loop, or in a nest of loops, counters would crowd out kernels' registers.
 _MOST_COUNTERS = 24
+_MOST_NESTED_COUNTERS = 72
 
 
 def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> list[int]:
@@ -27,7 +28,8 @@ def _counters(lowering: Lowering, body: ir.Block, changing: Sequence[int]) -> li
         types = [lowering.type_of(value) for value in values]
         return not any(shape for _, shape in types) and has_scalar_form(op, *(t for t, _ in types))
 
-    counters = [i for i in changing if is_scalar("vadd", [arguments[i]])][:_MOST_COUNTERS]
+    room = min(_MOST_COUNTERS, _MOST_NESTED_COUNTERS - lowering.carried_registers)
+    counters = [i for i in changing if is_scalar("vadd", [arguments[i]])][:room]
     while counters:
         from_tiles = {arguments[i] for i in changing if i not in counters}
         for op in ops:

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from npu_compiler.backend.dialect.bits import bits_of_element, unsigned_like, wrap
 from npu_compiler.backend.dialect.kernel import BITCAST, Node
 from npu_compiler.backend.structure.rules import Lowering, lowers
-from npu_compiler.backend.structure.views import COUNTER, View
+from npu_compiler.backend.structure.views import View
 from npu_compiler.elementwise import ELEMENTWISE, INSTRUCTION_OF
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import constant_array, ir, stablehlo
@@ -95,7 +95,7 @@ def constant(lowering: Lowering, op: ir.Operation) -> View:
 def iota(lowering: Lowering, op: ir.Operation) -> View:
     dtype, shape = lowering.type_of(op.result)
     dim = op.attributes["iota_dimension"].value
-    return View(COUNTER, dtype, (shape[dim],), (1,)).broadcast(shape, [dim])
+    return View.counting(dtype, (shape[dim],)).broadcast(shape, [dim])
 
 
 @lowers("bitcast_convert")
@@ -117,7 +117,7 @@ def _repack(lowering: Lowering, x: View, dtype: DType, shape: tuple[int, ...]) -
     narrow, wide = sorted((x.dtype, dtype), key=lambda t: t.bits)
     extents = max(shape, x.shape, key=len)
     word, last = unsigned_like(wide), len(extents) - 1
-    shift = lowering.read(View(COUNTER, word, extents[-1:], (narrow.bits,)), [last])
+    shift = lowering.read(View.counting(word, extents[-1:], (narrow.bits,)), [last])
     value = lowering.read(x)
     if x.dtype is not PRED:
         value = lowering.node(BITCAST, unsigned_like(x.dtype), value)

@@ -10,9 +10,9 @@ from npu_compiler.backend.dialect.kernel import LOAD, Node
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
-from npu_compiler.backend.structure.views import View
+from npu_compiler.backend.structure.views import View, index_type
 from npu_compiler.mlir import ir, stablehlo
-from npu_visa.dtypes import I32, I64, DType
+from npu_visa.dtypes import DType
 
 
 def index_columns(indices: View, vector_dim: int) -> list[View]:
@@ -44,7 +44,7 @@ def batching_axes(
 
 
 def offset_type(tensor: Tensor) -> DType:
-    return I64 if max(tensor.bytes, tensor.size) >> 31 else I32
+    return index_type(max(tensor.bytes, tensor.size))
 
 
 def clamp_index(builder: Builder, index: Node, limit: int) -> Node:

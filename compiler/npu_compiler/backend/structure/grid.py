@@ -14,6 +14,7 @@ from npu_compiler.backend.structure.views import View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import I32
+from npu_visa.isa import MAX_RANK
 
 # Among the axes that a value depends on, this stands for the contents of any table.
 _DATA = -1
@@ -92,6 +93,9 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
         ref.starts = tuple(next(starts) for _ in ref.shape)
         axes = set().union(*(depends[start] for start in ref.starts))
         ref.follows_data = _DATA in axes
+        # The transfer of a block that follows data has one more axis, to be skipped by.
+        if len(ref.shape) > (most := MAX_RANK - ref.follows_data):
+            raise unsupported(op, f"the block of {ref.name} has more than {most} dimensions")
         moves = [axis in axes for axis in kernel.order if extents[axis] != 1]
         if not any(moves):
             ref.slots = 1

@@ -7,16 +7,18 @@ from itertools import accumulate
 
 from npu_compiler.backend.dialect.bits import integer_range
 from npu_compiler.backend.dialect.graph import Keep
-from npu_compiler.backend.dialect.values import Integer
+from npu_compiler.backend.dialect.values import Integer, Register
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.padding import read_padded, spread, update
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
-from npu_compiler.backend.structure.views import COUNTER, View
+from npu_compiler.backend.structure.views import View, index_type
 from npu_compiler.mlir import KEEP, ir
-from npu_visa.dtypes import I32, PRED, U64
+from npu_visa.dtypes import PRED, U64
 
 # A concatenation of at most this many parts may be an expression, which its users can fuse.
 _MOST_SELECTED_PARTS = 4
+# Slices of slices gather registers. Beyond this many, they are added up into one.
+_MOST_SHIFTS = 8
 
 
 @lowers("broadcast_in_dim")
@@ -57,6 +59,8 @@ def optimization_barrier(lowering: Lowering, op: ir.Operation, *operands: View) 
 @lowers("dynamic_slice")
 def dynamic_slice(lowering: Lowering, op: ir.Operation, x: View, *starts: View) -> View:
     shape = lowering.type_of(op.result)[1]
+    if len(x.shifts) > _MOST_SHIFTS and isinstance(shift := lowering.sum(0, x.shifts), Register):
+        x = x._replace(shifts=((shift, 1),))
     return x.slice(_clamped_starts(lowering, starts, x.shape, shape), shape)
 
 
@@ -106,10 +110,12 @@ def concatenate(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     largest = max(parts, key=lambda part: part.size)
     if len(parts) <= _MOST_SELECTED_PARTS and largest.base in lowering.graph.arguments:
         # No producer could write this part into place, so let the users read it where it lies.
-        position = lowering.read(View(COUNTER, I32, (shape[dim],), (1,)), [dim])
+        position = lowering.read(View.counting(index_type(shape[dim]), (shape[dim],)), [dim])
         value = read_padded(lowering, parts[0], corners[0], shape, 0)
         for part, corner in zip(parts[1:], corners[1:]):
-            is_before = lowering.node("vlt", PRED, position, lowering.splat(corner[dim], I32))
+            is_before = lowering.node(
+                "vlt", PRED, position, lowering.splat(corner[dim], position.dtype)
+            )
             later = read_padded(lowering, part, corner, shape, 0)
             value = lowering.node("vselect", part.dtype, is_before, value, later)
         return lowering.compute(value, shape)

@@ -27,12 +27,22 @@ def read_windows(
     bounds = [index.bounds(extents) for index in indices]
     if any(high < 0 or low >= size or not size for (low, high), size in zip(bounds, x.shape)):
         return builder.splat(fill, x.dtype)
+    is_window = [
+        low < 0 or high >= size or _overlaps_itself(index, extents)
+        for index, (low, high), size in zip(indices, bounds, x.shape)
+    ]
+    if sum(is_window) > MAX_RANK:
+        # Each window takes an axis of a DMA. With too many, the padding is written out first.
+        lows, shape = [-low for low, _ in bounds], [high - low + 1 for low, high in bounds]
+        x = spread(builder, x, View.splat(fill, x.dtype), lows, [1] * len(lows), shape)
+        indices = [Affine(index.offset + low, index.terms) for index, low in zip(indices, lows)]
+        is_window = [False] * len(indices)
     x = builder.in_hbm(x)
     assert isinstance(x.base, Tensor)
     windows: list[Window] = []
     offset, terms = x.offset, []
-    for index, (low, high), stride, size in zip(indices, bounds, x.strides, x.shape):
-        if low < 0 or high >= size or _overlaps_itself(index, extents):
+    for index, stride, size, slides in zip(indices, x.strides, x.shape, is_window):
+        if slides:
             windows.append(Window(index, stride, size))
         else:
             offset += index.offset * stride

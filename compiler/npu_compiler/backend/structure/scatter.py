@@ -26,7 +26,7 @@ from npu_compiler.backend.structure.gather import (
 from npu_compiler.backend.structure.padding import read_windows
 from npu_compiler.backend.structure.reduction import identity_of, reduce_over
 from npu_compiler.backend.structure.rules import Lowering, lowers
-from npu_compiler.backend.structure.views import COUNTER, View
+from npu_compiler.backend.structure.views import View
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import I32, PRED
 
@@ -109,7 +109,7 @@ def _rows(
     ]
     offset = offset_of(builder, starts, [whole.strides[dim] for dim in dims], dtype)
     if batching:
-        batch_offset = builder.read(View(COUNTER, dtype, shape[:rank], walk.strides[:rank]))
+        batch_offset = builder.read(View.counting(dtype, shape[:rank], walk.strides[:rank]))
         offset = builder.node("vadd", dtype, offset, batch_offset)
     # A window that does not lie wholly inside is dropped whole, as XLA drops it.
     for column, start in zip(columns, starts):
@@ -159,9 +159,7 @@ def _merge_repeats(builder: Builder, rows: _Rows, step: Node, group: int) -> _Ro
     totals = builder.compute(total, extents, other)
 
     offset, is_same = compare()
-    number, other_number = (
-        builder.read(View(COUNTER, I32, (group,), (1,)), [a]) for a in (1, other)
-    )
+    number, other_number = (builder.read(View.counting(I32, (group,)), [a]) for a in (1, other))
     rival = builder.node("vselect", I32, is_same, other_number, number)
     is_first = builder.node("veq", PRED, reduce_over(builder, "vmin", rival, I32, [other]), number)
     kept = builder.node("vselect", offset.dtype, is_first, offset, builder.splat(-1, offset.dtype))

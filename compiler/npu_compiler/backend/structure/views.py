@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.affine import Affine, row_major_strides
 from npu_compiler.backend.dialect.kernel import Access
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
-from npu_visa.dtypes import DType
+from npu_visa.dtypes import I32, I64, DType
 
 
+def index_type(greatest: int) -> DType:
+    return I64 if greatest >> 31 else I32
+
+
+@dataclass(frozen=True, slots=True)
 class Counter:
-    """The base whose element at each offset is that offset. Its views are iotas."""
+    """A base whose element at each offset is that offset. Its views are iotas."""
 
-
-COUNTER = Counter()
+    # Wide enough for all of it, and so for any slice.
+    dtype: DType
 
 
 class View(NamedTuple):
@@ -39,6 +45,13 @@ class View(NamedTuple):
     @staticmethod
     def splat(bits: Integer, dtype: DType, shape: Sequence[int] = ()) -> View:
         return View(bits, dtype, tuple(shape), (0,) * len(shape))
+
+    @staticmethod
+    def counting(dtype: DType, shape: Sequence[int], steps: Sequence[int] = (1,)) -> View:
+        """Each element is the sum of its index * steps."""
+        last = sum((extent - 1) * step for extent, step in zip(shape, steps))
+        counter = Counter(I64 if dtype.bits == 64 else index_type(last))
+        return View(counter, dtype, tuple(shape), tuple(steps))
 
     @property
     def size(self) -> int:

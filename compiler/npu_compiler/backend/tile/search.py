@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.canonical import structure_of
+from npu_compiler.backend.dialect.explain import describe
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.rates import Sizes
@@ -57,11 +59,9 @@ def schedule_of(kernel: Kernel, target: Target) -> Schedule | None:
 def schedule_kernel(kernel: Kernel, target: Target) -> None:
     kernel.schedule = schedule_of(kernel, target)
     if kernel.schedule is None:
-        source = kernel.source
-        where = f" for {source.op} at {source.file}:{source.line}" if source else ""
         raise CompileError(
-            f"the {target.sram.bytes} bytes of SRAM on {target.name} cannot hold even the "
-            f"smallest tiles{where}"
+            f"cannot compile {describe(kernel)}: even its smallest tiles need more than the "
+            f"{target.sram.bytes} bytes of SRAM that a core of {target.name} has"
         )
 
 
@@ -78,18 +78,10 @@ def _search(kernel: Kernel, target: Target, allow_slivers: bool = False) -> Sche
         # Too little work to share out, if it fits.
         found = _Space(kernel, target, families, [[0]] * len(families)).best(orders[:1])
         return found.schedule if found else None
-    # A folded family that is split has a loop, and so a nest, that a whole one has not.
-    sides = []
-    for family in families:
-        choices = list(range(len(family.choices)))
-        sides.append([choices] if family.is_outer else [[0], choices[1:]])
-    lattices = [list(lattice) for lattice in itertools.product(*sides) if all(lattice)]
-    if len(lattices) > _MOST_NESTS:
-        lattices = lattices[: _MOST_NESTS // 2] + lattices[-_MOST_NESTS // 2 :]
     least = least_cycles(kernel, target)
     good_enough = least * (1 + _TOLERANCE) + target.hbm.latency_cycles + target.barrier_cycles
     results = []
-    for lattice in lattices:
+    for lattice in _lattices(families):
         space = _Space(kernel, target, families, lattice)
         if found := space.best(orders):
             if found.schedule.cycles <= good_enough:
@@ -101,14 +93,35 @@ def _search(kernel: Kernel, target: Target, allow_slivers: bool = False) -> Sche
     return space.refine(found).schedule
 
 
+def _lattices(families: list[Family]) -> list[Lattice]:
+    """One for each nest: a folded family that is split has a loop, which a whole one has not.
+
+    Of too many, these are the ones that split the least and the most.
+    """
+    options = []
+    for family in families:
+        choices = list(range(len(family.choices)))
+        options.append([choices] if family.is_outer or len(choices) == 1 else [[0], choices[1:]])
+    if math.prod(map(len, options)) <= _MOST_NESTS:
+        return [*map(list, itertools.product(*options))]
+    first, last = (
+        [*map(list, itertools.islice(itertools.product(*ordered), _MOST_NESTS // 2))]
+        for ordered in (options, [sides[::-1] for sides in options])
+    )
+    return first + last[::-1]
+
+
 def _thin(lattice: Lattice) -> Lattice:
-    """Drop evenly spaced points from the longest sides, keeping their ends, until a batch fits."""
+    """Drop evenly spaced points from the longest sides, until a batch fits.
+
+    A side keeps its ends while it can, and then its smallest tile, which is the surest to fit.
+    """
     lengths = [len(side) for side in lattice]
-    while math.prod(lengths) > _BATCH and max(lengths) > 2:
+    while math.prod(lengths) > _BATCH:
         lengths[lengths.index(max(lengths))] -= 1
     return [
-        [side[i * (len(side) - 1) // max(length - 1, 1)] for i in range(length)]
-        for side, length in zip(lattice, lengths)
+        [side[i * (len(side) - 1) // (n - 1)] for i in range(n)] if n > 1 else side[-1:]
+        for side, n in zip(lattice, lengths)
     ]
 
 
@@ -151,8 +164,11 @@ class _Space:
         self, orders: Sequence[tuple[int, ...]], lattice: Lattice | None = None
     ) -> _Found | None:
         lattice = lattice or self._coarse
-        count = math.prod(map(len, lattice))
-        points = np.indices([len(side) for side in lattice]).reshape(len(lattice), count)
+        lengths = [len(side) for side in lattice]
+        count = math.prod(lengths)
+        points = [
+            np.arange(count) // step % n for step, n in zip(row_major_strides(lengths), lengths)
+        ]
         tiles = np.ones((len(self._kernel.extents), count))
         for family, side, row in zip(self._families, lattice, points):
             tiles[list(family.axes)] = np.array([family.choices[i] for i in side]).T[:, row]

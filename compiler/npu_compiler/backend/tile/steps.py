@@ -15,6 +15,7 @@ from npu_compiler.backend.dialect.kernel import (
     Kernel,
     Node,
     free_axes,
+    post_order_by,
 )
 from npu_compiler.backend.tile.nest import Layout, Loop, Step, dense_layout
 
@@ -37,14 +38,27 @@ class StepPlacer:
     def loops(self) -> list[Loop]:
         return [self.outer, *self._loops.values()]
 
-    def place(self, node: Node, loop: Loop) -> Step:
-        free = self._free[node]
-        while loop.parent and loop.axes.isdisjoint(free):
-            loop = loop.parent
-        if (loop, node) in self._steps:
-            return self._steps[loop, node]
-        step = self._steps[loop, node] = self._evaluate(node, loop)
-        return step
+    def place(self, root: Node, loop: Loop) -> Step:
+        """The step that gives the node's value to a user in `loop`."""
+
+        def key_of(node: Node) -> tuple[Loop, Node]:
+            home = loop
+            while home.parent and home.axes.isdisjoint(self._free[node]):
+                home = home.parent
+            return home, node
+
+        def unplaced_arguments(node: Node) -> list[Node]:
+            if node.folded or node.op == STORE:
+                return []  # These choose their arguments' loops and copies.
+            args = map(_without_bitcasts, node.args)
+            return [arg for arg in args if arg.op != SPLAT and key_of(arg) not in self._steps]
+
+        # Placing a chain of maps from its start keeps the recursion shallow, however long it is.
+        if key_of(root) not in self._steps:
+            for home, node in map(key_of, post_order_by(unplaced_arguments, [root])):
+                if (home, node) not in self._steps:
+                    self._steps[home, node] = self._evaluate(node, home)
+        return self._steps[key_of(root)]
 
     def _evaluate(self, node: Node, loop: Loop) -> Step:
         free, axes = self._free[node], node.folded & self._split
@@ -71,8 +85,7 @@ class StepPlacer:
         return step
 
     def _operand(self, user: Node, arg: Node, loop: Loop) -> Step | Node:
-        while arg.op == BITCAST:
-            arg = arg.args[0]
+        arg = _without_bitcasts(arg)
         if user.op == MATMUL and not user.folded <= self._free[arg]:
             # Fusion has brought in a broadcast, and the array needs a unit stride.
             operand = arg if arg.op == SPLAT else self.place(arg, loop)
@@ -107,3 +120,10 @@ class StepPlacer:
             return tuple(sorted(dims, key=lambda dim: dim.terms[-1][0]))
         steps = access.distances
         return tuple(sorted(dims, key=lambda dim: -min(steps[axis] for axis, _ in dim.terms)))
+
+
+def _without_bitcasts(node: Node) -> Node:
+    """A bitcast takes no step: its user reads the same tile as another type."""
+    while node.op == BITCAST:
+        node = node.args[0]
+    return node

@@ -17,6 +17,7 @@ from npu_compiler.backend.emit.assembly import Assembly
 from npu_compiler.backend.emit.collectives.direct import DirectEmitter
 from npu_compiler.backend.emit.collectives.operands import Operands
 from npu_compiler.backend.emit.collectives.rings import RingEmitter
+from npu_compiler.backend.emit.limits import check_sram
 from npu_compiler.backend.links.routes import Rings
 from npu_visa.program import Scalar
 
@@ -40,6 +41,7 @@ def emit_collective(
         cores = op.cores_used(assembly.target.cores)
         with assembly.unless("bge", assembly.compute("coreid"), cores):
             yield Operands(assembly, op, number, placements)
+        check_sram(assembly, op)
 
     if op.starts:
         way = f"round {op.route.number} rings" if isinstance(op.route, Rings) else "directly"

@@ -1,0 +1,42 @@
+import jax
+import jax.numpy as jnp
+import pytest
+from compiling import LAYER, on_server, shaped, size_in_bytes
+
+from npu_compiler import backend
+
+
+def test_fuse_joins_a_bias_to_its_matmul(compile_to, golden):
+    golden.check(backend.render(compile_to(backend.fuse, LAYER)))
+
+
+def test_a_map_is_not_computed_again_for_each_element_of_a_broadcast():
+    y = shaped(512, 4096)
+    assert on_server(lambda x, y: jnp.exp(x) + y, shaped(4096), y).vector_elements < 1.1 * y.size
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("tokens", [512, 4096, 32768])
+def test_attention_writes_no_scores(tokens, is_causal):
+    def attend(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=is_causal, implementation="xla")
+
+    x = shaped(1, tokens, 4, 128)
+    report = on_server(attend, x, x, x)
+    assert report.hbm_written_bytes == size_in_bytes(x)
+    assert report.macs == 2 * tokens * x.size  # Nor does it compute them twice.
+
+
+@pytest.mark.parametrize("fn", [jax.nn.softmax, jax.nn.standardize, jax.nn.gelu])
+def test_rows_are_read_once(fn):
+    x = shaped(4096, 4096, dtype=jnp.float32)
+    assert on_server(fn, x).hbm_bytes == 2 * size_in_bytes(x)
+
+
+def test_an_epilogue_and_a_conversion_stay_in_sram():
+    def layer(x, w, b):
+        return jax.nn.relu(x @ w.astype(x.dtype) + b)
+
+    x = shaped(1024, 2048)
+    report = on_server(layer, x, shaped(2048, 2048, dtype=jnp.int8), shaped(2048))
+    assert report.hbm_written_bytes == size_in_bytes(x)

@@ -1,0 +1,56 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiling import LAYER, LOOP, outputs_of, shaped
+from jax import lax
+
+from npu_compiler import backend
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.structure.views import View
+from npu_visa.dtypes import F32
+
+
+def test_structure_makes_views_of_data_movement(compile_to, golden):
+    golden.check(backend.render(compile_to(backend.structure, LAYER)))
+
+
+def test_structure_counts_loops_in_registers(compile_to, golden):
+    golden.check(backend.render(compile_to(backend.structure, LOOP)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides"), [((4, 6, 5), (30, 1, 6)), ((4, 2, 3, 5), (30, 3, 1, 6)), ((24, 5), None)]
+)
+def test_a_reshape_is_a_view_unless_it_joins_axes_that_lie_apart(shape, strides):
+    view = View.of(Tensor(F32, (4, 5, 6))).transpose([0, 2, 1]).reshape(shape)
+    assert (view and view.strides) == strides
+
+
+@pytest.mark.parametrize(("cores", "kernels"), [(1, 1), (4, 2)])
+def test_cores_share_a_long_sum(compile_to, cores, kernels):
+    x = shaped(2**16, dtype=jnp.float32)
+    job = compile_to(backend.structure, jnp.sum, x, keys={"cores": cores})
+    assert len(job.graph.main.ops) == kernels
+
+
+def test_a_slice_of_an_iota_counts_past_32_bits():
+    (got,) = outputs_of(lambda: lax.slice(lax.iota(jnp.float32, 2**33), [0], [2**33], [2**31]))
+    assert got.tolist() == [0, 2**31, 2**32, 3 * 2**31]
+
+
+def test_a_concatenation_counts_past_32_bits():
+    def seam(x):
+        joined = lax.concatenate([jnp.broadcast_to(x[:1], (2**32,)), x], 0)
+        return lax.slice(joined, [2**32 - 2], [2**32 + 3])
+
+    assert outputs_of(seam, np.int32([7, 8, 9]))[0].tolist() == [7, 7, 7, 8, 9]
+
+
+def test_slices_of_slices_need_few_registers():
+    def narrow(x, starts):
+        for start in lax.split(starts, [1] * 300):
+            x = lax.dynamic_slice(x, [start.reshape(())], [len(x) - 1])
+        return x
+
+    starts = np.arange(300, dtype=np.uint32) % 2
+    assert outputs_of(narrow, np.arange(302, dtype=np.int32), starts)[0].tolist() == [150, 151]

@@ -1,0 +1,78 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiling import LAYER, binary_of, shaped
+
+from npu_compiler import backend
+from npu_compiler.backend.tile.build import build_nest
+from npu_compiler.backend.tile.nest import Loop
+from npu_compiler.errors import CompileError
+from npu_visa import finalizer
+
+
+def test_tile_gives_a_kernel_its_schedule(compile_to, golden):
+    golden.check(backend.render(compile_to(backend.tile, LAYER)))
+
+
+def outline(loop):
+    """Each item's op, with a + if it runs an iteration behind."""
+    return [
+        outline(item) if isinstance(item, Loop) else item.node.op + "+" * item.stage
+        for item in loop.items
+    ]
+
+
+def nest_of(job):
+    (kernel,) = job.graph.main.ops
+    return build_nest(kernel, kernel.schedule.split)
+
+
+def test_a_reduction_that_is_split_has_an_inner_loop(compile_to):
+    nest = nest_of(compile_to(backend.tile, LAYER))
+    assert outline(nest) == ["load", ["load", "load", "matmul"], "vadd", "store"]
+
+
+def test_a_softmax_and_its_product_take_one_skewed_loop(compile_to):
+    def attend(q, k, v):
+        return jax.nn.softmax(q @ k.T) @ v
+
+    x = shaped(4096, 16, dtype=jnp.float32)
+    (inner,) = (
+        i
+        for i in outline(nest_of(compile_to(backend.tile, attend, x, x, x)))
+        if isinstance(i, list)
+    )
+    assert {"matmul", "rmax", "vexp", "matmul+", "vfma+"} <= set(inner)
+
+
+@pytest.mark.parametrize("sram_bytes", [1024, 5000, 2**20])
+def test_the_sram_predicted_is_the_sram_taken(compile_to, sram_bytes):
+    job = compile_to(backend.emit, LAYER, keys={"sram.bytes": sram_bytes})
+    for kernel, code in zip(job.graph.main.ops, job.program.kernels, strict=True):
+        assert 0 <= kernel.schedule.sram_bytes - finalizer.lay_out(code.tiles).bytes < 64
+        assert kernel.schedule.sram_bytes <= sram_bytes
+
+
+@pytest.mark.parametrize("finish", [jnp.negative, jnp.sum])
+def test_the_search_is_bounded_however_many_axes_differ(compile_to, finish):
+    def add(x, *others):
+        return finish(sum(others, x))
+
+    shapes = [[2] * 32, *([1 + (axis >> bit & 1) for axis in range(32)] for bit in range(5))]
+    job = compile_to(backend.tile, add, *(shaped(*shape) for shape in shapes))
+    assert max(len(kernel.schedule.tiles) for kernel in job.graph.main.ops) >= 31
+
+
+def test_tiles_that_cannot_fit_name_their_op():
+    def combine(x):
+        terms = [x * k for k in range(2, 40)]
+        return sum(terms) * sum(terms[::-1])
+
+    def update(x, rows):
+        return x.at[rows].apply(combine)
+
+    with pytest.raises(
+        CompileError, match=r"scatter.* -> \(f32\[9\]\) at .*test_tile.py:\d+: .*1024 bytes"
+    ):
+        binary_of(update, shaped(9, dtype=jnp.float32), np.int32([1, 1]), keys={"sram.bytes": 1024})
