@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plugin/protobuf.h"
+#include "simulator/error.h"
 
 namespace npu::plugin {
 namespace {
@@ -20,19 +21,20 @@ std::vector<int64_t> DeviceIdsOf(std::string_view assignment) {
   for (const Message::Field& field : message.fields()) {
     if (field.number != kComputationDevices) continue;
     partitions.push_back(UnpackIntegers(Message(field.bytes)[kReplicaDevices].bytes));
+    if (partitions.back().size() != partitions.front().size()) {
+      Fail(ErrorCode::kInvalidArgument, "the partitions have different numbers of replicas");
+    }
   }
   std::vector<int64_t> ids;
   for (size_t replica = 0; !partitions.empty() && replica < partitions[0].size(); ++replica) {
-    for (const std::vector<uint64_t>& replicas : partitions) {
-      if (replica < replicas.size()) ids.push_back(static_cast<int64_t>(replicas[replica]));
-    }
+    for (const std::vector<uint64_t>& replicas : partitions) ids.push_back(replicas[replica]);
   }
   return ids;
 }
 
 }  // namespace
 
-CompileOptions::CompileOptions(std::string_view serialized) {
+CompileOptions::CompileOptions(std::string_view serialized) try {
   const Message options(serialized);
   const Message build(options[kBuildOptions].bytes);
   replicas = std::max<int64_t>(build[kReplicas].integer, 1);
@@ -51,6 +53,8 @@ CompileOptions::CompileOptions(std::string_view serialized) {
       if (value.number == kInteger) overrides[name] = static_cast<int64_t>(value.integer);
     }
   }
+} catch (const Error& error) {
+  Fail(error.code(), "damaged compile options: ", error.what());
 }
 
 }  // namespace npu::plugin

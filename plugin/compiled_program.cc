@@ -6,12 +6,47 @@
 #include "plugin/abi.h"
 #include "plugin/memory.h"
 #include "plugin/protobuf.h"
+#include "simulator/bindings/interrupt.h"
 #include "simulator/device.h"
+#include "simulator/program/binary_reader.h"
 
 namespace npu::plugin {
 namespace {
 
-enum SerializedField { kBinary = 1, kStablehlo = 2, kTarget = 3, kCompileOptions = 4 };
+// A serialised executable is the magic, a byte for the version, and then an envelope as a protocol
+// buffer. Its contents are another, and its checksum is their CRC-32.
+constexpr std::string_view kMagic = "NPUEXEC";
+constexpr int kVersion = 1;
+enum EnvelopeField { kChecksum = 1, kContents = 2 };
+enum ContentsField { kBinary = 1, kStablehlo = 2, kTarget = 3, kCompileOptions = 4 };
+
+std::string Seal(std::string_view contents) {
+  std::string bytes = Concat(kMagic, static_cast<char>(kVersion));
+  AppendField(bytes, kChecksum, Crc32(contents));
+  AppendField(bytes, kContents, contents);
+  return bytes;
+}
+
+Message Unseal(std::string_view bytes) {
+  if (bytes.size() <= kMagic.size() || bytes.substr(0, kMagic.size()) != kMagic) {
+    Fail(ErrorCode::kInvalidArgument, "not a serialised NPU executable");
+  }
+  if (const int version = static_cast<uint8_t>(bytes[kMagic.size()]); version != kVersion) {
+    Fail(ErrorCode::kInvalidArgument, "the serialised executable has format version ", version,
+         ", and this libnpu reads version ", kVersion,
+         "; upgrade it, or compile the program again");
+  }
+  try {
+    const Message envelope(bytes.substr(kMagic.size() + 1));
+    const std::string_view contents = envelope[kContents].bytes;
+    if (contents.empty() || envelope[kChecksum].integer != Crc32(contents)) {
+      Fail(ErrorCode::kInvalidArgument, "its checksum is wrong");
+    }
+    return Message(contents);
+  } catch (const Error& error) {
+    Fail(error.code(), "damaged executable: ", error.what());
+  }
+}
 
 CompiledProgram::OutputLists ListsOf(const std::vector<ArrayType>& outputs) {
   CompiledProgram::OutputLists lists;
@@ -49,19 +84,20 @@ std::string CompiledProgram::Serialize() const {
   AppendField(message, kStablehlo, stablehlo_);
   AppendField(message, kTarget, target_);
   AppendField(message, kCompileOptions, serialized_options_);
-  return message;
+  return Seal(message);
 }
 
 std::shared_ptr<const CompiledProgram> CompiledProgram::Deserialize(
     std::string_view bytes, const std::string& target, std::string_view compile_options) {
-  const Message message(bytes);
+  const Message message = Unseal(bytes);
   if (compile_options.empty()) compile_options = message[kCompileOptions].bytes;
   auto compiled = std::make_shared<const CompiledProgram>(
       Compilation{std::string(message[kBinary].bytes), std::string(message[kStablehlo].bytes)},
       target, std::string(compile_options));
   if (message[kTarget].bytes != target) {
     Fail(ErrorCode::kInvalidArgument, "the executable was compiled for another target ('",
-         compiled->program().target.name, "') than this device's; compile it again");
+         compiled->program().target.name,
+         "') or count of chips than this device's; compile it again");
   }
   return compiled;
 }
@@ -73,6 +109,8 @@ const std::vector<PJRT_NamedValue>& CompiledProgram::Costs() const {
   LaunchOptions options;
   options.trip_counts["*"] = 1;
   options.branches["*"] = false;
+  const InterruptScope interrupt;
+  options.poll = [&] { interrupt.Check(program().name); };
   const Work work = Estimate(executable_, {}, options).total;
   costs_ = {
       NamedFloat("flops", 2.0 * work.macs + work.vector_elements),

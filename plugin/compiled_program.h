@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "plugin/array_type.h"
+#include "plugin/compile_options.h"
 #include "plugin/compiler.h"
 #include "simulator/program/executable.h"
 
@@ -39,7 +40,7 @@ class CompiledProgram {
   CompiledProgram(Compilation compilation, std::string target, std::string compile_options);
 
   std::string Serialize() const;
-  // Throws kInvalidArgument if the bytes are damaged, or were compiled for another target.
+  // Throws kInvalidArgument if the bytes are damaged, newer, or for another target.
   // Compile options, unless they are empty, replace those that were saved.
   static std::shared_ptr<const CompiledProgram> Deserialize(std::string_view bytes,
                                                             const std::string& target,

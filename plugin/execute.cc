@@ -1,7 +1,9 @@
 #include "plugin/execute.h"
 
 #include <algorithm>
+#include <csignal>
 #include <exception>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -9,10 +11,10 @@
 #include "plugin/device.h"
 #include "plugin/event.h"
 #include "plugin/host_transfer.h"
-#include "plugin/interrupt.h"
 #include "plugin/loaded_executable.h"
 #include "plugin/recording.h"
 #include "plugin/spool.h"
+#include "simulator/bindings/interrupt.h"
 
 namespace npu::plugin {
 namespace {
@@ -55,42 +57,71 @@ std::vector<Argument> TakeArguments(const CompiledProgram& compiled, PJRT_Buffer
   return arguments;
 }
 
-// Runs the program once, on the devices whose lists of buffers start at `first`, and fills their
-// results. An interruption is returned and not thrown, because torch_xla would raise an error from
-// Execute a second time.
-std::exception_ptr Launch(const PJRT_LoadedExecutable_Execute_Args& args,
-                          PJRT_Device* const* devices, size_t first) {
+// Ctrl-C that lands in a host callback is raised there, and JAX reports it as the callback's fault.
+bool IsInterruptedCallback(const Error& error, const InterruptScope& interrupt) {
+  return interrupt.has_fired() &&
+         std::string_view(error.what()).find("KeyboardInterrupt") != std::string_view::npos;
+}
+
+// Runs the program once, on the devices whose lists of buffers start at `first`. The results are
+// each chip's in turn.
+std::vector<PJRT_Buffer::Storage> Launch(const PJRT_LoadedExecutable_Execute_Args& args,
+                                         PJRT_Device* const* devices, size_t first,
+                                         const InterruptScope& interrupt) {
   const CompiledProgram& compiled = *args.executable->compiled;
-  const InterruptScope interrupt;
+  const auto poll = [&] { interrupt.Check(compiled.program().name); };
   std::vector<ChipLaunch> chips(compiled.program().target.chips);
-  const auto fill_results = [&](auto contents) {
-    size_t number = 0;
-    for (size_t index = first; index < first + chips.size(); ++index) {
-      PJRT_Buffer** result = args.output_lists[index];
-      for (const ArrayType& type : compiled.outputs()) {
-        *result++ = new PJRT_Buffer(devices[index], type, contents(number++));
-      }
-    }
-  };
+  for (size_t index = first; index < first + chips.size(); ++index) {
+    ChipLaunch& chip = chips[index - first];
+    chip.device = &devices[index]->chip;
+    chip.arguments = TakeArguments(compiled, args.argument_lists[index], *args.options);
+    chip.options.poll = poll;
+    Recording::Prepare(chip.options);
+    ConnectHost(*args.options, index, chip.options);
+  }
+  Spool(compiled.executable(), chips);
   try {
-    for (size_t index = first; index < first + chips.size(); ++index) {
-      ChipLaunch& chip = chips[index - first];
-      chip.device = &devices[index]->chip;
-      chip.arguments = TakeArguments(compiled, args.argument_lists[index], *args.options);
-      chip.options.cancel = interrupt.flag();
-      Recording::Prepare(chip.options);
-      ConnectHost(*args.options, index, chip.options);
-    }
-    Spool(compiled.executable(), chips);
     LaunchResult result = LaunchTogether(compiled.executable(), chips);
     Recording::AddToAll(result.statistics);
-    fill_results([&](size_t number) { return std::move(result.outputs[number]); });
-    return nullptr;
+    return std::move(result.outputs);
+  } catch (const Error& error) {
+    if (IsInterruptedCallback(error, interrupt)) {
+      std::raise(SIGINT);  // So that Python raises it again, this time in the caller.
+      poll();
+    }
+    throw;
+  }
+}
+
+struct Outcome {
+  std::vector<PJRT_Buffer::Storage> results;  // Each device's in turn.
+  std::exception_ptr interruption;
+};
+
+// An interruption is returned and not thrown. JAX would raise the error in place of
+// KeyboardInterrupt, and torch_xla would raise it a second time.
+Outcome LaunchAll(const PJRT_LoadedExecutable_Execute_Args& args, PJRT_Device* const* devices) {
+  const InterruptScope interrupt;
+  Outcome outcome;
+  try {
+    // Replicas that never communicate are launches of their own.
+    const size_t chips = args.executable->compiled->program().target.chips;
+    for (size_t first = 0; first < args.num_devices; first += chips) {
+      for (PJRT_Buffer::Storage& result : Launch(args, devices, first, interrupt)) {
+        outcome.results.push_back(std::move(result));
+      }
+    }
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCancelled) throw;
-    fill_results([](size_t) { return std::current_exception(); });
-    return std::current_exception();
+    outcome = {{}, std::current_exception()};
   }
+  return outcome;
+}
+
+PJRT_Buffer* Interrupted(PJRT_Device* device, const ArrayType& type, std::exception_ptr failure) {
+  // A token is empty. JAX passes it to the thread's next ordered callback, which must still run.
+  if (type.bytes() == 0) return new PJRT_Buffer(device, type, device->chip.Allocate(0));
+  return new PJRT_Buffer(device, type, std::move(failure));
 }
 
 }  // namespace
@@ -108,12 +139,16 @@ void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   for (size_t index = 0; index < count; ++index) {
     CheckArguments(*loaded.compiled, args.argument_lists[index], args.num_args, *devices[index]);
   }
-  // Replicas that never communicate are launches of their own.
-  for (size_t first = 0; first < count; first += chips) {
-    const std::exception_ptr failure = Launch(args, devices, first);
-    for (size_t index = first; args.device_complete_events && index < first + chips; ++index) {
-      args.device_complete_events[index] = new PJRT_Event{failure};
+  auto [results, interruption] = LaunchAll(args, devices);
+  auto next = results.begin();
+  for (size_t index = 0; index < count; ++index) {
+    PJRT_Buffer** output = args.output_lists[index];
+    for (const ArrayType& type : loaded.compiled->outputs()) {
+      *output++ = interruption ? Interrupted(devices[index], type, interruption)
+                               : new PJRT_Buffer(devices[index], type, std::move(*next++));
     }
+    if (args.device_complete_events)
+      args.device_complete_events[index] = new PJRT_Event{interruption};
   }
 }
 

@@ -30,6 +30,33 @@ void CopyRuns(const Axis* axis, const Axis* last, Size run, const std::byte* fro
 template <size_t kBytes>
 constexpr std::integral_constant<size_t, kBytes> kRun;
 
+void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from_strides,
+               std::byte* to, const Strides& to_strides) {
+  if (type.bytes() == 0) return;
+  std::vector<Axis> axes;
+  for (size_t i = 0; i < type.dims.size(); ++i) {
+    if (type.dims[i] > 1) axes.push_back({type.dims[i], from_strides[i], to_strides[i]});
+  }
+  int64_t run = SizeOf(type.dtype);
+  while (!axes.empty() && axes.back().from_stride == run && axes.back().to_stride == run) {
+    run *= axes.back().extent;
+    axes.pop_back();
+  }
+  if (axes.empty()) axes.push_back({1, 0, 0});
+
+  const auto copy = [&](auto size) { CopyRuns(&axes.front(), &axes.back(), size, from, to); };
+  switch (run) {
+    case 1:
+      return copy(kRun<1>);
+    case 2:
+      return copy(kRun<2>);
+    case 4:
+      return copy(kRun<4>);
+    default:
+      return copy(run);
+  }
+}
+
 }  // namespace
 
 Strides RowMajorStrides(const ArrayType& type) {
@@ -59,33 +86,6 @@ Strides StridesOf(const ArrayType& type, const PJRT_Buffer_MemoryLayout* layout)
     stride *= type.dims[axis];
   }
   return strides;
-}
-
-void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from_strides,
-               std::byte* to, const Strides& to_strides) {
-  if (type.bytes() == 0) return;
-  std::vector<Axis> axes;
-  for (size_t i = 0; i < type.dims.size(); ++i) {
-    if (type.dims[i] > 1) axes.push_back({type.dims[i], from_strides[i], to_strides[i]});
-  }
-  int64_t run = SizeOf(type.dtype);
-  while (!axes.empty() && axes.back().from_stride == run && axes.back().to_stride == run) {
-    run *= axes.back().extent;
-    axes.pop_back();
-  }
-  if (axes.empty()) axes.push_back({1, 0, 0});
-
-  const auto copy = [&](auto size) { CopyRuns(&axes.front(), &axes.back(), size, from, to); };
-  switch (run) {
-    case 1:
-      return copy(kRun<1>);
-    case 2:
-      return copy(kRun<2>);
-    case 4:
-      return copy(kRun<4>);
-    default:
-      return copy(run);
-  }
 }
 
 void CopyToHbm(const ArrayType& type, const std::byte* from, const Strides& strides,

@@ -20,11 +20,7 @@ Strides RowMajorStrides(const ArrayType& type);
 // A null layout is row-major. Throws kUnimplemented for one that has tiles.
 Strides StridesOf(const ArrayType& type, const PJRT_Buffer_MemoryLayout* layout);
 
-// Neither side need be aligned.
-void CopyArray(const ArrayType& type, const std::byte* from, const Strides& from_strides,
-               std::byte* to, const Strides& to_strides);
-
-// As CopyArray, between the host and an array in HBM, whose elements may be packed.
+// The host's side has the strides, and need not be aligned. Elements in HBM may be packed.
 void CopyToHbm(const ArrayType& type, const std::byte* from, const Strides& strides, std::byte* to);
 void CopyFromHbm(const ArrayType& type, const std::byte* from, std::byte* to,
                  const Strides& strides);

@@ -8,7 +8,7 @@ namespace {
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
 std::string_view TakeBytes(std::string_view& rest, uint64_t count) {
-  if (count > rest.size()) Fail(ErrorCode::kInvalidArgument, "a serialised message is cut short");
+  if (count > rest.size()) Fail(ErrorCode::kInvalidArgument, "a protocol buffer is cut short");
   const std::string_view taken = rest.substr(0, count);
   rest.remove_prefix(count);
   return taken;
@@ -21,7 +21,7 @@ uint64_t TakeVarint(std::string_view& rest) {
     value |= (byte & 0x7f) << shift;
     if (byte < 0x80) return value;
   }
-  Fail(ErrorCode::kInvalidArgument, "a serialised message has an integer of over 64 bits");
+  Fail(ErrorCode::kInvalidArgument, "a protocol buffer has an integer of over 64 bits");
 }
 
 Message::Field TakeField(std::string_view& rest) {
@@ -37,7 +37,7 @@ Message::Field TakeField(std::string_view& rest) {
     case kFixed32:
       return {number, 0, TakeBytes(rest, 4)};
   }
-  Fail(ErrorCode::kInvalidArgument, "a serialised message has a field of unknown type");
+  Fail(ErrorCode::kInvalidArgument, "a protocol buffer has a field of unknown type");
 }
 
 void AppendVarint(std::string& message, uint64_t value) {

@@ -2,7 +2,6 @@
 #ifndef SIMULATOR_LAUNCH_OPTIONS_H_
 #define SIMULATOR_LAUNCH_OPTIONS_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,8 +20,6 @@ struct LaunchOptions {
   std::function<void(int64_t channel, const std::byte* data, int64_t bytes)> send;
   std::function<void(int64_t channel, std::byte* data, int64_t bytes)> recv;
 
-  // Once it is set, the launch soon throws kCancelled.
-  const std::atomic<bool>* cancel = nullptr;
   // Called often on the launching thread. What it throws ends the launch.
   std::function<void()> poll;
   // A launch that takes longer than this, or than 2^48 cycles, throws kDeadlineExceeded.

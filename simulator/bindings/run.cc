@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "simulator/bindings/bindings.h"
+#include "simulator/bindings/interrupt.h"
 #include "simulator/device.h"
 
 namespace npu {
@@ -65,8 +66,19 @@ void ConnectHooks(py::handle send, py::handle recv, py::handle on_failure, Launc
   }
 }
 
-// Runs Python's signal handlers now and then. Taking the GIL more often would starve the launch.
-void ConnectSignals(LaunchOptions& options) {
+void ConnectSignals(const InterruptScope& interrupt, LaunchOptions& options) {
+  const py::module_ threading = py::module_::import("threading");
+  if (!threading.attr("current_thread")().is(threading.attr("main_thread")())) {
+    // Python's handlers run on the main thread alone, which would then wait for this one to exit.
+    options.poll = [&interrupt] {
+      if (!interrupt.has_fired()) return;
+      const py::gil_scoped_acquire gil;
+      PyErr_SetNone(PyExc_KeyboardInterrupt);
+      throw py::error_already_set();
+    };
+    return;
+  }
+  // Runs the handlers now and then. Taking the GIL more often would starve the launch.
   using Clock = std::chrono::steady_clock;
   options.poll = [last = Clock::now()]() mutable {
     if (Clock::now() - last < std::chrono::milliseconds(50)) return;
@@ -121,7 +133,8 @@ py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs, b
   options.trip_counts = std::move(trip_counts);
   options.branches = std::move(branches);
   ConnectHooks(send, recv, on_failure, options);
-  ConnectSignals(options);
+  const InterruptScope interrupt;
+  ConnectSignals(interrupt, options);
 
   const BytesView image(binary);
   std::deque<BytesView> views;

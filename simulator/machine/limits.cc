@@ -29,9 +29,6 @@ void CheckHostHasRoom(const Executable& executable) {
 
 void Limits::Poll() const {
   if (options_.poll) options_.poll();
-  if (options_.cancel != nullptr && options_.cancel->load(std::memory_order_relaxed)) {
-    Fail(ErrorCode::kCancelled, "the launch of '", program_.name, "' was interrupted");
-  }
 }
 
 void Limits::FailTooLong() const {

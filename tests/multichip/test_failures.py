@@ -1,5 +1,6 @@
 """What goes wrong on one chip ends the launch on all, and leaves them fit for use."""
 
+import ctrl_c
 import jax
 import numpy as np
 import pytest
@@ -45,6 +46,15 @@ def test_a_failure_on_one_chip_ends_the_launch(chips):
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)on chip 2.*not two"):
         on_four(chips, lambda x: lax.psum(jax.pure_callback(refuse_two, x, x), "x"))
     assert on_four(chips, lambda x: lax.psum(jax.pure_callback(np.square, x, x), "x")) == [14] * 4
+
+
+def test_ctrl_c_ends_an_endless_exchange(chips):
+    def function(x):
+        return lax.while_loop(lambda x: x[0] >= 0, lambda x: lax.pmax(x, "x"), x)
+
+    with ctrl_c.during_the_next_launch(), pytest.raises(KeyboardInterrupt):
+        on_four(chips, function)
+    assert on_four(chips, lambda x: lax.psum(x, "x")) == [6] * 4
 
 
 def test_a_callback_outside_shard_map_runs_once(chips):

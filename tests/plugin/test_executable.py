@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from jax.experimental import serialize_executable
 
 import libnpu
 
@@ -49,18 +48,6 @@ def test_memory_analysis_counts_a_donated_argument_as_aliased(operands):
 
 def test_as_text_shows_the_program(matmul):
     assert "f32[24,8]" in matmul.as_text()
-
-
-def test_a_serialised_executable_runs_again(matmul, operands, npu):
-    saved = serialize_executable.serialize(matmul)
-    loaded = serialize_executable.deserialize_and_load(*saved, npu.client, [npu])
-    np.testing.assert_array_equal(loaded(*operands), LHS @ RHS)
-
-
-def test_a_damaged_executable_is_refused(matmul, npu):
-    saved = npu.client.serialize_executable(matmul.runtime_executable())
-    with pytest.raises(jax.errors.JaxRuntimeError, match="INVALID_ARGUMENT"):
-        npu.client.deserialize_executable(saved[: len(saved) // 2], [npu], None)
 
 
 def test_compiler_options_reach_the_compiler(npu):

@@ -210,11 +210,11 @@ TEST(AnEndlessLoopStopsAtTheCycleLimit) {
 }
 
 TEST(AnEndlessLoopCanBeCancelled) {
-  std::atomic<bool> cancel = false;
   int rounds = 0;
   LaunchOptions options;
-  options.cancel = &cancel;
-  options.poll = [&] { cancel = ++rounds == 2; };
+  options.poll = [&] {
+    if (++rounds == 2) Fail(ErrorCode::kCancelled, "interrupted");
+  };
   CHECK_THROWS(Endless().Run(options), "interrupted");
 }
 

@@ -1,0 +1,30 @@
+// Lets Ctrl-C end a launch, on any thread and with no help from Python.
+#ifndef SIMULATOR_BINDINGS_INTERRUPT_H_
+#define SIMULATOR_BINDINGS_INTERRUPT_H_
+
+#include <cstdint>
+#include <string_view>
+
+namespace npu {
+
+// While any of these lives, SIGINT is noted and then goes on to the process's own handler, which is
+// how Python comes to raise KeyboardInterrupt. With no such handler it does nothing.
+class InterruptScope {
+ public:
+  InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+  ~InterruptScope();
+
+  // Whether a signal has come since this scope began.
+  bool has_fired() const;
+  // If so, throws kCancelled.
+  void Check(std::string_view program_name) const;
+
+ private:
+  const uint32_t signals_before_;
+};
+
+}  // namespace npu
+
+#endif  // SIMULATOR_BINDINGS_INTERRUPT_H_
