@@ -5,8 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "plugin/compile_options.h"
-
 namespace npu::plugin {
 
 struct Compilation {
@@ -17,6 +15,10 @@ struct Compilation {
 // Takes the GIL. Python's exceptions become `Error`s.
 Compilation CallCompiler(std::string_view code, std::string_view format, const std::string& target,
                          std::string_view serialized_options);
+
+// Stops the compilations in progress, and waits for them. Call it with the GIL, as Python exits:
+// older JAX leaves its compiling thread behind on Ctrl-C, and Python would abort on meeting it.
+void AbandonCompilations();
 
 }  // namespace npu::plugin
 

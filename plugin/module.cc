@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "plugin/api.h"
+#include "plugin/compiler.h"
 #include "plugin/recording.h"
 #include "plugin/spool.h"
 #include "simulator/bindings/bindings.h"
@@ -16,6 +17,8 @@ PYBIND11_MODULE(_native, module) {
   using npu::plugin::Recording;
 
   npu::BindSimulator(module);
+  py::module_::import("atexit").attr("register")(
+      py::cpp_function(npu::plugin::AbandonCompilations));
   module.def("set_stablehlo_version", npu::plugin::SetStablehloVersion, py::arg("version"));
   module.def("spool_launches_to", npu::plugin::SpoolLaunchesTo, py::arg("folder"));
   module.attr("MOST_TRACE_EVENTS") = npu::plugin::kMostTraceEvents;

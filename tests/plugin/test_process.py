@@ -1,4 +1,4 @@
-"""What the plugin does to a process: at its start, on Ctrl-C and at its exit."""
+"""What the plugin does to a process: at its start and at its exit."""
 
 import os
 import subprocess
@@ -46,32 +46,27 @@ def test_a_bad_target_fails_only_those_who_ask_for_the_npu():
     assert "NPU_TARGET" in error and "did you mean 'server'" in error
 
 
-def test_ctrl_c_ends_an_endless_loop_and_the_device_works_afterwards():
+def test_exit_after_ctrl_c_during_a_compile_is_clean():
     printed = python("""
-        import os, signal, threading, time
+        import os, signal, time
+        import npu_compiler
 
-        @jax.jit
-        def endless(x):
-            jax.debug.callback(lambda: launched.set())
-            return jax.lax.while_loop(lambda x: x > 0, lambda x: x * 1.5, x)
-
-        def interrupt():
-            launched.wait()
-            # Until the callback has returned, the signal would interrupt it and not the loop.
-            main = threading.main_thread().ident
-            while not sys._current_frames()[main].f_code.co_filename.endswith("pxla.py"):
-                time.sleep(0.01)
+        def compile_for_ever(*_):
             os.kill(os.getpid(), signal.SIGINT)
+            while True:
+                time.sleep(0.001)
 
-        launched = threading.Event()
-        threading.Thread(target=interrupt).start()
-        one = jax.device_put(1.0, jax.devices("npu")[0])
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        npu_compiler.compile = compile_for_ever
         try:
-            endless(one).block_until_ready()
+            try:
+                -jax.device_put(1, jax.devices("npu")[0])
+            except jax.errors.JaxRuntimeError:  # Newer JAX compiles on the caller's thread.
+                time.sleep(60)
         except KeyboardInterrupt:
-            print("interrupted", one + 1)
+            print("interrupted")
     """)
-    assert printed == ["interrupted 2.0"]
+    assert printed == ["interrupted"]
 
 
 def test_an_executable_for_another_target_is_refused(tmp_path):
