@@ -9,10 +9,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <utility>
 
 namespace npu::plugin {
 namespace {
+
+constexpr char kBinary[] = ".npu", kInputs[] = ".inputs", kHost[] = ".host", kDraft[] = ".partial";
 
 struct State {
   std::mutex mutex;
@@ -26,32 +29,59 @@ struct State {
 // Never destroyed, since a framework's threads may still launch while the process exits.
 State& state = *new State;
 
-void Append(const std::string& path, const void* data, int64_t bytes) {
-  std::ofstream file(path, std::ios::binary | std::ios::app);
-  if (!file.write(static_cast<const char*>(data), bytes).flush()) {
-    Fail(ErrorCode::kFailedPrecondition, "cannot save the launch to ", path, ": ",
-         std::strerror(errno));
-  }
+[[noreturn]] void Abandon(const std::string& stem) {
+  const std::string reason = std::strerror(errno);
+  for (const char* suffix : {kInputs, kHost, kBinary, kDraft}) std::remove((stem + suffix).c_str());
+  Fail(ErrorCode::kFailedPrecondition, "cannot save the launch to ", stem, ": ", reason);
 }
 
-void SpoolBinary(const std::string& path, const Executable& executable) {
+std::string_view BytesOf(const std::byte* data, int64_t size) {
+  return {reinterpret_cast<const char*>(data), static_cast<size_t>(size)};
+}
+
+void Append(const std::string& stem, const char* suffix,
+            const std::vector<std::string_view>& parts) {
+  std::ofstream file(stem + suffix, std::ios::binary | std::ios::app);
+  for (const std::string_view part : parts) file << part;
+  file.close();
+  if (!file) Abandon(stem);
+}
+
+void WriteWhole(const std::string& stem, const char* suffix,
+                const std::vector<std::string_view>& parts) {
+  Append(stem, kDraft, parts);
+  if (std::rename((stem + kDraft).c_str(), (stem + suffix).c_str()) != 0) Abandon(stem);
+}
+
+void SpoolBinary(const std::string& stem, const Executable& executable) {
   std::string& earlier = state.binaries[executable.shared_program()];
+  const std::string path = stem + kBinary;
   if (!earlier.empty() && link(earlier.c_str(), path.c_str()) == 0) return;
-  const std::string& image = *executable.program().image;
-  Append(path, image.data(), image.size());
+  WriteWhole(stem, kBinary, {*executable.program().image});
   earlier = path;
 }
 
-void SpoolHostTransfers(const std::string& path, LaunchOptions& options) {
-  options.send = [path, send = options.send](int64_t channel, const std::byte* data,
+void SpoolHostTransfers(const std::string& stem, LaunchOptions& options) {
+  options.send = [stem, send = options.send](int64_t channel, const std::byte* data,
                                              int64_t bytes) {
-    Append(path, data, 0);
+    Append(stem, kHost, {});
     send(channel, data, bytes);
   };
-  options.recv = [path, recv = options.recv](int64_t channel, std::byte* data, int64_t bytes) {
+  options.recv = [stem, recv = options.recv](int64_t channel, std::byte* data, int64_t bytes) {
     recv(channel, data, bytes);
-    Append(path, data, bytes);
+    Append(stem, kHost, {BytesOf(data, bytes)});
   };
+}
+
+void SpoolInputs(const std::string& stem, const std::vector<ChipLaunch>& chips) {
+  std::vector<std::string_view> parts;
+  for (size_t position = 0; position < chips.front().arguments.size(); ++position) {
+    for (const ChipLaunch& chip : chips) {
+      const HbmBuffer& buffer = *chip.arguments[position].buffer;
+      parts.push_back(BytesOf(buffer.data(), buffer.size()));
+    }
+  }
+  WriteWhole(stem, kInputs, parts);
 }
 
 }  // namespace
@@ -67,18 +97,9 @@ void Spool(const Executable& executable, std::vector<ChipLaunch>& chips) {
   const std::lock_guard lock(state.mutex);
   if (state.folder.empty()) return;
   const std::string stem = Concat(state.folder, "/", ++state.launches);
-  SpoolBinary(stem + ".npu", executable);
-  for (ChipLaunch& chip : chips) SpoolHostTransfers(stem + ".host", chip.options);
-  // The inputs take their name last, which marks the launch as wholly written.
-  const std::string partial = stem + ".partial";
-  Append(partial, "", 0);
-  for (size_t position = 0; position < chips.front().arguments.size(); ++position) {
-    for (const ChipLaunch& chip : chips) {
-      const HbmBuffer& buffer = *chip.arguments[position].buffer;
-      Append(partial, buffer.data(), buffer.size());
-    }
-  }
-  std::rename(partial.c_str(), (stem + ".inputs").c_str());
+  SpoolBinary(stem, executable);
+  SpoolInputs(stem, chips);
+  for (ChipLaunch& chip : chips) SpoolHostTransfers(stem, chip.options);
 }
 
 }  // namespace npu::plugin

@@ -6,6 +6,9 @@
 //   N.npu     its binary, which is a hard link if the program has been launched before
 //   N.host    all that it received from the host, if it made any host transfer
 //   N.inputs  its arguments' bytes, end to end, and each argument's for every chip in turn
+//
+// N.inputs marks the launch as whole, and N.host then grows by a reply at a time. The others take
+// their names only once written. A write that fails takes all three away, and fails the launch.
 #ifndef PLUGIN_SPOOL_H_
 #define PLUGIN_SPOOL_H_
 
