@@ -113,6 +113,8 @@ def _jax() -> str:
 
 
 def _cache() -> str:
+    if _versions.jax_fault():
+        raise _Absent("it belongs to the compiler, which needs jaxlib")
     from npu_compiler import cache
 
     if (kept := cache.from_environment()) is None:
