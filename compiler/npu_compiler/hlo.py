@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from npu_compiler import mlir
+from npu_compiler import bytecode, mlir, protobuf
 from npu_compiler.errors import CompileError, first_words
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.mlir import ir
@@ -13,8 +12,6 @@ from npu_compiler.mlir import ir
 # Field numbers in XLA's hlo.proto: the module's donors, their entries, and the parts of an entry.
 _BUFFER_DONOR, _ENTRIES, _PARAMETER_NUMBER, _SHAPE_INDEX = 18, 1, 1, 2
 _MODULE = 1
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
 def to_stablehlo(proto: bytes) -> bytes:
@@ -26,8 +23,8 @@ def to_stablehlo(proto: bytes) -> bytes:
     donors = set(_donors(memoryview(proto)))
     if not donors:
         return converted
-    with mlir.context(len(converted)) as context:
-        module = mlir.stablehlo.deserialize_portable_artifact(context, converted)
+    with mlir.context(len(converted)):
+        module = bytecode.read(converted)
         mark_donors(mlir.main_of(module), donors)
         return mlir.bytecode_of(module)
 
@@ -43,48 +40,21 @@ def mark_donors(main: ir.OpView, donors: set[int]) -> None:
 
 def module_in(dump: bytes) -> bytes:
     """The HloModuleProto within an HloProto."""
-    return bytes(next(_field(memoryview(dump), _MODULE)))
+    return bytes(next(protobuf.field(memoryview(dump), _MODULE)))
 
 
 def text_of(converted: bytes) -> bytes:
     """What `to_stablehlo` gave, for a framework whose MLIR is too old to read jaxlib's bytecode."""
-    with mlir.context(len(converted)) as context:
-        module = mlir.stablehlo.deserialize_portable_artifact(context, converted)
+    with mlir.context(len(converted)):
+        module = bytecode.read(converted)
         return module.operation.get_asm(binary=True)
 
 
 def _donors(module: memoryview) -> Iterator[int]:
-    for donors in _field(module, _BUFFER_DONOR):
-        for entry in _field(donors, _ENTRIES):
+    for donors in protobuf.field(module, _BUFFER_DONOR):
+        for entry in protobuf.field(donors, _ENTRIES):
             # Thousands of arguments come as one tuple, which the conversion spreads out again.
-            if (packed := next(_field(entry, _SHAPE_INDEX), None)) is not None:
-                yield _varint(packed, 0)[0]
+            if (packed := next(protobuf.field(entry, _SHAPE_INDEX), None)) is not None:
+                yield protobuf.varint(packed, 0)[0]
             else:
-                yield next(_field(entry, _PARAMETER_NUMBER), 0)
-
-
-def _field(message: memoryview, number: int) -> Iterator[Any]:
-    """The values of one field of a well-formed protocol buffer: integers, or bytes."""
-    position = 0
-    while position < len(message):
-        tag, position = _varint(message, position)
-        value: Any
-        if tag & 7 == _VARINT:
-            value, position = _varint(message, position)
-        else:
-            if tag & 7 == _DELIMITED:
-                size, position = _varint(message, position)
-            else:
-                size = _FIXED_BYTES[tag & 7]
-            value, position = message[position : position + size], position + size
-        if tag >> 3 == number:
-            yield value
-
-
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    """The number, and the position after it."""
-    value = shift = 0
-    while data[position] & 0x80:
-        value |= (data[position] & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-    return value | data[position] << shift, position + 1
+                yield next(protobuf.field(entry, _PARAMETER_NUMBER), 0)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npu_compiler import hlo, mlir
+from npu_compiler import bytecode, hlo, mlir
 from npu_compiler.errors import CompileError, first_words
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
@@ -26,7 +26,6 @@ from npu_compiler.frontend.blocks import (
 )
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import F32
-from npu_visa.target import KEYS
 
 _PARTITIONS, _DONE = "mhlo.num_partitions", "npu.partitioned"
 _OUTPUT_SHARDING = "mhlo.spmd_output_sharding"
@@ -46,8 +45,6 @@ def partition(module: ir.Module, count: int, framework_options: bytes = b"") -> 
 
     `framework_options` is XLA's CompileOptionsProto. The module is left unfit for use.
     """
-    if count > KEYS["chips"].most:
-        raise CompileError(f"the program has {count} chips, and the most is {KEYS['chips'].most}")
     main = mlir.main_of(module)
     options = _options(module, count, framework_options)
     donors = _take_donors(main)
@@ -55,7 +52,7 @@ def partition(module: ir.Module, count: int, framework_options: bytes = b"") -> 
     mlir.run_pipeline(f"stablehlo-compatibility-expander{{target={_DENSE_GROUPS}}}", module)
     converted = hlo.to_stablehlo(_run_partitioner(mlir.bytecode_of(module), options, count))
 
-    local = mlir.stablehlo.deserialize_portable_artifact(ir.Context.current, converted)
+    local = bytecode.read(converted)
     _remove_stop(local)
     hlo.mark_donors(mlir.main_of(local), donors)
     attributes = local.operation.attributes

@@ -1,45 +1,12 @@
-"""What stored files rely on. `frozen.txt` may gain lines, and may never lose or change one."""
+"""Opcodes, type codes, defaults and built-in targets are what earlier releases made them."""
 
 from pathlib import Path
 
-from npu_visa import isa
-from npu_visa.dtypes import DTYPES
-from npu_visa.program import TILE_ALIGNMENT, Role
-from npu_visa.target import DEFAULT_TARGET, KEYS, built_in_targets, load_target
-
-FROZEN = Path(__file__).with_name("frozen.txt")
-
-
-def facts():
-    for instr in isa.TABLE:
-        opcode = "virtual" if instr.opcode is None else f"0x{instr.opcode:02X}"
-        forms = (operand.form.name.lower() for operand in instr.operands)
-        yield " ".join(["instruction", instr.name, opcode, *forms])
-    yield from (f"type {t.name} {t.code} {t.numpy_name}" for t in DTYPES.values())
-    yield from (f"form {form.name.lower()} {code}" for code, form in enumerate(isa.Form))
-    yield from (f"role {role.value} {code}" for code, role in enumerate(Role))
-    yield f"tile alignment {TILE_ALIGNMENT}"
-    yield f"default target {DEFAULT_TARGET}"
-    # One line, since a new key that had no default would shut out every older file.
-    yield " ".join(["required keys", *(name for name in KEYS if KEYS[name].default is None)])
-    for name, key in KEYS.items():
-        if key.default is not None:
-            yield f"default {name} {key.default:d}"
-    for name in built_in_targets():
-        values = load_target(name).to_dict()
-        own = (f"{key}={values[key]:d}" for key in KEYS if values[key] != KEYS[key].default)
-        yield " ".join(["target", name, *own])
+from npu_visa.generate.frozen import facts
 
 
 def test_nothing_frozen_has_changed():
     current = set(facts())
-    assert [line for line in FROZEN.read_text().splitlines() if line not in current] == []
-
-
-def test_what_is_new_is_frozen_too(request):
-    frozen = FROZEN.read_text().splitlines()
-    new = [fact for fact in facts() if fact not in frozen]
-    if request.config.getoption("--update-goldens"):
-        FROZEN.write_text("".join(f"{line}\n" for line in frozen + new))
-    else:
-        assert new == [], "run pytest tests/formats --update-goldens"
+    frozen = Path(__file__).with_name("frozen.txt").read_text().splitlines()
+    assert "instruction vadd 0x44 sram source source" in frozen
+    assert [line for line in frozen if line not in current] == []

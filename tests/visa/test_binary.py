@@ -223,7 +223,7 @@ def test_the_loaders_agree_on_mutants(seed):
         try:
             native_load(data)
         except _native.SimulatorError as error:
-            native_loads = " binary: " not in str(error)
+            native_loads = " binary" not in str(error)
         assert python_loads == native_loads, mutant.hex()
         verdicts.add(python_loads)
     assert verdicts == {True, False}

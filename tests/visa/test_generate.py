@@ -17,7 +17,7 @@ def test_generated_files_are_current():
 
 
 def test_an_edited_table_is_stale(tmp_path):
-    for folder in ("docs", "simulator/generated"):
+    for folder in ("docs", "simulator/generated", "tests/formats"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     edited = {tmp_path / "docs/isa.md", tmp_path / "simulator/generated/isa.h"}
     for path in edited:

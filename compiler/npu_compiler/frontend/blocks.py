@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
@@ -47,6 +47,25 @@ def leaf_types(mlir_type: ir.Type) -> Iterator[ir.Type]:
         yield mlir_type
 
 
+def ops_within(function: ir.OpView) -> list[ir.Operation]:
+    """At any depth. An op comes after those in its regions."""
+    ops = []
+
+    def collect(op: ir.Operation) -> ir.WalkResult:
+        ops.append(op)
+        return ir.WalkResult.ADVANCE
+
+    function.operation.walk(collect)
+    return ops
+
+
+def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
+    """Erase the op, and use these values in place of its results."""
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
 def splice(body: ir.Block, op: ir.Operation) -> list[ir.Operation]:
     """Replace the op with the body's ops, and return those. Operands become arguments."""
     for parameter, argument in zip(body.arguments, op.operands, strict=False):
@@ -56,7 +75,5 @@ def splice(body: ir.Block, op: ir.Operation) -> list[ir.Operation]:
     *ops, terminator = (inner.operation for inner in body)
     for inner in ops:
         inner.move_before(op)
-    for result, value in zip(op.results, terminator.operands, strict=True):
-        result.replace_all_uses_with(value)
-    op.erase()
+    replace(op, terminator.operands)
     return ops

@@ -7,13 +7,15 @@ billion ops. So functions and types are measured once each, and never expanded.
 from __future__ import annotations
 
 import math
+import operator
 from typing import NamedTuple
 
 from npu_compiler.errors import CompileError, unsupported
-from npu_compiler.frontend.attributes import attribute
+from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.inline_calls import CALLEE
 from npu_compiler.mlir import ir, main_of
 from npu_visa.rules import MAX_BUFFER_RANK
+from npu_visa.target import KEYS
 
 MOST_OPS = 5_000_000
 MOST_NESTED_REGIONS = 64
@@ -32,7 +34,18 @@ class _Size(NamedTuple):
 
 
 def check_limits(module: ir.Module) -> None:
+    for name in ("mhlo.num_replicas", "mhlo.num_partitions"):
+        _check_chips(module, name)
     _Measurer(module).function(main_of(module).operation)
+
+
+def _check_chips(module: ir.Module, name: str) -> None:
+    try:
+        chips = operator.index(value_of(module.operation, name, 1))
+    except (AttributeError, TypeError):
+        raise CompileError(f"the program's {name} is not an integer") from None
+    if chips > (most := KEYS["chips"].most):
+        raise CompileError(f"the program has {chips} chips, and the most is {most}")
 
 
 class _Measurer:

@@ -8,10 +8,10 @@ their parts; moving them about is left for `flatten_types`.
 
 from __future__ import annotations
 
-from npu_compiler.errors import unsupported
+from npu_compiler.errors import CompileError, unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import value_of
-from npu_compiler.frontend.blocks import block_of, splice
+from npu_compiler.frontend.blocks import block_of, replace, splice
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import COMPOUND, CORE, CUSTOM_KERNELS
 from npu_compiler.frontend.rules import Rule, rule_for
@@ -96,9 +96,7 @@ class _Decomposer:
                     raise unsupported(op, f"its operands give a result of type {new.type}")
             for new_op in list(block)[:-1]:
                 new_op.move_before(op)
-            for old, new in zip(op.results, holder.operands, strict=True):
-                old.replace_all_uses_with(new)
-            op.erase()
+            replace(op, holder.operands)
             return True
         finally:
             scratch.erase()
@@ -117,10 +115,8 @@ def _known_branch(case: ir.Operation) -> ir.Block | None:
         index = Tensor.of(conversion.operands[0])
     if (known := index.known()) is None or index.dtype not in (I32, I64):
         return None
-    chosen = int(known.astype(I32.numpy))
-    return case.regions[
-        chosen if 0 <= chosen < len(case.regions) else len(case.regions) - 1
-    ].blocks[0]
+    chosen, last = int(known.astype(I32.numpy)), len(case.regions) - 1
+    return case.regions[chosen if 0 <= chosen < last else last].blocks[0]
 
 
 def _apply(rule: Rule, op: ir.Operation) -> list[Tensor] | None:
@@ -128,10 +124,18 @@ def _apply(rule: Rule, op: ir.Operation) -> list[Tensor] | None:
     are_empty = all(isinstance(t, ir.ShapedType) and 0 in t.shape for t in types)
     if types and are_empty and op.name not in ("stablehlo.custom_call", "stablehlo.constant"):
         return [b.full(t.shape, 0, dtype_of(t)) for t in types]
-    results = rule(op, *map(Tensor.of, op.operands))
+    try:
+        results = rule(op, *map(Tensor.of, op.operands))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        # MLIR has verified every other op, so there the fault is the rule's.
+        if op.name != "stablehlo.custom_call" or isinstance(error, CompileError):
+            raise
+        raise unsupported(op, "its operands or attributes are not those of its target") from error
     if results is None:
         return None
     results = [results] if isinstance(results, Tensor) else list(results)
     if len(types) == 1 and isinstance(types[0], ir.TupleType) and results[0].value.type != types[0]:
         return [Tensor.of(b.create("tuple", results, types).result)]
+    if len(results) != len(types):
+        raise unsupported(op, f"its operands give {len(results)} results")
     return results

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from npu_compiler.frontend import builder as b
+from npu_compiler.frontend.blocks import replace
 from npu_compiler.frontend.rules.collectives import CHIPS
 from npu_compiler.mlir import constant_array, dtype_of, ir
 
@@ -66,8 +67,7 @@ def _form(reduction: ir.Operation, piece: ir.Operation, chips: int) -> None:
         operands = map(b.Tensor.of, reduction.operands)
         scatter = b.create("reduce_scatter", operands, [piece.result.type], 1, **attributes)
     reduction.regions[0].blocks[0].append_to(scatter.regions[0])
-    piece.result.replace_all_uses_with(scatter.result)
-    piece.erase()
+    replace(piece, scatter.results)
     reduction.erase()
 
 

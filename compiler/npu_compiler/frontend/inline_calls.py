@@ -7,7 +7,7 @@ func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B
 from __future__ import annotations
 
 from npu_compiler.frontend.attributes import attribute
-from npu_compiler.frontend.blocks import block_of, splice
+from npu_compiler.frontend.blocks import block_of, replace, splice
 from npu_compiler.frontend.open_kernels import is_kernel_call, open_kernel
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir, main_of, run_pipeline
@@ -99,6 +99,4 @@ def _unwrap(composite: ir.Operation) -> None:
         loc=composite.location,
         ip=ir.InsertionPoint(composite),
     )
-    for old, new in zip(composite.results, op.results, strict=True):
-        old.replace_all_uses_with(new)
-    composite.erase()
+    replace(composite, op.results)

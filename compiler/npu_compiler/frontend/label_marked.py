@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.blocks import ops_within, replace
 from npu_compiler.frontend.inline_calls import composite_location
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir, main_of
@@ -26,16 +27,7 @@ class _Mark(NamedTuple):
 
 
 def label_marked(module: ir.Module, job: Job) -> None:
-    found: list[ir.Operation] = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        is_call = op.name == "stablehlo.custom_call"
-        if is_call and value_of(op, "call_target_name") == "xla_mark_tensor":
-            found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    main_of(module).operation.walk(visit)
-    marks = {op: _read_mark(op) for op in found}
+    marks = {op: _read_mark(op) for op in ops_within(main_of(module)) if _is_mark(op)}
     ends: dict[str, tuple[list[ir.Operation], list[ir.Operation]]] = {}
     for op, mark in marks.items():
         inputs, outputs = ends.setdefault(mark.instance, ([], []))
@@ -47,8 +39,12 @@ def label_marked(module: ir.Module, job: Job) -> None:
             for op in _between(inputs, outputs):
                 op.location = ir.Location.callsite(op.location, [location])
     for op in marks:
-        op.results[0].replace_all_uses_with(op.operands[0])
-        op.erase()
+        replace(op, op.operands)
+
+
+def _is_mark(op: ir.Operation) -> bool:
+    is_call = op.name == "stablehlo.custom_call"
+    return is_call and value_of(op, "call_target_name") == "xla_mark_tensor"
 
 
 def _read_mark(op: ir.Operation) -> _Mark:

@@ -15,12 +15,12 @@ import numpy as np
 from npu_compiler.errors import CompileError, unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.blocks import ops_within, replace
 from npu_compiler.frontend.form_reduce_scatters import form_reduce_scatters
-from npu_compiler.frontend.rules.collectives import ACROSS_CHIPS, CHIPS
+from npu_compiler.frontend.rules.collectives import CHIPS, COLLECTIVES
 from npu_compiler.job import Job
 from npu_compiler.mlir import dtype_of, ir, main_of, stablehlo
 from npu_visa.dtypes import U32
-from npu_visa.target import KEYS
 
 _HAS_GLOBAL_IDS = ("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter")
 _ONE_DEVICE = re.compile(r"maximal device=(\d+)")
@@ -36,27 +36,17 @@ def number_chips(module: ir.Module, job: Job) -> None:
             f"the program has {replicas} replicas of {partitions} partitions; it may have only one "
             "or the other"
         )
-    if chips > KEYS["chips"].most:
-        raise CompileError(f"the program has {chips} chips, and the most is {KEYS['chips'].most}")
     job.target = dataclasses.replace(job.target, chips=chips)
     if chips == 1:
         return
 
-    ops: list[ir.Operation] = []
-
-    def collect(op: ir.Operation) -> ir.WalkResult:
-        ops.append(op)
-        return ir.WalkResult.ADVANCE
-
-    main_of(module).operation.walk(collect)
     own_id = "stablehlo.partition_id" if partitions > 1 else "stablehlo.replica_id"
     reductions = []
-    for op in ops:
+    for op in ops_within(main_of(module)):
         with ir.InsertionPoint(op), op.location:
             if op.name == own_id:
-                op.result.replace_all_uses_with(_chip_id().value)
-                op.erase()
-            elif op.name in ACROSS_CHIPS:
+                replace(op, [_chip_id().value])
+            elif op.name in COLLECTIVES:
                 _number_groups(op, chips, partitions > 1)
                 reductions += [op] if op.name == "stablehlo.all_reduce" else []
             elif op.name in ("stablehlo.send", "stablehlo.recv"):

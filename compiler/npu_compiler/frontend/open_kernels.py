@@ -8,7 +8,7 @@ The passes that follow then treat a kernel's body as they treat a loop's.
 from __future__ import annotations
 
 from npu_compiler.frontend.attributes import attribute, value_of
-from npu_compiler.frontend.blocks import block_of, terminator_of
+from npu_compiler.frontend.blocks import block_of, replace, terminator_of
 from npu_compiler.frontend.core import CUSTOM_KERNELS
 from npu_compiler.mlir import ir
 
@@ -35,7 +35,5 @@ def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
         end = terminator_of(region.blocks[0])
         ir.Operation.create("stablehlo.return", [], list(end.operands), ip=ir.InsertionPoint(end))
         end.erase()
-    for old, new in zip(call.results, op.results, strict=True):
-        old.replace_all_uses_with(new)
-    call.erase()
+    replace(call, op.results)
     return op

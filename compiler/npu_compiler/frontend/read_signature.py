@@ -20,6 +20,8 @@ def read_signature(module: ir.Module, job: Job) -> None:
     # Annotations count arguments before tuples are flattened.
     if len(arguments) == len(arguments_of(main)):
         for donor, result in _donations(module, main):
+            if donor not in range(len(arguments)):
+                raise CompileError(f"the program donates argument {donor}, which it does not have")
             arguments[donor] = dataclasses.replace(arguments[donor], donated=True)
             if result is None:  # `pair_donors` finds it one.
                 continue

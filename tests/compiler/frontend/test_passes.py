@@ -153,6 +153,9 @@ def test_an_unknown_op_is_named_with_its_types_and_line(front, normal):
     [
         (f"call @main(%x) : ({F}) -> {F}", "calls itself"),
         (f"stablehlo.convert %x : ({F}) -> tensor<3xf6E2M3FN>", "no type f6E2M3FN"),
+        (f"stablehlo.custom_call @Qr(%x, %x) : ({F}, {F}) -> {F}", "@Qr .* not those of its"),
+        (f"stablehlo.custom_call @ApproxTopK(%x) : ({F}) -> {F}", "not those of its target"),
+        (f"stablehlo.custom_call @Sharding(%x, %x) : ({F}, {F}) -> {F}", "give 2 results"),
         (f'"other.op"(%x) : ({F}) -> {F}', r"other\.op .* at model\.mlir:2: "),
     ],
 )

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from npu_visa.generate import headers, manual
+from npu_visa.generate import frozen, headers, manual
 
 # For each file, its new text given its old. The manual's pages keep their prose.
 _FILES: dict[str, Callable[[str], str]] = {
@@ -16,6 +16,7 @@ _FILES: dict[str, Callable[[str], str]] = {
     "simulator/generated/target.h": lambda _: headers.target_header(),
     "docs/isa.md": manual.fill_tables,
     "docs/targets.md": manual.fill_tables,
+    "tests/formats/frozen.txt": frozen.extend,
 }
 
 

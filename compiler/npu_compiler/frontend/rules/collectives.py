@@ -124,7 +124,7 @@ def _broadcast(op: ir.Operation, x: Tensor, result: ir.Value) -> Tensor:
     return _send(op, x, [[group[0], chip] for group in _Groups(op).members for chip in group])
 
 
-ACROSS_CHIPS = {
+COLLECTIVES = {
     "stablehlo.all_reduce": _all_reduce,
     "stablehlo.reduce_scatter": _reduce_scatter,
     "stablehlo.all_gather": _all_gather,
@@ -142,7 +142,7 @@ def collective(op: ir.Operation, *operands: Tensor) -> list[Tensor]:
     # A reduction may give a wider type than it takes.
     inputs = [x.astype(dtype_of(r.type)) for x, r in zip(operands, op.results, strict=False)]
     if CHIPS in op.attributes:
-        return [ACROSS_CHIPS[op.name](op, x, result) for x, result in zip(inputs, op.results)]
+        return [COLLECTIVES[op.name](op, x, result) for x, result in zip(inputs, op.results)]
     is_permute = op.name == "stablehlo.collective_permute"
     devices = op.attributes["source_target_pairs" if is_permute else "replica_groups"]
     if isinstance(devices, ir.DenseIntElementsAttr) and any(device > 0 for device in devices):

@@ -54,14 +54,11 @@ def sort_keys(keys: Sequence[Tensor], precedes: Precedes, axis: int) -> tuple[li
         goes_first = was_first ^ precedes(later, earlier)
         swaps = b.where(goes_first, is_upper, is_lower)
         is_merged, half = q.eq(p), p / 2
-        schedule: list[tuple[Tensor | int, Tensor]] = [
-            (half, p),
-            (top, q / 2),
-            (0, p),
-            (half, q - p),
-        ]
+        # The next p, q, r and d: once this p's merge is over, and until then.
+        restarted: list[Tensor | int] = [half, top, 0, half]
+        advanced = [p, q / 2, p, q - p]
         return [
-            *(b.where(is_merged, restarted, advanced) for restarted, advanced in schedule),
+            *(b.where(is_merged, *choices) for choices in zip(restarted, advanced, strict=True)),
             *(twice(b.where(swaps, other, own)) for own, other in pairs),
         ]
 
@@ -118,9 +115,8 @@ def _top_positions(x: Tensor, count: int, axis: int, largest: bool) -> Tensor:
 
     one = b.with_extent(x.shape, axis, 1)
     found = b.full(b.with_extent(x.shape, axis, count), 0, I32)
-    return b.repeat(count, select, [found, b.full(one, greatest, key.dtype), b.full(one, -1, I32)])[
-        0
-    ]
+    initial = [found, b.full(one, greatest, key.dtype), b.full(one, -1, I32)]
+    return b.repeat(count, select, initial)[0]
 
 
 @decomposes("chlo.top_k mhlo.topk")

@@ -54,11 +54,8 @@ def solve(a: Tensor, rhs: Tensor, lower: bool, unit_diagonal: bool = False) -> T
 
 @decomposes("triangular_solve")
 def triangular_solve(op: ir.Operation, a: Tensor, rhs: Tensor) -> Tensor:
-    lower, is_left, form = (
-        value_of(op, "lower"),
-        value_of(op, "left_side"),
-        enum_of(op, "transpose_a"),
-    )
+    lower, is_left = value_of(op, "lower"), value_of(op, "left_side")
+    form = enum_of(op, "transpose_a")
     a, x = b.widen(a.conj() if form == "ADJOINT" else a), b.widen(rhs)
     # x @ a = rhs is aᵀ @ xᵀ = rhsᵀ.
     if (form != "NO_TRANSPOSE") == is_left:

@@ -33,15 +33,8 @@ class _Window(NamedTuple):
 
     @staticmethod
     def of(op: ir.Operation, rank: int) -> _Window:
-        sizes, strides, dilations, base = (
-            integers_of(op, name, [1] * rank)
-            for name in (
-                "window_dimensions",
-                "window_strides",
-                "window_dilations",
-                "base_dilations",
-            )
-        )
+        names = "window_dimensions", "window_strides", "window_dilations", "base_dilations"
+        sizes, strides, dilations, base = (integers_of(op, name, [1] * rank) for name in names)
         return _Window(sizes, strides, dilations, [n - 1 for n in base], *padding_of(op, rank))
 
     def pad(self, x: Tensor, fill: Tensor | float) -> Tensor:
@@ -53,10 +46,8 @@ class _Window(NamedTuple):
         if len(axes) != 1 or any(self.gaps) or {*self.strides, *self.dilations} != {1}:
             return None
         (axis,) = axes
-        reach, none = (
-            list(b.with_extent((0,) * len(shape), axis, shape[axis] - 1)),
-            [0] * len(shape),
-        )
+        none = [0] * len(shape)
+        reach = [*none[:axis], shape[axis] - 1, *none[axis + 1 :]]
         is_one_sided = (self.lows, self.highs) in ((reach, none), (none, reach))
         return axis if is_one_sided and self.sizes[axis] == shape[axis] else None
 
