@@ -43,7 +43,7 @@ def compile(
 
 def partitioned(program: bytes, count: int, framework_options: bytes) -> bytes:
     """What each of `count` chips runs, for a framework that needs the shardings that XLA chose."""
-    with mlir.context(len(program)):
+    with _blaming_the_program(), mlir.context(len(program)):
         module = frontend.load(program, Options())
         return mlir.bytecode_of(partition(module, count, framework_options))
 

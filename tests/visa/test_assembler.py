@@ -121,6 +121,7 @@ def test_other_ways_of_saving_mean_the_same(resave):
         (".target tine", "did you mean 'tiny'?"),
         (".set cores = 0", "cores must be from 1 to 1024, not 0"),
         (".chip mine", "no value for clock_mhz"),
+        ('.kernel "\\ud800"', "has a bad escape"),
         (".version 0", "no format version 0"),
         ("mov n, N", "reads the register 'N', which nothing writes; did you mean 'n'?"),
         ("Done: jump done", "did you mean 'Done'?"),

@@ -62,6 +62,16 @@ def test_listings():
     assert fuzz(check_listing, examples, quick=200).keys() >= {"accepted", "refused"}
 
 
+def test_every_number_of_a_listing_at_the_edges_of_64_bits():
+    outcomes = {
+        check_listing(f"{text[: number.start()]}{edge}{text[number.end() :]}")
+        for text in SHORT
+        for number in re.finditer(r"\b[0-9]+", text)
+        for edge in (-(2**63), 2**63 - 1, 2**63, 2**64 - 1)
+    }
+    assert outcomes == {"accepted", "refused", "too large"}
+
+
 def check_damaged(body):
     try:
         program = binary.decode(wire.seal([body]))

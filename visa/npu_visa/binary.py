@@ -186,7 +186,8 @@ class _CodeWriter:
 
     def _source(self, source: Source | None) -> bytes:
         op, scope, file, line = source or _NO_SOURCE
-        return self._sources.number(string(op) + string(scope) + string(file) + signed(line))
+        strings = string(op) + string(scope) + string(file)
+        return self._sources.number(strings + _integer_bytes(line))
 
     def _label(self, name: str) -> bytes:
         return self._operands.number(_FORM_BYTES[Form.LABEL] + unsigned(self._positions[name]))

@@ -82,7 +82,9 @@ class Line:
         if (token := self.next())[0] != '"':
             return token.lower() if literals.FIXED_NAME.fullmatch(token) else token
         try:
-            return str(json.loads(token, strict=False))
+            name = str(json.loads(token, strict=False))
+            name.encode()  # An escape can give half a character.
+            return name
         except ValueError:
             raise AssemblyError(f"{token} has a bad escape; write \\\\ for a backslash") from None
 

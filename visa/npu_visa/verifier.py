@@ -129,6 +129,8 @@ class _Verifier:
             raise _Broken(f"{tile.name} already names a tile or a buffer")
         if tile.bytes < 0 or tile.slots < 1:
             raise _Broken(f"tile {tile.name} needs a slot or more, of 0 bytes or more")
+        if not _is_integer(tile.bytes):
+            raise _Broken(f"the size of tile {tile.name} does not fit in 64 bits")
         if tile.name == SRAM and tile.bytes > (size := self._program.target.sram.bytes):
             raise _Broken(f"the kernel needs {tile.bytes} bytes of SRAM, and a core has {size}")
         self._tiles[tile.name] = tile
