@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <utility>
 
 namespace npu::timing {
 namespace {
@@ -14,6 +16,46 @@ bool ConflictsInBanks(const Tile& tile) {
   }
   return false;
 }
+
+// Counts the bursts of each run of a footprint. Along an axis, alignments repeat, so one period
+// stands for all.
+class BurstCounter {
+ public:
+  BurstCounter(const Divisor& burst, const Footprint::Axis* axes, int64_t run)
+      : burst_(burst), axes_(axes), run_(run) {}
+
+  int64_t Count(int rank, int64_t begin) {
+    const int64_t alignment = burst_.Remainder(begin);
+    if (rank == 0) return burst_.Ceil(alignment + run_);
+    const auto [count, stride] = axes_[rank - 1];
+    const int64_t drift = burst_.Remainder(stride);
+    if (drift == 0) return count * Count(rank - 1, alignment);
+    if (rank == 1) return CountDrifting(rank, alignment, drift);
+
+    // Without this, the work would multiply with each axis.
+    int64_t& bursts = counted_[{rank, alignment}];
+    if (bursts == 0) bursts = CountDrifting(rank, alignment, drift);
+    return bursts;
+  }
+
+ private:
+  int64_t CountDrifting(int rank, int64_t begin, int64_t drift) {
+    const int64_t count = axes_[rank - 1].count;
+    const int64_t period = burst_.value() / std::gcd(drift, burst_.value());
+    const int64_t whole_periods = count / period;
+    const int64_t left_over = count % period;
+    int64_t bursts = 0;
+    for (int64_t i = 0; i < std::min(count, period); ++i) {
+      bursts += (whole_periods + (i < left_over)) * Count(rank - 1, begin + i * drift);
+    }
+    return bursts;
+  }
+
+  const Divisor& burst_;
+  const Footprint::Axis* axes_;
+  int64_t run_;
+  std::map<std::pair<int, int64_t>, int64_t> counted_;  // By rank and alignment.
+};
 
 }  // namespace
 
@@ -105,29 +147,10 @@ int64_t Rates::BurstBytes(const Footprint& footprint) const {
   const int64_t begin = offset >= 0 ? offset : burst_.value() - burst_.Remainder(-offset);
   int64_t bursts = burst_.Ceil(begin + footprint.span.size()) - burst_.Floor(begin);
   if (merged < footprint.rank) {
-    bursts =
-        std::min(bursts, CountBursts(footprint.axes + merged, footprint.rank - merged, begin, run));
+    BurstCounter counter(burst_, footprint.axes + merged, run);
+    bursts = std::min(bursts, counter.Count(footprint.rank - merged, begin));
   }
   return bursts * burst_.value();
-}
-
-int64_t Rates::CountBursts(const Footprint::Axis* axes, int rank, int64_t begin,
-                           int64_t run) const {
-  if (rank == 0) return burst_.Ceil(burst_.Remainder(begin) + run);
-  const auto [count, stride] = axes[rank - 1];
-  const int64_t drift = burst_.Remainder(stride);
-  if (drift == 0) return count * CountBursts(axes, rank - 1, begin, run);
-
-  // Along an axis, alignments repeat, so one period stands for all.
-  const int64_t period = burst_.value() / std::gcd(drift, burst_.value());
-  const int64_t whole_periods = count / period;
-  const int64_t left_over = count % period;
-  int64_t bursts = 0;
-  for (int64_t i = 0; i < std::min(count, period); ++i) {
-    bursts +=
-        (whole_periods + (i < left_over)) * CountBursts(axes, rank - 1, begin + i * drift, run);
-  }
-  return bursts;
 }
 
 }  // namespace npu::timing

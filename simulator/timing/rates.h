@@ -61,7 +61,6 @@ class Rates {
   Cost OfMatrix(const Operation& operation) const;
   Cost OfVector(const Operation& operation) const;
   Cost OfTransfer(const Operation& operation) const;
-  int64_t CountBursts(const Footprint::Axis* axes, int rank, int64_t begin, int64_t run) const;
 
   const Target& target_;
   Divisor rows_, byte_rows_, columns_, arrays_, lanes_, queue_bytes_, hbm_, burst_;
