@@ -3,8 +3,13 @@ project(libnpu LANGUAGES CXX)
 
 option(NPU_WERROR "Treat compiler warnings as errors" OFF)
 option(NPU_TESTS "Build the simulator's C++ tests, for ctest" OFF)
+option(NPU_FUZZER "Build the fuzzer of binaries, which needs Clang" OFF)
 set(NPU_SANITIZE "" CACHE STRING "Build only the simulator and its tests, with these sanitizers")
 set(NPU_PJRT_INCLUDE_DIR "" CACHE PATH "The folder of pjrt_c_api.h, if not xla-cpu-pjrt's")
+
+if(NPU_FUZZER)
+  set(NPU_SANITIZE address,undefined)
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +25,7 @@ endif()
 if(NPU_SANITIZE)
   # Checked loops do not vectorise, so more optimisation would only slow the build.
   add_compile_options(-O1 -g1 -fsanitize=${NPU_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_definitions(NPU_SANITIZED)
   add_link_options(-fsanitize=${NPU_SANITIZE})
 else()
   add_compile_options(-O3)
@@ -68,4 +74,18 @@ if(NPU_TESTS)
     target_link_libraries(${name} PRIVATE simulator)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
+endif()
+
+if(NPU_FUZZER)
+  # Only the simulator's coverage guides the search. The checks that are left out would take most
+  # of the time to compile, and AddressSanitizer still sees any access outside a memory.
+  target_compile_options(simulator PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(simulator PUBLIC -fno-sanitize=null,object-size,vptr,function,alignment
+                         -fno-sanitize-address-use-after-scope)
+  file(GLOB kernel_sources simulator/engines/kernels/*.cc)
+  set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -fno-sanitize=pointer-overflow
+               -fno-sanitize-coverage=trace-cmp -fsanitize-address-outline-instrumentation)
+  file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/simulator/fuzz/*.cc)
+  add_executable(fuzzer ${fuzzer_sources})
+  target_link_libraries(fuzzer PRIVATE simulator -fsanitize=fuzzer)
 endif()

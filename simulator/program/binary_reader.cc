@@ -9,12 +9,6 @@
 namespace npu {
 namespace {
 
-// The magic, the version, the checksum of all that follows the envelope, and the file's size.
-constexpr size_t kVersionAt = 8;
-constexpr size_t kChecksumAt = 12;
-constexpr size_t kSizeAt = 16;
-constexpr size_t kEnvelopeBytes = 24;
-
 // Constants make binaries large, so the checksum takes this many bytes a step.
 constexpr int kCrcStep = 16;
 using CrcTables = std::array<std::array<uint32_t, 256>, kCrcStep>;

@@ -11,6 +11,12 @@
 
 namespace npu {
 
+// The magic, the version, the checksum of all that follows the envelope, and the file's size.
+inline constexpr size_t kVersionAt = 8;
+inline constexpr size_t kChecksumAt = 12;
+inline constexpr size_t kSizeAt = 16;
+inline constexpr size_t kEnvelopeBytes = 24;
+
 template <typename... Parts>
 [[noreturn]] void FailDamaged(const Parts&... parts) {
   Fail(ErrorCode::kInvalidArgument, "damaged binary: ", parts...);

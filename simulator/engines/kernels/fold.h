@@ -16,8 +16,9 @@ NPU_INLINE T ValueOf() {
   if constexpr (kIdentity == Identity::kZero) return 0;
   if constexpr (kIdentity == Identity::kOne) return 1;
   if constexpr (kIdentity == Identity::kAllOnes) return Limits::max();
-  if constexpr (kIdentity == Identity::kLeast)
+  if constexpr (kIdentity == Identity::kLeast) {
     return kIsFloat<T> ? -Limits::infinity() : Limits::min();
+  }
   return kIsFloat<T> ? Limits::infinity() : Limits::max();
 }
 

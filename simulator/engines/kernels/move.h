@@ -150,8 +150,9 @@ class Transposer {
       for (int i = 0; i < kRows; ++i) lines[i] = mixed[i];
     }
     NPU_UNROLL
-    for (int i = 0; i < kRows; ++i)
+    for (int i = 0; i < kRows; ++i) {
       std::memcpy(dst.data + i * dst.row_stride, &lines[i], kRowBytes);
+    }
   }
 };
 

@@ -23,24 +23,33 @@
 #include "simulator/error.h"
 #include "simulator/generated/isa.h"
 
-#define NPU_INLINE inline __attribute__((always_inline))
 #define NPU_PRAGMA(text) _Pragma(#text)
 
-// NPU_INDEPENDENT marks a loop in which no iteration reads what another writes.
 #if defined(__clang__)
 // Some kernels call the C library, and cannot be vectorised.
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define NPU_BEGIN_TARGET(features) \
   NPU_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define NPU_END_TARGET NPU_PRAGMA(clang attribute pop)
-#define NPU_INDEPENDENT NPU_PRAGMA(clang loop vectorize(assume_safety))
+#define NPU_IGNORE_DEPENDENCES NPU_PRAGMA(clang loop vectorize(assume_safety))
 #else
 #define NPU_BEGIN_TARGET(features) NPU_PRAGMA(GCC push_options) NPU_PRAGMA(GCC target(features))
 #define NPU_END_TARGET NPU_PRAGMA(GCC pop_options)
-#define NPU_INDEPENDENT NPU_PRAGMA(GCC ivdep)
+#define NPU_IGNORE_DEPENDENCES NPU_PRAGMA(GCC ivdep)
 #endif
 
+// NPU_INDEPENDENT marks a loop in which no iteration reads what another writes. With a sanitizer's
+// checks in every copy of a loop, these hints would make each level take minutes to compile.
+#if defined(NPU_SANITIZED)
+#define NPU_INLINE inline
+#define NPU_INDEPENDENT
+#define NPU_UNROLL
+#else
+#define NPU_INLINE inline __attribute__((always_inline))
+#define NPU_INDEPENDENT NPU_IGNORE_DEPENDENCES
 #define NPU_UNROLL NPU_PRAGMA(GCC unroll 16)
+#endif
+
 // A short loop that is unrolled first is no longer vectorised.
 #define NPU_KEEP_LOOP NPU_PRAGMA(GCC unroll 1)
 
