@@ -4,6 +4,8 @@
 #   make test        run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
 #   make test-torch  run the PyTorch tests, in an environment of their own
 #   make test-package  build the sdist and its wheel, and try that outside the checkout
+#   make test-threads  run the simulator's C++ tests under ThreadSanitizer
+#   make fuzz        fuzz the simulator with FUZZ_RUNS damaged binaries, or for FUZZ_SECONDS
 #   make acceptance  run the conformance and acceptance suites in SUITES
 #   make lint        run ruff, mypy and clang-format, and check the generated files
 #   make format      apply ruff's and clang-format's fixes
@@ -20,6 +22,10 @@ SUITES ?= ../shared
 TORCH_VENV ?= .venv-torch
 # It installs conda-forge's CPU build of torch, which is 1 GB. Without it, PyPI's takes 7 GB.
 MICROMAMBA ?= $(shell command -v micromamba)
+# The sanitizers and libFuzzer are Clang's.
+CLANG ?= clang++
+FUZZ_RUNS ?= 10000
+FUZZ_SECONDS ?=
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -32,7 +38,7 @@ FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: demo test acceptance test-package test-torch torch-tests lint format install clean
+.PHONY: demo test test-threads fuzz acceptance test-package test-torch torch-tests lint format install clean
 .DELETE_ON_ERROR:
 .SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
 
@@ -46,6 +52,22 @@ test: install $(VENV)/test.txt
 
 test-package: $(VENV)/build.txt
 	tests/package/try_wheel.sh $(BIN)/python
+
+# Builds the simulator in a folder of its own, with these options of CMake's.
+build_with_clang = cmake -S . -B $(1) -G Ninja -DCMAKE_CXX_COMPILER=$(CLANG) $(2) && cmake --build $(1)
+
+test-threads: $(VENV)/build.txt
+	$(call build_with_clang,build/threads,-DNPU_SANITIZE=thread -DNPU_TESTS=ON)
+	ctest --test-dir build/threads --parallel 2 --output-on-failure --no-tests=error
+
+# A run of FUZZ_RUNS has a fixed seed. A binary that fails is left in build/fuzz, and
+# `build/fuzz/fuzzer FILE` runs it again.
+fuzz: LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=$(FUZZ_RUNS))
+fuzz: install
+	$(call build_with_clang,build/fuzz,-DNPU_FUZZER=ON)
+	rm -rf build/fuzz/corpus
+	$(BIN)/python tests/simulator/fuzz/seeds.py build/fuzz/corpus
+	cd build/fuzz && ./fuzzer corpus $(LENGTH) -max_len=8192 -timeout=60 -verbosity=0 -print_final_stats=1
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 acceptance: RUNNER = NPU_CACHE=off $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance

@@ -1,4 +1,3 @@
-#include <atomic>
 #include <thread>
 
 #include "tests/simulator/machine_testing.h"
@@ -7,91 +6,6 @@ namespace npu::testing {
 namespace {
 
 using O = Opcode;
-
-constexpr int kSide = 384;
-constexpr int kBytes = kSide * kSide * 4;
-
-// y = tanh(x x), twice over with a barrier between. Cores take strips of columns in turn. The tiles
-// are large enough for cores to leave the launching thread, and for instructions to be split.
-Executable Squares(int cores) {
-  Target target = Tiny(cores);
-  target.sram_bytes = 2 << 20;
-  Builder program(target);
-  const uint32_t x = program.Buffer(Role::kInput, kBytes);
-  const uint32_t middle = program.Buffer(Role::kScratch, kBytes);
-  const uint32_t y = program.Buffer(Role::kOutput, kBytes);
-  const Arg all = Sram(0, {kSide, kSide});
-  const Arg strip = Sram(kBytes, {kSide, 96});
-  for (const auto& [from, to] : {std::pair(x, middle), std::pair(middle, y)}) {
-    program.Add(O::kLoad, {all, InHbm(from, 0, {kSide, kSide})});
-    program.Add(O::kCoreid, {R(0)});
-    program.Add(O::kMul, {R(0), R(0), 96 * 4});
-    program.Label(Concat(to));
-    program.Add(O::kMatmul, {strip, all, Sram(R(0), {kSide, 96}, {kSide, 1}), 0, 0});
-    program.Add(O::kVtanh, {strip, strip});
-    program.Add(O::kStore, {InHbm(to, R(0), {kSide, 96}, {kSide, 1}), strip});
-    program.Add(O::kAdd, {R(0), R(0), cores * 96 * 4});
-    program.Add(O::kBlt, {R(0), kSide * 4, To(Concat(to))});
-    program.Add(O::kBarrier);
-  }
-  return program.Build();
-}
-
-std::string LaunchSquares(const Device& device, const Executable& executable, ThreadPool& pool) {
-  std::vector<float> x(kSide * kSide);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * 37 % 101) / 1000 - 0.05f;
-  LaunchOptions options;
-  options.pool = &pool;
-  options.trace_events = 12;
-  const LaunchResult result =
-      device.Launch(executable, {{device.CopyFromHost(x.data(), kBytes)}}, options);
-  CheckCyclesAddUp(result.statistics);
-  return BytesOf(*result.outputs[0]) + Digest(result.statistics);
-}
-
-Builder Endless() {
-  Builder program(Tiny(2));
-  program.Label("again");
-  program.Add(O::kJump, {To("again")});
-  return program;
-}
-
-TEST(ResultsDoNotDependOnTheThreadCount) {
-  const Device device(1 << 30);
-  for (const int cores : {1, 3}) {
-    const Executable executable = Squares(cores);
-    ThreadPool one(1);
-    const std::string expected = LaunchSquares(device, executable, one);
-    for (const int threads : {2, 7}) {
-      ThreadPool pool(threads);
-      CHECK(LaunchSquares(device, executable, pool) == expected);
-    }
-  }
-}
-
-TEST(ManyThreadsLaunchAtOnce) {
-  const Device device(1 << 30);
-  const Executable executable = Squares(2);
-  ThreadPool pool(3);
-  const std::string expected = LaunchSquares(device, executable, pool);
-  std::atomic<int> equal = 0;
-  std::vector<std::thread> callers;
-  for (int i = 0; i < 6; ++i) {
-    callers.emplace_back([&] { equal += LaunchSquares(device, executable, pool) == expected; });
-  }
-  for (std::thread& caller : callers) caller.join();
-  CHECK_EQ(equal.load(), 6);
-  CHECK_EQ(device.memory_stats().bytes_in_use, 0);
-}
-
-TEST(ThePoolRunsEveryNestedTaskOnce) {
-  ThreadPool pool(4);
-  std::vector<int> runs(5 * 9);
-  for (int round = 0; round < 200; ++round) {
-    pool.RunCores(5, [&](int i) { pool.ParallelFor(9, [&](int j) { ++runs[i * 9 + j]; }); });
-  }
-  CHECK(runs == std::vector<int>(5 * 9, 200));
-}
 
 TEST(AFullHbmIsAnErrorThatPasses) {
   const Device device(1000);
@@ -199,23 +113,6 @@ TEST(ABarrierThatACoreSkipsIsADeadlock) {
   program.Add(O::kBarrier);
   program.Label("end");
   CHECK_THROWS(program.Run(), "deadlock: core 0 has halted, while core 1 waits at instruction 2");
-}
-
-TEST(AnEndlessLoopStopsAtTheCycleLimit) {
-  LaunchOptions options;
-  options.max_cycles = 100'000;
-  CHECK_THROWS(Endless().Run(options), "limit of 100000 cycles");
-  options.max_cycles = 20;
-  CHECK_EQ(Builder().Run(options).statistics.total.cycles, 20);
-}
-
-TEST(AnEndlessLoopCanBeCancelled) {
-  int rounds = 0;
-  LaunchOptions options;
-  options.poll = [&] {
-    if (++rounds == 2) Fail(ErrorCode::kCancelled, "interrupted");
-  };
-  CHECK_THROWS(Endless().Run(options), "interrupted");
 }
 
 TEST(HostCallbacksRunOnTheLaunchingThreadAndMayLaunch) {

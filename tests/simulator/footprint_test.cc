@@ -111,6 +111,25 @@ TEST(BurstsOfATileAreCountedExactly) {
   }
 }
 
+TEST(BurstsOfManyOddAxesAreCountedWithoutVisitingEachRun) {
+  Target target = Tiny();
+  target.hbm_burst_bytes = 64;
+  // 2^32 single bytes, of which no two share a burst.
+  Footprint footprint = Footprint::Contiguous({0, 1});
+  for (int64_t stride = 65; footprint.rank < kMaxRank; stride *= 17) {
+    footprint.axes[footprint.rank++] = {16, stride};
+    footprint.span.end += 15 * stride;
+  }
+  CHECK_EQ(timing::Rates(target).BurstBytes(footprint), int64_t{64} << 32);
+}
+
+TEST(ARowBelowZeroPaysAsItsAlignmentSays) {
+  Target target = Tiny();
+  target.hbm_burst_bytes = 12;
+  CHECK_EQ(timing::Rates(target).BurstBytes(Footprint::Contiguous({-100, -92})), 24);
+  CHECK_EQ(timing::Rates(target).BurstBytes(Footprint::Contiguous({-96, -88})), 12);
+}
+
 TEST(ByteSetsSpanPages) {
   ByteSet set;
   set.Add({32'700, 100'003});

@@ -3,6 +3,7 @@
 #define TESTS_SIMULATOR_MACHINE_TESTING_H_
 
 #include <cstring>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <string>
@@ -14,11 +15,12 @@
 
 namespace npu::testing {
 
-// The built-in `tiny`, with any number of cores.
-inline Target Tiny(int cores = 1) {
+// The built-in `tiny`, with any number of cores and chips.
+inline Target Tiny(int cores = 1, int chips = 1) {
   Target target;
   target.clock_mhz = 100;
   target.cores = cores;
+  target.chips = chips;
   target.launch_cycles = 20;
   target.barrier_cycles = 4;
   target.matrix_rows = target.matrix_columns = target.vector_lanes = 8;
@@ -26,6 +28,9 @@ inline Target Tiny(int cores = 1) {
   target.hbm_bytes = int64_t{4} << 30;
   target.hbm_bytes_per_cycle = target.hbm_burst_bytes = 16;
   target.hbm_latency_cycles = 20;
+  target.link_torus = true;
+  target.link_bytes_per_cycle = 4;
+  target.link_latency_cycles = 30;
   return target;
 }
 
@@ -90,6 +95,14 @@ inline Arg Splat(Value bits, DType dtype = DType::kF32) {
   return splat;
 }
 
+inline Arg List(const Values& values) {
+  Arg list(0);
+  list.form = Form::kScalars;
+  list.rank = static_cast<int>(values.size());
+  list.axes.assign(values.begin(), values.end());
+  return list;
+}
+
 inline Arg To(const std::string& label) {
   Arg target(0);
   target.form = Form::kLabel;
@@ -135,16 +148,21 @@ class Builder {
     return Executable(std::move(program));
   }
 
-  // Launches with zeros for the inputs.
+  // Launches on all the target's chips, with zeros for the inputs.
   LaunchResult Run(const LaunchOptions& options = {}) const {
-    const Device device(target_.hbm_bytes);
-    std::vector<Argument> arguments;
-    for (const BufferSpec& buffer : buffers_) {
-      if (buffer.role != Role::kInput) continue;
-      arguments.push_back({device.Allocate(buffer.bytes)});
-      std::memset(arguments.back().buffer->data(), 0, buffer.bytes);
+    std::deque<Device> devices;
+    std::vector<ChipLaunch> chips;
+    for (int chip = 0; chip < target_.chips; ++chip) {
+      const Device& device = devices.emplace_back(target_.hbm_bytes);
+      std::vector<Argument> arguments;
+      for (const BufferSpec& buffer : buffers_) {
+        if (buffer.role != Role::kInput) continue;
+        arguments.push_back({device.Allocate(buffer.bytes)});
+        std::memset(arguments.back().buffer->data(), 0, buffer.bytes);
+      }
+      chips.push_back({&device, arguments, options});
     }
-    return device.Launch(Build(), arguments, options);
+    return LaunchTogether(Build(), chips);
   }
 
  private:

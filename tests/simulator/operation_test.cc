@@ -33,8 +33,7 @@ void AddWildInstruction(Builder& program) {
   const auto hbm = [&](const Values& shape) {
     return InHbm(0, Wild(0, 400), shape, WildList(rank, -1, 9), DType::kI32);
   };
-  Arg list = Sram(0, WildList(rank, -3, 3), Values(rank, 0));
-  list.form = Form::kScalars;
+  const Arg list = List(WildList(rank, -3, 3));
   const Values square(2, Wild(0, 4));
   const Arg index = sram(extents, DType::kI64);
   const Arg zero = Splat(0, DType::kI32);

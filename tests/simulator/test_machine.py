@@ -126,6 +126,57 @@ def test_gather_pays_by_the_row_and_traps_outside_its_buffer(assemble):
     assert raised.value.code == "OUT_OF_RANGE"
 
 
+@pytest.mark.parametrize("dtype", ["u8", "u32", "u4"])
+@pytest.mark.parametrize("bad", [7, 2**62, 2**63 - 1, -1])
+@pytest.mark.parametrize(
+    "move", ["gather {near}, {far}, {index}", "scatter {far}, {near}, {index}"]
+)
+def test_no_index_reaches_outside_its_buffer(assemble, move, bad, dtype):
+    instruction = move.format(
+        near=f"{dtype}[2,4]@t", far=f"{dtype}[2,4:0,1]@table", index="i64[2,4:1,0]@index"
+    )
+    program = assemble(f"""
+        .input at i64[2]
+        .scratch table {dtype}[10]
+        .kernel k
+        .tile index i64[2]
+        .tile t 32
+            load i64[2]@index, i64[2]@at
+            {instruction}
+    """)
+    if bad < 0 and move.startswith("scatter"):
+        _, statistics = _native.run(program, [np.int64([bad, bad])])
+        assert statistics["hbm_written_bytes"] == 0
+    else:
+        with pytest.raises(SimulatorError, match=f"the index {bad} is out of range"):
+            _native.run(program, [np.int64([6, bad])])
+
+
+def test_a_gather_of_half_bytes_may_overwrite_its_indices(assemble):
+    program = assemble("""
+        .constant table u4[4]
+        .bytes cdef
+        .output y u8[2]
+        .kernel k
+        .tile t i32[2]
+            viota i32[2]@t, 0, [3]
+            gather u4[2:-1]@t+7, u4[2:0]@table, i32[2]@t
+            store u8[2]@y, u8[2]@t+6
+    """)
+    assert _native.run(program, [])[0] == [b"\x0e\x0d"]
+
+
+def test_a_put_to_its_own_chip_may_overwrite_its_source(assemble):
+    program = assemble("""
+        .input x i32[65] donated
+        .output y i32[65] alias x
+        .kernel k
+            put i32[64]@x+4, i32[64]@x, 0, 0
+    """)
+    (y,), _ = _native.run(program, [np.arange(65, dtype=np.int32)])
+    assert np.frombuffer(y, np.int32).tolist() == [0, *range(64)]
+
+
 @pytest.mark.parametrize("count", [4, 200])
 def test_scatters_race_only_on_the_same_element(assemble, count):
     program = assemble(
@@ -157,6 +208,7 @@ def test_scatters_race_only_on_the_same_element(assemble, count):
         ("vmov f32[2:2]@t, f32(0) \n store f32[4]@y, f32[4]@t", "byte 4 of SRAM is read"),
         ("load f32[4]@t, f32[4]@y", "byte 0 of buffer 'y' is read"),
         ("vmov f32[3]@t, f32(0) \n radd f32[3:0]@t+12, f32[3]@t, 1", "byte 12 of SRAM is read"),
+        ("radd f32[4,0:1,0]@t, f32[4,0]@t, 0 \n store f32[4]@y, f32[4]@t", "byte 0 of SRAM"),
         ("vmov f32[3]@t, f32(0) \n store f32[3]@y, f32[3]@t", "byte 12 of the output 'y'"),
     ],
 )
@@ -178,6 +230,13 @@ def test_host_callbacks(assemble):
     assert (y, sent) == (b"\3\4\5\6", [(5, b"\5\6")])
     rows = [(row["direction"], row["bytes"]) for row in statistics["host_callbacks"]]
     assert rows == [("recv", 4), ("send", 2)]
+
+
+def test_the_host_hears_of_an_empty_transfer(assemble):
+    sent = []
+    program = assemble(".scratch s u8[1]\n.kernel k\nsend 5, u8[0]@s")
+    _, statistics = _native.run(program, [], send=lambda *message: sent.append(message))
+    assert (sent, statistics["cycles"]) == ([(5, b"")], 21 + 20)
 
 
 def test_a_failing_host_callback_ends_the_run(assemble):

@@ -54,6 +54,7 @@ def trips(statistics):
         ("", 2),
         ("vmul i32[]@t, i32[]@t, i32(3)", 6),
         ("load i32[4]@t, i32[4]@table \n radd i32[4:0]@t, i32[4]@t, 0", 16),
+        ("vadd i32[]@t+4, i32(4), i32(4) \n radd i32[0:0]@t, i32[0]@t, 0", 2),
         ("gather i32[]@t, i32[]@table, i32[]@t", 3),
         ("st i32[]@t+4, 9 \n store i32[]@s+8, i32[]@t+4 \n load i32[]@t, i32[]@s+8", 9),
         ("vconvert f32[]@t, i32[]@t \n vexp f32[]@t, f32[]@t \n vconvert i32[]@t, f32[]@t", 7),
