@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -38,10 +37,6 @@ class Recipe(NamedTuple):
     def build(self, target: Target) -> bytes:
         if self.is_listing:
             return binary.encode(finalizer.finalize(self._parse_for(target)))
-        module = self.text
-        if module.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's > does.
-            module = decode_text(module).encode()
-
         if fault := _versions.jax_fault():
             _versions.warn_once(fault)
         import npu_compiler
@@ -49,7 +44,7 @@ class Recipe(NamedTuple):
         options = npu_compiler.Options(
             fuse=self.fuse, input_shapes=self.input_shapes or None, file_name=self.path
         )
-        return npu_compiler.compile(module, target, options)
+        return npu_compiler.compile(self.text, target, options)
 
     def _parse_for(self, target: Target) -> Program:
         # Given as overrides, the target's keys win over the listing's own `.set`s.
