@@ -23,28 +23,29 @@ double_while_positive = xla_op_registry.register("double_while_positive", build_
 
 
 def number(value):
-    return torch.tensor([value]).to("xla")[0]
+    """It is data on the device, so every launch of the loop is of one program."""
+    return torch.tensor(value).to("xla")
 
 
 def read():
-    ctrl_c.raise_it_after(RuntimeError, double_while_positive(number(1.0)).item)
+    ctrl_c.raise_it_after(RuntimeError, double_while_positive(number(3.0)).item)
 
 
 def wait():
-    y = double_while_positive(number(1.0))
+    y = double_while_positive(number(3.0))
     torch_xla.sync(wait=True)
     return y
 
 
 def do_something_else():
-    y = double_while_positive(number(1.0))
+    y = double_while_positive(number(3.0))
     torch_xla.sync()
     time.sleep(60)
     return y
 
 
 def take_steps():
-    y = number(1.0)
+    y = number(3.0)
     while True:
         y = double_while_positive(y)
         torch_xla.sync()
@@ -52,7 +53,7 @@ def take_steps():
 
 def leave_a_profile():
     with libnpu.profile():
-        y = double_while_positive(number(1.0))
+        y = double_while_positive(number(3.0))
         torch_xla.sync()
     return y
 
