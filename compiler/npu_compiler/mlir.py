@@ -47,7 +47,7 @@ KEEP = "npu.keep"
 
 # A context costs milliseconds to make, but never frees an attribute. So one is kept for the next
 # compilation until it has read this many bytes of programs.
-_CONTEXT_LIFETIME_BYTES = 4 * 2**20
+_CONTEXT_LIFETIME_BYTES = 2**18
 _idle_contexts: list[tuple[ir.Context, int]] = []
 
 

@@ -32,7 +32,8 @@ _TOLERANCE = 0.01
 # A cycle of hidden work counts as this much of an elapsed one: it costs energy, and host time.
 _WORK_WEIGHT = 0.03
 _MOST_EXTRA_SLOTS = 2
-_MOST_REMEMBERED = 4096
+# A layer and its gradient have about a hundred distinct kernels to price.
+_MOST_REMEMBERED = 1024
 
 # For each family, the numbers of some of its choices.
 Lattice = list[list[int]]
