@@ -45,7 +45,7 @@ def test_a_listing_runs_between_compiled_ops(npu):
     with libnpu.profile() as profile:
         got = jax.jit(program, static_argnums=0)(from_visa(SOFTMAX), jax.device_put(x, npu))
     np.testing.assert_allclose(got, program(jax.nn.softmax, x), rtol=1e-5)
-    assert "softmax.visa" in str(profile.report)
+    assert {row.file for row in profile.report.lines} - {""} == {__file__, str(SOFTMAX)}
 
 
 def test_a_listing_starts_afresh_in_a_loop_and_spares_its_argument(npu):
