@@ -261,7 +261,7 @@ def test_what_a_kernel_cannot_do_is_named(npu):
         pl.debug_print("{}", x[0])
 
     x = jax.device_put(normal(8), npu)
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"scatter-add at .*test_pallas.py:\d+"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"scatter-add .*test_pallas.py:\d+"):
         pl.pallas_call(scatters, x)(x)
     with pytest.raises(NotImplementedError, match=r"prints.*printing"):
         pl.pallas_call(prints, x)(x)
