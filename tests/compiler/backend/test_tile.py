@@ -64,6 +64,20 @@ def test_the_search_is_bounded_however_many_axes_differ(compile_to, finish):
     assert max(len(kernel.schedule.tiles) for kernel in job.graph.main.ops) >= 31
 
 
+def test_a_schedule_does_not_depend_on_what_was_compiled_before(compile_to):
+    def schedules(rows, clock):
+        """Each clock makes a new target, of which nothing is remembered."""
+        args = shaped(rows, 256, dtype=jnp.float32), shaped(4096, dtype=jnp.int32)
+        job = compile_to(backend.tile, bag, *args, target="server", keys={"clock_mhz": clock})
+        return [kernel.schedule for kernel in job.graph.main.ops]
+
+    def bag(table, indices):
+        return jnp.take(table, indices, 0, mode="clip").sum(0)
+
+    schedules(10**5, clock=1)
+    assert schedules(4, clock=1) == schedules(4, clock=2)
+
+
 def test_tiles_that_cannot_fit_name_their_op():
     def combine(x):
         terms = [x * k for k in range(2, 40)]

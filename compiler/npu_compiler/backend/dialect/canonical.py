@@ -28,14 +28,18 @@ def canonicalize(kernel: Kernel) -> None:
 
 
 def structure_of(kernel: Kernel) -> Hashable:
-    """Equal for canonical kernels that differ only in their operands."""
+    """Equal for canonical kernels that differ only in their operands.
+
+    Schedules are remembered by it, so it must hold all that the search for one reads.
+    """
     numbers: dict[object, int] = {}
     rows = []
     for node in kernel.nodes():
         numbers[node] = len(numbers)
         args = tuple([numbers[arg] for arg in node.args])
         shifts = tuple([step for _, step in node.access.shifts])
-        rows.append((node.op, node.dtype, args, node.access[:2], shifts, node.folded))
+        place = node.tensor.size, node.access.flat, node.access.windows, shifts
+        rows.append((node.op, node.dtype, args, place, node.folded))
     return tuple(kernel.extents), kernel.serial, tuple(rows)
 
 
