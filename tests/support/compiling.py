@@ -53,6 +53,11 @@ def on_server(fn, *args):
     return libnpu.estimate(fn, *args, target="server")
 
 
+def text_of(fn, *args):
+    jax.devices("npu")  # Registers its lowerings.
+    return jax.jit(fn).trace(*args).lower(lowering_platforms=("npu",)).as_text()
+
+
 def binary_of(fn, *args, keys=None):
     """For `tiny`, with these keys changed."""
     module = stage(jax.jit(fn, keep_unused=True), args, {}).module

@@ -2,10 +2,9 @@
 
 import re
 
-import jax
 import jax.numpy as jnp
 import pytest
-from compiling import binary_of, pallas, shaped
+from compiling import binary_of, pallas, shaped, text_of
 
 from npu_compiler import backend
 from npu_compiler.backend.dialect.kernel import LOAD
@@ -46,9 +45,8 @@ def test_an_op_on_too_many_axes_is_named():
         binary_of(pallas(shuffle), shaped(512))
 
 
-def test_a_collective_in_a_kernel_is_named(compile_to, npu):
-    traced = jax.jit(pallas(jnp.negative)).trace(shaped(8))
-    text = traced.lower(lowering_platforms=("npu",)).as_text()
+def test_a_collective_in_a_kernel_is_named(compile_to):
+    text = text_of(pallas(jnp.negative), shaped(8))
     permute = (
         r'"stablehlo.collective_permute"(\1) '
         r"{source_target_pairs = dense<[[0, 1]]> : tensor<1x2xi64>} : (\2) -> \2"

@@ -1,12 +1,15 @@
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiling import LAYER, LOOP, outputs_of, shaped
+from compiling import LAYER, LOOP, outputs_of, pallas, shaped, text_of
 from jax import lax
 
 from npu_compiler import backend
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.views import View
+from npu_compiler.errors import CompileError
 from npu_visa.dtypes import F32
 
 
@@ -54,3 +57,14 @@ def test_slices_of_slices_need_few_registers():
 
     starts = np.arange(300, dtype=np.uint32) % 2
     assert outputs_of(narrow, np.arange(302, dtype=np.int32), starts)[0].tolist() == [150, 151]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("extents", "[null]"), ("parallel", "[0]"), ("tables", "2"), ("shape", "[9]"), ("slots", "0")],
+)
+def test_a_grid_whose_config_was_edited_is_refused(compile_to, field, value):
+    pattern = rf"(\\22{field}\\22: )(\[[^]]*]|\w+)"
+    text = re.sub(pattern, rf"\g<1>{value}", text_of(pallas(jnp.negative), shaped(8)))
+    with pytest.raises(CompileError, match="backend_config is malformed"):
+        compile_to(backend.structure, text)

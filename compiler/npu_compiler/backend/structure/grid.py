@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from npu_compiler.backend.dialect.graph import Block, Call, Graph, remove_dead_ops
 from npu_compiler.backend.dialect.grid import Grid, Ref, Stage
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
-from npu_compiler.backend.structure.rules import Lowering, config_of, lowers
+from npu_compiler.backend.structure.configs import axis_config, grid_config
+from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
@@ -44,10 +45,8 @@ class _StageLowering(Lowering):
     def lower_body(self, region: ir.Block, contents: Sequence[Tensor]) -> set[Value]:
         """Give the values that it reads."""
         results = self.lower_block(region, [View.of(tensor) for tensor in contents])
-        self.graph.arguments, self.graph.main.yields = (
-            [*contents],
-            [*map(self.materialize, results)],
-        )
+        self.graph.arguments = [*contents]
+        self.graph.main.yields = [*map(self.materialize, results)]
         return remove_dead_ops(self.graph.main)[0]
 
 
@@ -55,41 +54,41 @@ class _StageLowering(Lowering):
 def query(lowering: Lowering, op: ir.Operation) -> View:
     if not isinstance(lowering, _StageLowering):
         raise unsupported(op, "it is outside any grid")
-    return View.splat(lowering.answers[op.name][config_of(op)], I32)
+    answers = lowering.answers[op.name]
+    return View.splat(answers[axis_config(op, len(answers))], I32)
 
 
 @lowers("npu.grid")
 def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
-    name, sizes, parallel, visible, table_count, specs, aliases = config_of(
-        op, "name", "extents", "parallel", "visible", "tables", "blocks", "aliases"
-    )
+    config = grid_config(op)
     remaining = iter(operands)
-    extents = [lowering.scalar(next(remaining)) if size is None else size for size in sizes]
+    extents = [
+        lowering.scalar(next(remaining)) if size is None else size for size in config.extents
+    ]
     views = list(remaining)
     outputs = [Tensor(*lowering.type_of(value)) for value in op.results]
     index_region, body_region = (region.blocks[0] for region in op.regions)
     # What the body sees in SRAM: the tables, the inputs' blocks, the outputs' blocks and scratch.
     contents = [Tensor(*lowering.type_of(value)) for value in body_region.arguments]
-    tables, scratch = contents[:table_count], contents[len(views) + len(outputs) :]
+    tables, scratch = contents[: config.tables], contents[len(views) + len(outputs) :]
 
-    index, body = (_StageLowering(lowering, extents, visible) for _ in range(2))
+    index, body = (_StageLowering(lowering, extents, config.visible) for _ in range(2))
     starts = iter(index.lower_index(index_region, tables))
     used = body.lower_body(body_region, contents)
-    kernel = Grid(name, extents, parallel, index.stage, body.stage)
+    kernel = Grid(config.name, extents, config.parallel, index.stage, body.stage)
     kernel.tables = [Ref(f"table {i}", t, i, is_loaded=True) for i, t in enumerate(tables)]
     kernel.scratch = [Ref(f"scratch {i}", tensor) for i, tensor in enumerate(scratch)]
-    call = Call(
-        kernel, [*map(lowering.materialize, views)], outputs, dict(aliases), lowering.source
-    )
+    inputs = [lowering.materialize(view) for view in views]
+    call = Call(kernel, inputs, outputs, dict(config.aliases), lowering.source)
     call.registers = [extent for extent in extents if isinstance(extent, Register)]
     _pass_constants_as_tables(lowering.graph, call, kernel)
 
     depends = _dependencies(index.stage)
     shapes = [view.shape for view in views] + [tensor.shape for tensor in outputs]
-    for position, spec in enumerate(specs, table_count):
-        ref = Ref(spec["name"], contents[position], position, slots=spec["slots"])
-        ref.extents, ref.shape = shapes[position], tuple(spec["shape"])
-        ref.overhangs = tuple(spec["overhangs"])
+    for position, spec in enumerate(config.blocks, config.tables):
+        ref = Ref(spec.name, contents[position], position, slots=spec.slots)
+        ref.extents, ref.shape = shapes[position], tuple(spec.shape)
+        ref.overhangs = tuple(spec.overhangs)
         ref.starts = tuple(next(starts) for _ in ref.shape)
         axes = set().union(*(depends[start] for start in ref.starts))
         ref.follows_data = _DATA in axes

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from npu_compiler.backend.dialect.graph import Call
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.structure.rules import Lowering, config_of, lowers
+from npu_compiler.backend.structure.configs import listing_config
+from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
@@ -15,7 +16,7 @@ from npu_visa.program import Instruction, Role
 
 @lowers("npu.visa")
 def listing(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
-    text, file = config_of(op, "text", "file")
+    text, file = listing_config(op)
     program = assembler.parse(text, file, lowering.target)
     items = (item for kernel in program.kernels for item in kernel.body)
     if any(isinstance(item, Instruction) and item.name in ("send", "recv") for item in items):

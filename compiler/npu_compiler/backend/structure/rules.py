@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -37,15 +36,6 @@ def lowers(*names: str, effectful: bool = False) -> Callable[[RuleT], RuleT]:
 
 def integers(op: ir.Operation, name: str, default: Sequence[int] = ()) -> list[int]:
     return list(op.attributes[name]) if name in op.attributes else list(default)
-
-
-def config_of(op: ir.Operation, *keys: str) -> Any:
-    """These keys of a custom kernel's JSON, or with none, all of it."""
-    try:
-        config = json.loads(op.attributes["config"].value)
-        return [config[key] for key in keys] if keys else config
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise unsupported(op, "its backend_config is malformed") from None
 
 
 class Lowering(Builder):
