@@ -79,7 +79,7 @@ class _Flight:
         if isinstance(op.route, Rings):
             once_round = op.route.cycles(op.block_bytes, target, reduces=False)
             self.passing = once_round / (op.route.members - 1)
-            self.folding = 3 * op.block_bytes / target.hbm.bytes_per_cycle
+            self.folding = 3 * op.block_bytes / target.hbm.bytes_per_cycle  # Two loads, a store.
             self.rest = once_round if op.gathers else 0.0
         else:
             self.rest = op.route.cycles(op.block_bytes, target)

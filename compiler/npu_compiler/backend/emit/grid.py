@@ -115,26 +115,17 @@ class _GridEmitter:
         assembly, grid = self._assembly, self._grid
         compute = assembly.compute
         has_ahead, has_behind = compute("slt", step, end), compute("slt", first, step)
-        rest = compute("sub", step, compute("xor", has_ahead, 1))
-        for axis in reversed(grid.order):
-            extent, is_outermost = self._extents[axis], axis == grid.order[0]
-            index = rest if is_outermost else compute("rem", rest, extent)
-            assembly.emit("mov", assembly.name_of(grid.index.indices[axis]), index)
-            rest = rest if is_outermost else compute("div", rest, extent)
-        self._run(grid.index)
+        # Past the end, the last step's blocks are found again, so no index map sees a stray index.
+        self._find_blocks(compute("sub", step, compute("xor", has_ahead, 1)))
 
         ahead, enters, leaves = {}, {}, {}
         is_inside = compute("and", has_ahead, has_behind)
-        for ref, held in self._held.items():
+        for ref in grid.blocks:
             starts = [self._clamped(ref, dim, start) for dim, start in enumerate(self._starts(ref))]
             moves = compute("xor", self._stays(ref, starts, is_inside), 1)
             enters[ref] = compute("and", moves, has_ahead) if ref.is_loaded else moves
             leaves[ref] = compute("and", moves, has_behind) if ref.is_stored else 0
-            slot = held.slot
-            if ref.slots != 1:
-                assembly.emit("rotate", rotated := assembly.fresh(), slot, self._tiles[ref])
-                slot = compute("select", moves, rotated, slot)
-            ahead[ref] = _Position(starts, slot)
+            ahead[ref] = _Position(starts, self._next_slot(ref, moves))
 
         # A block with one slot must wait for the body, and an output for its own stores.
         loaded = [ref for ref in grid.blocks if ref.is_loaded]
@@ -147,7 +138,27 @@ class _GridEmitter:
             self._store(ref, self._held[ref], leaves[ref])
         for ref in late:
             self._load(ref, ahead[ref], enters[ref])
+        self._advance(ahead)
 
+    def _find_blocks(self, step: Scalar) -> None:
+        assembly, grid = self._assembly, self._grid
+        for axis in reversed(grid.order):
+            extent, is_outermost = self._extents[axis], axis == grid.order[0]
+            index = step if is_outermost else assembly.compute("rem", step, extent)
+            assembly.emit("mov", assembly.name_of(grid.index.indices[axis]), index)
+            step = step if is_outermost else assembly.compute("div", step, extent)
+        self._run(grid.index)
+
+    def _next_slot(self, ref: Ref, moves: Scalar) -> Scalar:
+        assembly, slot = self._assembly, self._held[ref].slot
+        if ref.slots == 1:
+            return slot
+        assembly.emit("rotate", rotated := assembly.fresh(), slot, self._tiles[ref])
+        return assembly.compute("select", moves, rotated, slot)
+
+    def _advance(self, ahead: Mapping[Ref, _Position]) -> None:
+        """The step ahead becomes the one that the body runs next."""
+        assembly, grid = self._assembly, self._grid
         for ref, held in self._held.items():
             for old, new in zip([held.slot, *held.starts], [ahead[ref].slot, *ahead[ref].starts]):
                 if isinstance(old, str):

@@ -55,10 +55,12 @@ class Rings(NamedTuple):
     def cycles(self, block_bytes: int, target: Target, reduces: bool) -> float:
         """For a block to go round once."""
         link, hbm = target.link, target.hbm
-        latency = self.hops * link.latency_cycles + (3 if reduces else 1) * hbm.latency_cycles
+        # Passing a block on reads it and writes it. A fold adds two loads and a store.
+        hbm_trips, hbm_transfers = (3, 5) if reduces else (1, 2)
+        latency = self.hops * link.latency_cycles + hbm_trips * hbm.latency_cycles
         moving = max(
             self.hops * block_bytes / (self.number * link.bytes_per_cycle),
-            (5 if reduces else 2) * block_bytes / hbm.bytes_per_cycle,
+            hbm_transfers * block_bytes / hbm.bytes_per_cycle,
         )
         return self.members * latency + (self.members - 1) * moving
 

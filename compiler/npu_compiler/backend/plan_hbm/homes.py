@@ -20,6 +20,7 @@ class Home:
     """Memory that some tensors take turns in."""
 
     tensors: list[Tensor]
+    # When it is in use, as `Liveness` numbers the points.
     points: int
     buffer: Buffer | None = None
 

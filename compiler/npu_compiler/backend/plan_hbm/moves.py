@@ -15,7 +15,7 @@ from npu_visa.program import Source
 
 def insert_moves(block: Block) -> None:
     ops: list[Op] = []
-    pieced: set[Tensor] = set()
+    pieced: set[Tensor] = set()  # Those that are written piece by piece, with no prior contents.
     for op in block.ops:
         if isinstance(op, Kernel):
             for output, prior in op.updates.items():
@@ -30,15 +30,7 @@ def insert_moves(block: Block) -> None:
                 op.inputs[operand] = op.outputs[result]
         elif isinstance(op, While):
             ops += _moves(op.carried, op.initial, op.source)
-            insert_moves(op.condition)
-            insert_moves(op.body)
-            op.body.ops += parallel_moves(op.carried, op.body.yields, op.source)
-            registers = [i for i, value in enumerate(op.carried) if not isinstance(value, Tensor)]
-            op.initial = [op.initial[i] for i in registers]
-            op.body.yields = [op.body.yields[i] for i in registers]
-            op.carried = [op.carried[i] for i in registers] + [
-                value for value in op.carried if isinstance(value, Tensor)
-            ]
+            _carry_by_moves(op)
         elif isinstance(op, Case):
             for branch in op.blocks:
                 insert_moves(branch)
@@ -46,6 +38,17 @@ def insert_moves(block: Block) -> None:
                 branch.yields = []
         ops.append(op)
     block.ops = ops
+
+
+def _carry_by_moves(loop: While) -> None:
+    """Afterwards only its registers, which come first, have initial values and yields."""
+    insert_moves(loop.condition)
+    insert_moves(loop.body)
+    loop.body.ops += parallel_moves(loop.carried, loop.body.yields, loop.source)
+    registers = [i for i, value in enumerate(loop.carried) if not isinstance(value, Tensor)]
+    loop.initial = [loop.initial[i] for i in registers]
+    loop.body.yields = [loop.body.yields[i] for i in registers]
+    loop.carried = sorted(loop.carried, key=lambda value: isinstance(value, Tensor))
 
 
 def _moves(

@@ -1,7 +1,7 @@
 """Give each kernel tiles that fit SRAM and keep the engines busy.
 
-    kernel {extents = [40, 24, 300]}   →   kernel {extents = [40, 24, 300], tiles = [20, 24, 64],
-                                                   order = [0, 1]}
+    kernel {extents = [40, 24, 300]}   →   kernel {extents = [40, 24, 300], tiles = [20, 24, 16],
+                                                   order = [1, 0]}
 
 `search` takes sizes and orders from `candidates`, and has `cost` price them on a `nest` of loops.
 """
