@@ -1,14 +1,14 @@
 # Every target first makes a virtual environment, and builds libnpu into it.
 #
-#   make demo        train a small transformer on the NPU, print its report and write a trace
-#   make test        run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
-#   make test-torch  run the PyTorch tests, in an environment of their own
+#   make demo          train a small transformer on the NPU, print its report and write a trace
+#   make test          run the simulator's C++ tests and pytest, which takes PYTEST_ARGS
+#   make test-torch    run the PyTorch tests, in an environment of their own
 #   make test-package  build the sdist and its wheel, and try that outside the checkout
 #   make test-threads  run the simulator's C++ tests under ThreadSanitizer
-#   make fuzz        fuzz the simulator with FUZZ_RUNS damaged binaries, or for FUZZ_SECONDS
-#   make acceptance  run the conformance and acceptance suites in SUITES
-#   make lint        run ruff, mypy and clang-format, and check the generated files
-#   make format      apply ruff's and clang-format's fixes
+#   make fuzz          fuzz the simulator with FUZZ_RUNS damaged binaries, or for FUZZ_SECONDS
+#   make acceptance    run the conformance and acceptance suites in SUITES
+#   make lint          run ruff, mypy and clang-format, and check the generated files
+#   make format        apply ruff's and clang-format's fixes
 
 # The first Python that is new enough.
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
