@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from npu_compiler import backend, cache, frontend, mlir
 from npu_compiler.dump import Dump
 from npu_compiler.errors import CompileError, from_diagnostic, not_utf8
+from npu_compiler.frontend.seal_kernels import GRID, seal_kernels
 from npu_compiler.job import Job, Pass
 from npu_compiler.mlir import PassManager, ir
 from npu_compiler.options import Options
@@ -46,6 +47,16 @@ def partitioned(program: bytes, count: int, framework_options: bytes) -> bytes:
     with _blaming_the_program(), mlir.context(len(program)):
         module = frontend.load(program, Options())
         return mlir.bytecode_of(partition(module, count, framework_options))
+
+
+def readable_by_xla(program: bytes) -> bytes:
+    """A framework turns what a device gives back into HLO, to read its shardings or its text."""
+    if GRID.encode() not in program:
+        return program
+    with _blaming_the_program(), mlir.context(len(program)):
+        module = frontend.load(program, Options())
+        seal_kernels(module)
+        return mlir.bytecode_of(module)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import npu_compiler
 from libnpu._client import target_of_client
 from npu_compiler import hlo
 from npu_compiler.errors import CompileError, UnsupportedError
-from npu_compiler.pipeline import partitioned
+from npu_compiler.pipeline import partitioned, readable_by_xla
 from npu_visa.errors import VisaError
 
 # PJRT's status codes.
@@ -41,7 +41,8 @@ def compile_for_plugin(
             stablehlo = partitioned(stablehlo, partitions, framework_options)
         options = npu_compiler.Options.from_overrides(overrides)
         binary = npu_compiler.compile(stablehlo, target_of_client(target), options)
-        return binary, hlo.text_of(stablehlo) if code_format == "hlo" else stablehlo
+        answer = hlo.text_of if code_format == "hlo" else readable_by_xla
+        return binary, answer(stablehlo)
     except UnsupportedError as error:
         raise Refusal(_UNIMPLEMENTED, error) from None
     except (CompileError, VisaError) as error:

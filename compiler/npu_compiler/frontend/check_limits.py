@@ -82,7 +82,7 @@ class _Measurer:
         if len(op.regions):
             inner = self._regions(op, depth + 1)
             return _Size(inner.ops + 1, inner.regions + 1, inner.calls)
-        if not (names := _called_by(op)):
+        if not (names := called_by(op)):
             return _Size(1)
         ops, regions, calls = zip(*(self._call(op, name, depth) for name in names))
         return _Size(sum(ops) + 1, max(regions), max(calls) + 1)
@@ -102,7 +102,7 @@ class _Measurer:
                 _check_type(mlir_type)
 
 
-def _called_by(op: ir.Operation) -> list[str]:
+def called_by(op: ir.Operation) -> list[str]:
     if (name := op.name) in CALLEE:
         return [op.attributes[CALLEE[name]].value]
     if name == "stablehlo.custom_call":

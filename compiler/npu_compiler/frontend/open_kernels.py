@@ -8,9 +8,9 @@ The passes that follow then treat a kernel's body as they treat a loop's.
 from __future__ import annotations
 
 from npu_compiler.frontend.attributes import attribute, value_of
-from npu_compiler.frontend.blocks import block_of, replace, terminator_of
+from npu_compiler.frontend.blocks import block_of, leaf_types, replace, terminator_of
 from npu_compiler.frontend.core import CUSTOM_KERNELS
-from npu_compiler.mlir import ir
+from npu_compiler.mlir import ir, stablehlo
 
 
 def is_kernel_call(op: ir.Operation) -> bool:
@@ -21,7 +21,7 @@ def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
     functions = [symbols[name.value] for name in attribute(call, "called_computations", ())]
     op = ir.Operation.create(
         value_of(call, "call_target_name"),
-        [result.type for result in call.results],
+        [leaf for result in call.results for leaf in leaf_types(result.type)],
         list(call.operands),
         {"config": attribute(call, "backend_config", ir.StringAttr.get(""))},
         regions=len(functions),
@@ -35,5 +35,9 @@ def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
         end = terminator_of(region.blocks[0])
         ir.Operation.create("stablehlo.return", [], list(end.operands), ip=ir.InsertionPoint(end))
         end.erase()
-    replace(call, op.results)
+    results = list(op.results)
+    if any(isinstance(result.type, ir.TupleType) for result in call.results):
+        with ir.InsertionPoint(call), call.location:  # HLO has made one result of several.
+            results = [stablehlo.tuple(results)]
+    replace(call, results)
     return op
