@@ -205,7 +205,7 @@ class Mutator {
     const int64_t element = SizeOf(region.dtype);
     const uint64_t offsets[] = {0 - below * element, size - above * element,
                                 (Between(0, 64) - below) * element};
-    region.value = {static_cast<int64_t>(AnyOf(offsets) + (OneIn(16) ? Between(-1, 1) : 0))};
+    region.value = {static_cast<int64_t>(AnyOf(offsets) + (OneIn(4) ? Between(-1, 1) : 0))};
   }
 
   Operand NewRegion(const OperandInfo& row, DType dtype, const Shape& shape) {
