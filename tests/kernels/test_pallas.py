@@ -265,6 +265,8 @@ def test_what_a_kernel_cannot_do_is_named(npu):
         pl.pallas_call(scatters, x)(x)
     with pytest.raises(NotImplementedError, match=r"prints.*printing"):
         pl.pallas_call(prints, x)(x)
+    with pytest.raises(NotImplementedError, match="the empty block"):
+        pl.pallas_call(lambda x, y: None, x[:0])(x[:0])
 
 
 def test_every_pass_can_be_dumped(check, tmp_path, monkeypatch):

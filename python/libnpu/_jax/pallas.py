@@ -112,6 +112,8 @@ def _check_supported(name: str, jaxpr: Any, mapping: Any, mesh: Any) -> None:
         is_plain = all(isinstance(dim, dims) for dim in block.block_shape)
         if not is_plain or getattr(block, "transforms", False):
             raise refuse(f"the block {block.block_shape} of {block.origin}")
+        if 0 in pallas_core._get_block_shape(block.block_shape):
+            raise refuse(f"the empty block of {block.origin}")
 
 
 def _parallel_axes(name: str, mapping: Any, compiler_params: Any) -> list[int]:
