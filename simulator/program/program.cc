@@ -17,6 +17,13 @@
 namespace npu {
 namespace {
 
+// The checksum was right, so a later release is a likelier cause than damage.
+template <typename... Parts>
+[[noreturn]] void FailUnknown(const Parts&... what) {
+  Fail(ErrorCode::kInvalidArgument, "the binary has the ", what...,
+       ", which this release does not know; upgrade libnpu");
+}
+
 using Keys = std::map<std::string, uint64_t>;
 
 template <typename Field>
@@ -47,14 +54,15 @@ Target ReadTarget(BinaryReader& reader) {
   NPU_TARGET_KEYS(NPU_TAKE_KEY)
 #undef NPU_TAKE_KEY
   if (!keys.empty()) {
-    Fail(ErrorCode::kInvalidArgument, "the binary's target has the unknown key '",
-         keys.begin()->first, "'; upgrade libnpu");
+    FailUnknown("target key '", keys.begin()->first, "'");
   }
   return target;
 }
 
 DType ReadDType(BinaryReader& reader) {
-  return static_cast<DType>(reader.Below(kDTypeCount, "type"));
+  const uint64_t code = reader.Below(std::numeric_limits<uint64_t>::max(), "type");
+  if (code >= kDTypeCount) FailUnknown("type ", code);
+  return static_cast<DType>(code);
 }
 
 BufferSpec ReadBuffer(BinaryReader& reader, uint32_t buffer_count) {
@@ -141,7 +149,7 @@ Operand ReadOperand(BinaryReader& reader, size_t buffer_count) {
 
 Instruction ReadInstruction(BinaryReader& reader, const Program& program) {
   const uint8_t opcode = reader.Byte();
-  if (!IsOpcode(opcode)) FailDamaged("opcode ", int{opcode}, " is unknown");
+  if (!IsOpcode(opcode)) FailUnknown("opcode ", int{opcode});
   Instruction instruction;
   instruction.opcode = static_cast<Opcode>(opcode);
   instruction.kernel = program.kernels.size();

@@ -175,8 +175,12 @@ def test_damage_is_refused(refuses, damage, message):
 )
 def test_what_a_later_release_added_is_named(old, new, what):
     body = assemble(".input x f32[]\n.source\nhalt")[24:]
-    with pytest.raises(BinaryError, match=f"the {what}, which .* upgrade libnpu"):
-        binary.decode(sealed(new.join(body.rsplit(old, 1))))
+    later = sealed(new.join(body.rsplit(old, 1)))
+    message = f"the {what}, which .* upgrade libnpu"
+    with pytest.raises(BinaryError, match=message):
+        binary.decode(later)
+    with pytest.raises(_native.SimulatorError, match=message):
+        _native.run(later, [])
 
 
 def test_every_truncation_is_refused_even_with_a_good_checksum(refuses):
