@@ -1,49 +1,71 @@
 """Dependencies point one way."""
 
 import ast
+import graphlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 
-# What the Python under each path must not import.
-FORBIDDEN_IMPORTS = {
-    "visa": ["npu_compiler", "libnpu", "jax", "jaxlib"],
-    "compiler": ["libnpu", "torch", "torch_xla"],
-    "compiler/npu_compiler/frontend": ["npu_compiler.backend"],
-    "compiler/npu_compiler/backend": ["npu_compiler.frontend", "jax", "jaxlib"],
+# What each part must not use. A part is a Python module or package, or a C++ folder.
+FORBIDDEN = {
+    "npu_visa": ["npu_compiler", "libnpu", "jax", "jaxlib"],
+    "npu_compiler": ["libnpu", "torch", "torch_xla"],
+    "npu_compiler.frontend": ["npu_compiler.backend"],
+    "npu_compiler.backend": ["npu_compiler.frontend", "jax", "jaxlib"],
+    "libnpu._report": ["npu_compiler", "jax", "libnpu.cli"],
+    "simulator": ["plugin", "xla"],
+    "simulator.engines": ["simulator.timing"],
+    "simulator.timing": ["simulator.engines"],
 }
-FORBIDDEN_INCLUDES = {
-    "simulator": ["plugin/", "xla/"],
-    "simulator/engines": ["simulator/timing/"],
-    "simulator/timing": ["simulator/engines/"],
-}
+# No two parts of one of these may need each other, however indirectly.
+ACYCLIC = ["npu_visa", "npu_compiler", "npu_compiler.backend", "libnpu", "simulator"]
 
 
 def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", FORBIDDEN_IMPORTS)
-def test_python_imports(folder):
-    forbidden = tuple(f"{name}." for name in FORBIDDEN_IMPORTS[folder])
-    found = [(path, name) for path in (ROOT / folder).rglob("*.py") for name in imports_of(path)]
-    assert found
-    assert [(path, name) for path, name in found if f"{name}.".startswith(forbidden)] == []
+def dotted(path):
+    return ".".join(Path(path).with_suffix("").parts)
 
 
-@pytest.mark.parametrize("folder", FORBIDDEN_INCLUDES)
-def test_native_includes(folder):
-    forbidden = tuple(FORBIDDEN_INCLUDES[folder])
-    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".cc", ".h")]
-    found = [
-        (p, name) for p in paths for name in re.findall(r'#include ["<](.*)[">]', p.read_text())
-    ]
-    assert found
-    assert [(path, name) for path, name in found if name.startswith(forbidden)] == []
+def all_uses():
+    for folder in (ROOT / "visa", ROOT / "compiler", ROOT / "python"):
+        for path in folder.rglob("*.py"):
+            yield from ((dotted(path.relative_to(folder)), used) for used in imports_of(path))
+    for pattern in ("simulator/**/*.cc", "simulator/**/*.h"):
+        for path in ROOT.glob(pattern):
+            included = re.findall(r'#include ["<](.*)[">]', path.read_text(encoding="utf-8"))
+            yield from ((dotted(path.relative_to(ROOT)), dotted(used)) for used in included)
+
+
+USES = list(all_uses())
+
+
+def is_within(name, part):
+    return f"{name}.".startswith(f"{part}.")
+
+
+@pytest.mark.parametrize("part", FORBIDDEN)
+def test_a_part_uses_nothing_above_or_beside_it(part):
+    uses = [(user, used) for user, used in USES if is_within(user, part)]
+    assert uses
+    assert [use for use in uses if any(is_within(use[1], x) for x in FORBIDDEN[part])] == []
+
+
+@pytest.mark.parametrize("whole", ACYCLIC)
+def test_parts_form_no_cycle(whole):
+    needs = defaultdict(set)
+    for use in USES:
+        if all(name.startswith(f"{whole}.") for name in use):
+            user, used = (name.removeprefix(f"{whole}.").partition(".")[0] for name in use)
+            needs[user] |= {used} - {user}
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > 2

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simulator/timing/hbm_channel.h"
+#include "simulator/memory/hbm_channel.h"
 
 namespace npu::links {
 
@@ -47,7 +47,7 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
 }
 
 Cycle Network::next_event() const {
-  return std::min(wires_.next_event(), events_.empty() ? timing::kNever : events_.top().time);
+  return std::min(wires_.next_event(), events_.empty() ? kNever : events_.top().time);
 }
 
 void Network::Step() {

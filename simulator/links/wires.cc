@@ -4,11 +4,9 @@
 #include <utility>
 
 #include "simulator/links/topology.h"
-#include "simulator/timing/hbm_channel.h"
+#include "simulator/memory/hbm_channel.h"
 
 namespace npu::links {
-
-using timing::kPartsPerByte;
 
 Wires::Wires(const Target& target, int queues, int64_t trace_events)
     : bandwidth_(target.link_bytes_per_cycle * kPartsPerByte),
@@ -38,7 +36,7 @@ void Wires::Start(int queue, const std::vector<int>& route, int64_t bytes, uint3
   Share(route, now);
 }
 
-Cycle Wires::next_event() const { return ends_.empty() ? timing::kNever : ends_.top().first; }
+Cycle Wires::next_event() const { return ends_.empty() ? kNever : ends_.top().first; }
 
 int Wires::Step() {
   const auto [now, queue] = ends_.top();

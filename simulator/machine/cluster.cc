@@ -120,7 +120,7 @@ void Cluster::RunRounds() {
 void Cluster::RunAhead(int chip) {
   if (puts_have_begun_ || network_.StuckAt(chip)) return;
   const uint64_t attempts = network_.attempts();
-  while (next_events_[chip] != timing::kNever && network_.attempts() == attempts) {
+  while (next_events_[chip] != kNever && network_.attempts() == attempts) {
     chips_[chip].limits().CheckTime(next_events_[chip]);
     chips_[chip].timer().Step();
     Stir(chip);
@@ -131,7 +131,7 @@ void Cluster::RunAhead(int chip) {
 bool Cluster::TakeNextEvents() {
   const Cycle now =
       std::min(network_.next_event(), *std::min_element(next_events_.begin(), next_events_.end()));
-  if (now == timing::kNever) return false;
+  if (now == kNever) return false;
   chips_.front().limits().CheckTime(now);
   for (int chip = 0; chip < static_cast<int>(chips_.size()); ++chip) {
     if (next_events_[chip] != now) continue;

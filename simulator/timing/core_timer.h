@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "simulator/timing/hbm_channel.h"
+#include "simulator/memory/hbm_channel.h"
 #include "simulator/timing/ledger.h"
 #include "simulator/timing/record.h"
 #include "simulator/timing/scoreboard.h"

@@ -1,8 +1,8 @@
-#include "simulator/timing/hbm_channel.h"
+#include "simulator/memory/hbm_channel.h"
 
 #include <algorithm>
 
-namespace npu::timing {
+namespace npu {
 namespace {
 
 int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -61,4 +61,4 @@ void HbmChannel::Share() {
   }
 }
 
-}  // namespace npu::timing
+}  // namespace npu

@@ -1,6 +1,6 @@
 // The HBM bandwidth that a chip's transfers share.
-#ifndef SIMULATOR_TIMING_HBM_CHANNEL_H_
-#define SIMULATOR_TIMING_HBM_CHANNEL_H_
+#ifndef SIMULATOR_MEMORY_HBM_CHANNEL_H_
+#define SIMULATOR_MEMORY_HBM_CHANNEL_H_
 
 #include <cstdint>
 #include <limits>
@@ -9,7 +9,7 @@
 #include "simulator/generated/isa.h"
 #include "simulator/statistics.h"
 
-namespace npu::timing {
+namespace npu {
 
 inline constexpr Cycle kNever = std::numeric_limits<Cycle>::max();
 // Every count up to eight divides this, so the shares of four cores' queues are exact.
@@ -61,6 +61,6 @@ class HbmChannel {
   std::vector<Port> finished_;
 };
 
-}  // namespace npu::timing
+}  // namespace npu
 
-#endif  // SIMULATOR_TIMING_HBM_CHANNEL_H_
+#endif  // SIMULATOR_MEMORY_HBM_CHANNEL_H_
