@@ -1,6 +1,7 @@
 #include "plugin/execute.h"
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <exception>
 #include <string_view>
@@ -18,6 +19,8 @@
 
 namespace npu::plugin {
 namespace {
+
+std::atomic<int64_t> most_cycles{LaunchOptions().max_cycles};
 
 void CheckArguments(const CompiledProgram& compiled, PJRT_Buffer* const* buffers, size_t count,
                     const PJRT_Device& device) {
@@ -76,6 +79,7 @@ std::vector<PJRT_Buffer::Storage> Launch(const PJRT_LoadedExecutable_Execute_Arg
     chip.device = &devices[index]->chip;
     chip.arguments = TakeArguments(compiled, args.argument_lists[index], *args.options);
     chip.options.poll = poll;
+    chip.options.max_cycles = most_cycles;
     Recording::Prepare(chip.options);
     ConnectHost(*args.options, index, chip.options);
   }
@@ -125,6 +129,8 @@ PJRT_Buffer* Interrupted(PJRT_Device* device, const ArrayType& type, std::except
 }
 
 }  // namespace
+
+void LimitLaunchesTo(int64_t cycles) { most_cycles = cycles; }
 
 void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   const PJRT_LoadedExecutable& loaded = *args.executable;

@@ -7,9 +7,11 @@
 
 #include "plugin/api.h"
 #include "plugin/compiler.h"
+#include "plugin/execute.h"
 #include "plugin/recording.h"
 #include "plugin/spool.h"
 #include "simulator/bindings/bindings.h"
+#include "simulator/bindings/interrupt.h"
 
 namespace py = pybind11;
 
@@ -17,9 +19,14 @@ PYBIND11_MODULE(_native, module) {
   using npu::plugin::Recording;
 
   npu::BindSimulator(module);
-  py::module_::import("atexit").attr("register")(
-      py::cpp_function(npu::plugin::AbandonCompilations));
+  // A thread that asks for the GIL while Python finalizes is killed, and aborts if it is in C++.
+  py::module_::import("atexit").attr("register")(py::cpp_function([] {
+    npu::plugin::AbandonCompilations();
+    const py::gil_scoped_release no_gil;
+    npu::AwaitInterruptedLaunches();
+  }));
   module.def("set_stablehlo_version", npu::plugin::SetStablehloVersion, py::arg("version"));
+  module.def("limit_launches_to", npu::plugin::LimitLaunchesTo, py::arg("cycles"));
   module.def("spool_launches_to", npu::plugin::SpoolLaunchesTo, py::arg("folder"));
   module.attr("MOST_TRACE_EVENTS") = npu::plugin::kMostTraceEvents;
   py::class_<Recording>(module, "Recording")

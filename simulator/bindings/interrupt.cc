@@ -3,7 +3,9 @@
 #include <signal.h>
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
 #include "simulator/error.h"
 
@@ -58,6 +60,19 @@ bool InterruptScope::has_fired() const { return signals != signals_before_; }
 void InterruptScope::Check(std::string_view program_name) const {
   if (has_fired())
     Fail(ErrorCode::kCancelled, "the launch of '", program_name, "' was interrupted");
+}
+
+void AwaitInterruptedLaunches() {
+  if (signals == 0) return;
+  const auto are_all_closed = [] {
+    const std::lock_guard lock(mutex);
+    return open_scopes == 0;
+  };
+  constexpr auto kPause = std::chrono::milliseconds(100);
+  for (int pauses = 0; pauses < 30 && !are_all_closed(); ++pauses) {
+    std::this_thread::sleep_for(kPause);
+  }
+  std::this_thread::sleep_for(kPause);  // The last one has yet to leave its framework's C++.
 }
 
 }  // namespace npu

@@ -25,6 +25,9 @@ class InterruptScope {
   const uint32_t signals_before_;
 };
 
+// Waits, for a few seconds at most, until the launches that Ctrl-C ended are back in their callers.
+void AwaitInterruptedLaunches();
+
 }  // namespace npu
 
 #endif  // SIMULATOR_BINDINGS_INTERRUPT_H_

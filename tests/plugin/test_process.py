@@ -5,6 +5,9 @@ import subprocess
 import sys
 import textwrap
 
+import ctrl_c
+import pytest
+
 
 def python(code, **environment):
     """Runs the code in a new process, which must end well and silently, and returns its lines."""
@@ -67,6 +70,29 @@ def test_exit_after_ctrl_c_during_a_compile_is_clean():
             print("interrupted")
     """)
     assert printed == ["interrupted"]
+
+
+@pytest.mark.parametrize("launch", ["endless(one)", "libnpu.estimate(endless, one)"])
+def test_exit_after_ctrl_c_during_a_daemon_threads_launch_is_clean(launch):
+    code = f"""
+        import contextlib, threading, time
+        import ctrl_c, libnpu
+
+        @jax.jit
+        def endless(x):
+            return jax.lax.while_loop(lambda s: s[0] >= 0, lambda s: (s[0] | 1, -s[1]), (0, x))
+
+        def work():
+            with contextlib.suppress(KeyboardInterrupt):
+                {launch}
+
+        one = jax.device_put(1.0, jax.devices("npu")[0])
+        with ctrl_c.during_the_next_launch(), contextlib.suppress(KeyboardInterrupt):
+            threading.Thread(target=work, daemon=True).start()
+            time.sleep(60)
+        sys.setswitchinterval(60)  # So that the thread is still waiting for the GIL at the exit.
+    """
+    assert python(code, PYTHONPATH=os.path.dirname(ctrl_c.__file__)) == []
 
 
 def test_an_executable_for_another_target_is_refused(tmp_path):
