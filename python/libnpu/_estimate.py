@@ -7,10 +7,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import npu_compiler
 from libnpu import _runtime
 from libnpu._client import environment_target
-from libnpu._jax.staging import stage
+from libnpu._jax import plugin
 from libnpu._outputs import output_or_none
 from libnpu._report.figures import Report
 from npu_visa.target import Target, load_target
@@ -38,6 +37,10 @@ def estimate(
         branches: Whether the branches that depend on data are taken, likewise.
     """
     chip = environment_target() if target is None else load_target(target)
+    plugin.require()  # With a JAX out of range, these imports may fail and not say why.
+    import npu_compiler
+    from libnpu._jax.staging import stage
+
     _check_guesses("trip_counts", trip_counts, "counts", _is_count)
     _check_guesses("branches", branches, "True or False", lambda value: value in (True, False))
     output = output_or_none(trace)

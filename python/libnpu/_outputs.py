@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import BinaryIO
 from npu_visa.files import replacing
 
 PathLike = str | os.PathLike[str]
+
+_STANDARD_DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Output:
@@ -31,9 +34,13 @@ class Output:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        place = contextlib.nullcontext(self._path) if self.is_stream else replacing(self._path)
-        with self._naming_errors(), place as path, path.open("wb") as file:
-            yield file
+        with self._naming_errors(), contextlib.ExitStack() as stack:
+            place: Path | int = self._path
+            if (descriptor := _descriptor_of(self.name)) is not None:
+                place = os.dup(descriptor)  # Opening its name would empty a redirected file.
+            elif not self.is_stream:
+                place = stack.enter_context(replacing(self._path))
+            yield stack.enter_context(open(place, "wb"))
 
     def write(self, data: bytes | str) -> None:
         with self.open() as file:
@@ -69,8 +76,17 @@ def check_distinct(outputs: Iterable[str | None], inputs: Iterable[str]) -> None
             taken[os.path.realpath(name)] = "an output"
 
 
+def is_standard_output(name: object) -> bool:
+    return isinstance(name, str) and _descriptor_of(name) == 1
+
+
+def _descriptor_of(name: str) -> int | None:
+    numbered = re.fullmatch(r"/dev/fd/([0-9]{1,9})", name)
+    return int(numbered[1]) if numbered else _STANDARD_DESCRIPTORS.get(name)
+
+
 def _is_stream(name: str) -> bool:
-    is_descriptor = name.startswith(("/dev/std", "/dev/fd/"))
     with contextlib.suppress(OSError):  # If the name is bad, writing to it says why.
-        return is_descriptor or Path(name).is_fifo() or Path(name).is_char_device()
+        path = Path(name)
+        return _descriptor_of(name) is not None or path.is_fifo() or path.is_char_device()
     return False

@@ -57,6 +57,14 @@ def test_positions_are_numbers_not_text(command):
     assert copied(command, "--inputs a.npz") == list(range(12))
 
 
+def test_keys_with_slashes_and_a_zipped_folder(command):
+    write_copier({"a": ("i32", [], 4), "b": ("i32", [], 4)})
+    np.savez("layers.npz", **{"first/w": np.int32(1), "second/w": np.int32(2)})
+    np.savez("folder.npz", **{"saved/b": np.int32(2), "saved/a": np.int32(1)})
+    for name in ("layers.npz", "folder.npz"):
+        assert copied(command, f"--inputs {name}") == [1, 2]
+
+
 def test_names_and_several_files(command):
     write_copier({"a": ("i32", [], 4), "b": ("i32", [], 4)})
     one, two = np.int32(1), np.int32(2)

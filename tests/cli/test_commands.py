@@ -72,6 +72,15 @@ def test_stablehlo_in_its_binary_forms(command, x, form):
     np.testing.assert_array_equal(result(), -x)
 
 
+def test_named_arrays_settle_symbolic_shapes(command, x):
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 64"), np.float32)
+    exported = jax.export.export(jax.jit(jnp.add), platforms=["npu"])(rows, x[0])
+    Path("model.mlir").write_text(exported.mlir_module())
+    np.savez("named.npz", arg1=x[0], arg0=x)
+    command("run model.mlir --inputs named.npz --outputs out.npz")
+    np.testing.assert_array_equal(result(), x + x[0])
+
+
 def test_paths_with_spaces(command, x):
     Path("my files").mkdir()
     Path("my files/a chip.toml").write_text('extends = "edge"')
@@ -162,3 +171,17 @@ def test_profile_passes_on_a_scripts_failure(command, script, status):
     assert outcome.status == status
     assert ("ZeroDivisionError" in outcome.err) == (status == 1)
     assert "libnpu" not in outcome.err
+
+
+def test_profile_reports_what_ran_before_a_limit_and_ctrl_c(command):
+    Path("script.py").write_text(
+        "import jax, signal\n"
+        "jax.jit(abs)(-1)\n"
+        "try: jax.lax.while_loop(lambda x: x > 0, lambda x: x * 2, 1.0)\n"
+        "except jax.errors.JaxRuntimeError as error: print(error)\n"
+        "signal.raise_signal(signal.SIGINT)"
+    )
+    line = "profile --max-cycles 9000 --save kept --report kept/r.json script.py"
+    outcome = command.process(line)
+    assert outcome.status == 130 and "more than the limit of 9000 cycles" in outcome.out
+    assert "jit_abs" in Path("kept/r.json").read_text()

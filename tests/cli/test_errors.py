@@ -1,5 +1,6 @@
 """Every failure is one line, and leaves the folder as it was."""
 
+import json
 import os
 import stat
 from pathlib import Path
@@ -86,6 +87,24 @@ def test_an_output_keeps_its_link_and_its_mode(command):
     assert Path("link.npu").is_symlink()
     assert Path("real.npu").read_bytes().startswith(b"\x89NPU")
     assert stat.S_IMODE(Path("real.npu").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    "line", [f"{RUN} --report", "asm softmax.visa -o", "sweep softmax.visa --vary cores=1 -o"]
+)
+def test_an_output_cannot_replace_the_target(command, line):
+    Path("chip.toml").write_text('extends = "tiny"')
+    assert "already an input" in command.error(f"{line} chip.toml --target chip.toml")
+
+
+def test_standard_output_gets_the_file_alone_and_is_not_emptied(command):
+    Path("log").write_text("old\n")
+    append = "import os; os.dup2(os.open('log', os.O_WRONLY | os.O_APPEND), 1)"
+    line = f"{RUN} --report /dev/stdout --outputs /dev/null"
+    outcome = command.process(line, prelude=append)
+    assert outcome.status == 0 and outcome.err.startswith("1 launch on tiny")
+    old, report = Path("log").read_text().split("\n", 1)
+    assert (old, json.loads(report)["launches"]) == ("old", 1)
 
 
 def test_a_pipe_is_written_in_place(command):

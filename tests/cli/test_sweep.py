@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import ctrl_c
 import jax
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def begun(monkeypatch):
 
 def interrupt(command, monkeypatch, line):
     """Press Ctrl-C once the first point is done."""
-    with monkeypatch.context() as patch:
+    with ctrl_c.enabled(), monkeypatch.context() as patch:
         patch.setattr(progress.Progress, "advance", lambda _: signal.raise_signal(signal.SIGINT))
         outcome = command.outcome(f"{line} --jobs 1")
     assert outcome.status == 130 and outcome.err.endswith("the same command resumes the sweep\n")
@@ -146,6 +147,12 @@ def test_a_sweep_with_no_feasible_point_fails(command):
 )
 def test_mistakes_are_found_before_any_work(command, options, message):
     assert message in command.error(f"sweep softmax.visa {options}")
+
+
+def test_a_script_sees_none_of_the_commands_arguments(command):
+    Path("model.py").write_text("import sys\nsys.exit(repr(sys.argv))")
+    outcome = command.process("sweep model.py:build --vary chips=1")
+    assert (outcome.status, outcome.err) == (1, "npu: model.py: SystemExit: ['model.py']\n")
 
 
 def test_a_binary_cannot_be_swept(command):

@@ -56,7 +56,10 @@ def test_versions_are_compared_as_numbers(monkeypatch, package, version, is_supp
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("jax.__version__ = '9.0.0'", "but it is 9.0.0. Run: pip install"),
+        (
+            "jax.__version__ = '9.0.0'; sys.modules['npu_compiler'] = None",
+            "but it is 9.0.0. Run: pip install",
+        ),
         ("sys.modules['libnpu._jax.lowerings'] = None", "Run: npu doctor"),
     ],
 )

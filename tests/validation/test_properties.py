@@ -15,6 +15,7 @@ import libnpu
 import npu_compiler
 from libnpu import _runtime
 from libnpu._jax.staging import stage
+from libnpu._outputs import Output
 
 tensor = jax.ShapeDtypeStruct
 
@@ -82,7 +83,7 @@ def assert_no_resource_outruns_its_peak(report):
 @pytest.mark.parametrize("seed", seeds(20))
 def test_the_accounts_of_a_run_balance(seed, tmp_path):
     binary, args = compile_random(seed, Program)
-    outputs, report = _runtime.run(binary, args, trace=tmp_path / "trace.json")
+    outputs, report = _runtime.run(binary, args, trace=Output(tmp_path / "trace.json"))
     assert_every_cycle_is_counted_once(report)
     assert_the_timeline_agrees(report, tmp_path / "trace.json")
     assert_no_resource_outruns_its_peak(report)

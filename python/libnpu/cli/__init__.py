@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
+from libnpu._outputs import is_standard_output
 from libnpu._text import printable
 from libnpu.cli._arguments import make_parser
 
@@ -18,8 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # What is printed for people must not run into a file that goes to standard output.
+    is_taken = any(map(is_standard_output, vars(args).values()))
     try:
-        status = args.command(args) or 0
+        with contextlib.redirect_stdout(sys.stderr if is_taken else sys.stdout):
+            status = args.command(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would try to flush again on exit.

@@ -69,6 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub = add("profile", _commands.profile)
     _add_measurements(sub)
     sub.add_argument("--save", metavar="FOLDER", help="keep every launch, for `npu run` to replay")
+    _add_cycle_limit(sub)
     _add_target(sub)
     sub.add_argument("script", help="a Python file")
     rest = sub.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
@@ -139,8 +140,12 @@ def _add_measurements(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace", metavar="FILE", help="save the timeline, for Perfetto")
 
 
+def _add_cycle_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-cycles", type=_count, metavar="N", help="stop a longer launch")
+
+
 def _add_launch_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--max-cycles", type=_count, metavar="N", help="stop a run that is longer")
+    _add_cycle_limit(parser)
     _add_repeated(
         parser,
         "--trip-count",

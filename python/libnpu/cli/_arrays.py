@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import re
 import tokenize
 import zipfile
@@ -62,6 +63,14 @@ def arrange(
     return [array for _, array in arrays]
 
 
+def shapes_of(arrays: Sequence[Named]) -> list[tuple[int, ...]]:
+    """In the order of StableHLO's arguments, whose names are known before it is compiled."""
+    by_name, names = dict(arrays), [f"arg{position}" for position in range(len(arrays))]
+    if by_name.keys() == set(names):
+        return [by_name[name].shape for name in names]
+    return [array.shape for _, array in arrays]
+
+
 def is_npy(output: Output) -> bool:
     return output.name.lower().endswith(".npy")
 
@@ -70,11 +79,15 @@ def write(output: Output, arrays: Sequence[np.ndarray], host_replies: bytes | No
     extra: dict[str, Any] = {}
     if host_replies is not None:
         extra[_HOST_REPLIES] = np.frombuffer(host_replies, np.uint8)
+    if is_npy(output):
+        output.write(to_npy(*arrays))
+        return
     with output.open() as file:
-        if is_npy(output):
-            file.write(to_npy(*arrays))
-        else:
-            np.savez(file, *map(_savable, arrays), **extra)
+        # A zip file is written with seeks, which some devices accept and then ignore.
+        archive = io.BytesIO() if output.is_stream else file
+        np.savez(archive, *map(_savable, arrays), **extra)
+        if isinstance(archive, io.BytesIO):
+            file.write(archive.getvalue())
 
 
 def to_npy(array: np.ndarray) -> bytes:
@@ -122,7 +135,10 @@ def _read_file(path: str) -> list[Named]:
         members = [each for each in archive.infolist() if not _is_clutter(each.filename)]
         unpacked = sum(each.file_size for each in members)
         _inputs.check_size("unpacked, it", unpacked, _inputs.Kind.ARRAYS)
-        arrays = {Path(each.filename).stem: _read_member(archive, each) for each in members}
+        # A key may have slashes in it. A folder that holds all the arrays is no part of theirs.
+        folder = os.path.commonpath([os.path.dirname(each.filename) for each in members] or [""])
+        names = (each.filename.removeprefix(f"{folder}/").removesuffix(".npy") for each in members)
+        arrays = {name: _read_member(archive, each) for name, each in zip(names, members)}
     if len(arrays) != len(members):
         raise ValueError(f"{path} holds two arrays of one name")
     return _in_order(arrays, path)

@@ -24,15 +24,15 @@ def compile_model(args: argparse.Namespace) -> None:
     """Compile StableHLO to a binary."""
     from libnpu.cli import _arrays
 
-    output = _output(args.output, ".npu", args.program, *args.inputs)
-    shapes = [array.shape for _, array in _arrays.read(args.inputs)]
+    output = _output(args, args.output, args.program, ".npu")
+    shapes = _arrays.shapes_of(_arrays.read(args.inputs))
     output.write(_programs.load(args, shapes))
 
 
 def assemble(args: argparse.Namespace) -> None:
     """Assemble a listing to a binary."""
     data = _programs.load_listing(args)
-    _output(args.output, ".npu", args.program).write(data)
+    _output(args, args.output, args.program, ".npu").write(data)
 
 
 def disassemble(args: argparse.Namespace) -> None:
@@ -43,7 +43,7 @@ def disassemble(args: argparse.Namespace) -> None:
     if args.output is None:
         sys.stdout.buffer.write(text)  # A listing is UTF-8, whatever the locale.
     else:
-        _output(args.output, ".visa", args.program).write(text)
+        _output(args, args.output, args.program, ".visa").write(text)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -86,7 +86,7 @@ def report(args: argparse.Namespace) -> None:
     if args.html is None:
         print(saved)
         return
-    output = _output(None if args.html is True else args.html, ".html", args.report)
+    output = _output(args, None if args.html is True else args.html, args.report, ".html")
     output.write(page.render(saved))
     if not output.is_stream:
         print(printable(f"Wrote {output.name}."))
@@ -124,8 +124,8 @@ def _read_report(path: str) -> Report:
         return Report.from_json(data)
 
 
-def _output(name: str | None, suffix: str, *inputs: str) -> Output:
-    """Without a name, it is the first input with another suffix."""
-    name = os.path.splitext(inputs[0])[0] + suffix if name is None else name
-    check_distinct([name], inputs)
+def _output(args: argparse.Namespace, name: str | None, source: str, suffix: str) -> Output:
+    """Without a name, it is the source with another suffix."""
+    name = os.path.splitext(source)[0] + suffix if name is None else name
+    check_distinct([name], _programs.files_read(args, source))
     return Output(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from libnpu.cli import _inputs
 from npu_visa import assembler, binary, finalizer
 from npu_visa.errors import AssemblyError, TargetError
 from npu_visa.program import Program
-from npu_visa.target import Target, load_target
+from npu_visa.target import Target, default_target, load_target
 from npu_visa.text import decode_text
 
 # Blank lines and comments, then a directive. No StableHLO starts with a dot.
@@ -60,6 +61,12 @@ def blaming(path: str) -> Iterator[None]:
         raise
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+
+
+def files_read(args: argparse.Namespace, *paths: str) -> list[str]:
+    """These, and the arrays and the target that the options name. No output may replace one."""
+    target = getattr(args, "target", None) or default_target()
+    return [*paths, *getattr(args, "inputs", ()), *filter(os.path.isfile, [target])]
 
 
 def chosen_target(args: argparse.Namespace) -> Target:

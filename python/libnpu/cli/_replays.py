@@ -21,8 +21,10 @@ from npu_visa.binary import decode_signature
 @contextlib.contextmanager
 def saving(folder: Path) -> Iterator[None]:
     """Keep the launches that are made inside the block. plugin/spool.h describes the raw files."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ValueError(f"--save needs a new or empty folder, and {folder} is neither")
+    if folder.is_file():
+        raise ValueError(f"--save needs a new or empty folder, and {folder} is a file")
+    if folder.exists() and (entry := next(folder.iterdir(), None)):
+        raise ValueError(f"--save needs a new or empty folder, and {folder} has {entry.name} in it")
     folder.mkdir(parents=True, exist_ok=True)
     # The path is absolute, since the script may change the working folder.
     spool = Path(tempfile.mkdtemp(prefix=".spool-", dir=folder.resolve()))

@@ -22,11 +22,11 @@ _MOST_RESULTS_SHOWN = 8
 def run(args: argparse.Namespace) -> None:
     _check_options_agree(args)
     names = args.outputs, args.report, args.trace
-    check_distinct(names, [args.program, *args.inputs])
+    check_distinct(names, _programs.files_read(args, args.program))
     outputs, report, trace = map(output_or_none, names)
 
     arrays, host_replies = _arrays.read_launch(args.inputs)
-    binary = _programs.load(args, [array.shape for _, array in arrays])
+    binary = _programs.load(args, _arrays.shapes_of(arrays))
     with _programs.blaming(args.program):
         program = decode_signature(binary)
     arguments, results = inputs_of(program), outputs_of(program)

@@ -6,12 +6,14 @@ import argparse
 import contextlib
 import os
 import runpy
+import signal
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 
 import libnpu
+from libnpu import _native
 from libnpu._outputs import check_distinct, output_or_none
 from libnpu._torch import installation
 from libnpu.cli import _programs, _replays
@@ -20,15 +22,18 @@ from npu_visa.target import Target
 
 def profile(args: argparse.Namespace) -> int:
     Path(args.script).open("rb").close()  # A missing script is our error, and needs no traceback.
-    for option in ("--report", "--trace", "--save", "--target", "--set"):
+    for option in ("--report", "--trace", "--save", "--target", "--set", "--max-cycles"):
         if any(argument.partition("=")[0] == option for argument in args.arguments):
             print(f"npu: note: {option} follows the script, and goes to it", file=sys.stderr)
-    check_distinct([args.report, args.trace], [args.script])
-    report = output_or_none(args.report)
+    check_distinct([args.report, args.trace], _programs.files_read(args, args.script))
+    target = _programs.chosen_target(args)
+    if args.max_cycles is not None:
+        _native.limit_launches_to(args.max_cycles)
     saving = contextlib.nullcontext() if args.save is None else _replays.saving(Path(args.save))
-    with tempfile.TemporaryDirectory() as folder:
-        _choose_device(_programs.chosen_target(args), Path(folder))
-        with saving, libnpu.profile(trace=args.trace) as measured:
+    with tempfile.TemporaryDirectory() as folder, saving:
+        report = output_or_none(args.report)
+        _choose_device(target, Path(folder))
+        with libnpu.profile(trace=args.trace) as measured:
             status = _run(args.script, args.arguments)
     if report:
         report.write(measured.report.to_json())
@@ -52,6 +57,9 @@ def _run(script: str, arguments: list[str]) -> int:
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     try:
         runpy.run_path(script, run_name="__main__")
+    except KeyboardInterrupt:
+        print("npu: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0

@@ -30,7 +30,7 @@ def sweep(args: argparse.Namespace) -> None:
     if csv.is_stream:
         raise ValueError(f"a sweep writes files beside its CSV, so {csv.name} must be a file too")
     plot = Output(f"{csv.name.removesuffix('.csv')}.svg")
-    check_distinct([csv.name, plot.name], [file or args.program, *args.inputs])
+    check_distinct([csv.name, plot.name], _programs.files_read(args, file or args.program))
 
     journal = Journal(Path(f"{csv.name}.unfinished"))
     outcomes = {name: outcome for name, outcome in journal.read().items() if name in grid}
@@ -58,7 +58,7 @@ def sweep(args: argparse.Namespace) -> None:
 
 def _study(args: argparse.Namespace) -> Study:
     arrays = _arrays.read(args.inputs)
-    recipe, target = _programs.read_recipe(args, [array.shape for _, array in arrays])
+    recipe, target = _programs.read_recipe(args, _arrays.shapes_of(arrays))
     known = [(name, a if a.nbytes <= _MOST_INPUT_BYTES else None) for name, a in arrays]
     return Study({ANY_COUNT: Subject(recipe, known)}, target, _programs.launch_options(args))
 

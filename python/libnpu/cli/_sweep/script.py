@@ -38,10 +38,11 @@ def subjects(program: str, counts: Sequence[int], fuse: bool) -> dict[int, Subje
 
 
 def _load(path: str, name: str) -> Callable[[int], Any]:
+    sys.argv = [path]
     sys.path.insert(0, str(Path(path).resolve(strict=True).parent))
     try:
         function = runpy.run_path(path).get(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
     if not callable(function):
         raise ValueError(f"{path} has no function {name}")
