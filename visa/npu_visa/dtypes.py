@@ -49,10 +49,14 @@ class DType:
 
     @cached_property
     def numpy(self) -> Any:
-        import ml_dtypes  # Deferred: starting JAX's back ends should not pay for it.
+        # Deferred: starting JAX's back ends needs neither, and ml_dtypes may take seconds.
         import numpy as np
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
+        if self.numpy_name in np.sctypeDict:
+            return np.dtype(self.numpy_name)
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
 
     def __repr__(self) -> str:
         return self.name
