@@ -48,7 +48,7 @@ demo: install
 test: install $(VENV)/test.txt
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 
 test-package: $(VENV)/build.txt
 	tests/package/try_wheel.sh $(BIN)/python
@@ -71,13 +71,16 @@ fuzz: install
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 acceptance: RUNNER = NPU_CACHE=off $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
-acceptance: install $(VENV)/acceptance.txt
 ifneq ($(wildcard $(SUITES)/acceptance),)
+acceptance: install $(VENV)/acceptance.txt
 	for target in server tiny; do export NPU_TARGET=$$target; \
 		NPU_CACHE=off $(BIN)/python $(SUITES)/conformance/run_stablehlo.py --every 7 && \
 		$(RUNNER)/edge_cases.py || exit; done
 	for target in server edge; do NPU_TARGET=$$target $(RUNNER)/workloads.py || exit; done
 	$(BIN)/python $(SUITES)/acceptance/roofline.py
+else
+acceptance:
+	@echo "Skipped: there are no suites in $(SUITES)."
 endif
 
 test-torch: $(TORCH_VENV)/bin/pip

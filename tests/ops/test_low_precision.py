@@ -93,7 +93,8 @@ def test_weights_are_never_expanded_in_hbm(rows):
     assert report.hbm_peak_bytes == w.size // 2 + 2 * (x.size + 2 * scale.size + rows * 2048)
 
 
-def test_narrow_types_are_faster():
+def test_narrow_types_are_faster(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARK.parent)
     benchmark = runpy.run_path(str(BENCHMARK))
     names = "bf16", "int8, scaled before", "int4, [groups, 128, n]"
     bf16, int8, int4 = (benchmark["decode"](*benchmark["FORMATS"][name]).cycles for name in names)
