@@ -1,31 +1,21 @@
 """Fixtures for every layer's tests."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
-import jaxlib
 import pytest
 
 # The tiny chip makes small arrays cross tile edges, and a cache would hide the compiler.
 os.environ["NPU_TARGET"] = "tiny"
 os.environ["NPU_CACHE"] = "off"
+# Much of the time would go on optimising the references for CPU, which then run once.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 collect_ignore = ["torch"]  # That folder has an environment of its own: see `make test-torch`.
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the golden files")
-
-
-def pytest_configure(config):
-    """Much of the time would go on compiling the references for CPU, which then run once."""
-    if find_spec("torch_xla"):  # It has an XLA of its own, with other flags.
-        return
-    flags = "--xla_backend_optimization_level=0"
-    if jaxlib.__version__.startswith("0.10."):  # Later releases have dropped this one.
-        flags += " --xla_cpu_use_fusion_emitters=false"
-    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture(scope="session")
