@@ -70,14 +70,19 @@ fuzz: install
 	cd build/fuzz && ./fuzzer corpus $(LENGTH) -max_len=8192 -timeout=60 -verbosity=0 -print_final_stats=1
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
-acceptance: RUNNER = NPU_CACHE=off $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
+RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
 ifneq ($(wildcard $(SUITES)/acceptance),)
 acceptance: install $(VENV)/acceptance.txt
-	for target in server tiny; do export NPU_TARGET=$$target; \
-		NPU_CACHE=off $(BIN)/python $(SUITES)/conformance/run_stablehlo.py --every 7 && \
-		$(RUNNER)/edge_cases.py || exit; done
-	for target in server edge; do NPU_TARGET=$$target $(RUNNER)/workloads.py || exit; done
+	NPU_CACHE=off $(MAKE) --no-print-directory --jobs 2 --output-sync \
+		ops-on-server ops-on-tiny workloads-on-server workloads-on-edge
 	$(BIN)/python $(SUITES)/acceptance/roofline.py
+
+ops-on-%:
+	NPU_TARGET=$* $(BIN)/python $(SUITES)/conformance/run_stablehlo.py --every 7
+	NPU_TARGET=$* $(RUNNER)/edge_cases.py
+
+workloads-on-%:
+	NPU_TARGET=$* $(RUNNER)/workloads.py
 else
 acceptance:
 	@echo "Skipped: there are no suites in $(SUITES)."
