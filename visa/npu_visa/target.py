@@ -36,6 +36,7 @@ _BUILT_IN_FOLDER = Path(__file__).with_name("targets")
 _MAX_FILE_BYTES = 2**16
 # It bounds how deeply a dotted key nests, which costs `tomllib` quadratic time.
 _MAX_LINE_LENGTH = 4096
+_MAX_KEY_PARTS = 64
 _MAX_FILES_EXTENDED = 32
 
 # TOML wants quotes around a size with a unit, and people leave them out.
@@ -151,6 +152,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
     for number, line in enumerate(lines, 1):
         if len(line) > _MAX_LINE_LENGTH:
             raise TargetError(f"line {number} has more than {_MAX_LINE_LENGTH} characters")
+        if re.split("[=#]", line)[0].count(".") >= _MAX_KEY_PARTS:
+            raise TargetError(f"line {number} has a key of more than {_MAX_KEY_PARTS} parts")
     try:
         return tomllib.loads(_BARE_SIZE.sub(r'\1"\2"', text))
     except RecursionError:
