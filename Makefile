@@ -67,7 +67,8 @@ fuzz: install
 	$(call build_with_clang,build/fuzz,-DNPU_FUZZER=ON)
 	rm -rf build/fuzz/corpus
 	$(BIN)/python tests/simulator/fuzz/seeds.py build/fuzz/corpus
-	cd build/fuzz && ./fuzzer corpus $(LENGTH) -max_len=8192 -timeout=60 -verbosity=0 -print_final_stats=1
+	cd build/fuzz && ./fuzzer corpus $(LENGTH) -max_len=8192 -timeout=60 \
+		-verbosity=0 -print_funcs=0 -print_final_stats=1
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
