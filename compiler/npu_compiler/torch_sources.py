@@ -6,6 +6,10 @@ import json
 import re
 from collections.abc import Iterable
 
+# libnpu opens scopes of its own: for a module, and for an op that it has written in other ops.
+MODULE_PREFIX, OP_PREFIX = "module=", "op="
+BACKWARD = "backward"
+
 _OP = re.compile(r"(aten|prim|xla)__\w+")
 _IN_TORCH = re.compile(r"-packages/torch(_xla)?/|/libnpu/_torch/|^<eval_with_key>")
 
@@ -14,12 +18,26 @@ def is_op(name: str) -> bool:
     return bool(_OP.fullmatch(name))
 
 
+def is_in_torch(file: str) -> bool:
+    return bool(_IN_TORCH.search(file))
+
+
 def read_traced(
     name: str, scopes: list[str], frames: Iterable[tuple[str, int]]
 ) -> tuple[str, list[str], str, int]:
     """From "scope.1/aten__add". Each entry to a scope is numbered, and some ops open their own."""
-    named = (re.sub(r"\.\d+$", "", scope) for scope in scopes)
-    own = [scope for scope in named if not is_op(scope)]
+    named = [re.sub(r"\.\d+$", "", scope) for scope in scopes]
+    name = next((x.removeprefix(OP_PREFIX) for x in named if x.startswith(OP_PREFIX)), name)
+    named = [scope for scope in named if not is_op(scope) and not scope.startswith(OP_PREFIX)]
+    own: list[str] = []
+    for index, scope in enumerate(named):
+        if scope.startswith(MODULE_PREFIX):
+            if own[-1:] == [BACKWARD]:  # A checkpoint is run again, under its whole name.
+                own.clear()
+            own += scope.removeprefix(MODULE_PREFIX).split(".")
+        # The user may have given a module a scope of its own name.
+        elif MODULE_PREFIX + scope not in named[max(index - 1, 0) : index + 2]:
+            own.append(scope)
     return name.replace("__", "::", 1), own, *_users_frame(frames)
 
 
@@ -41,6 +59,6 @@ def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
     """The innermost frame that lies outside torch, or else the outermost."""
     frame = "", 0
     for frame in frames:
-        if not _IN_TORCH.search(frame[0]):
+        if not is_in_torch(frame[0]):
             break
     return frame

@@ -10,6 +10,7 @@ from torch import nn
 from torch_xla.debug.profiler import Trace
 from torch_xla.experimental.mark_pattern_utils import StableHLOCompositeBuilder
 from torch_xla.stablehlo import save_as_stablehlo
+from torch_xla.utils.checkpoint import checkpoint
 
 import libnpu
 from libnpu import cli
@@ -109,3 +110,76 @@ torch_xla.sync()
     assert "script.py:3 aten::mm" in done.stdout
     report = libnpu.Report.from_json(saved.read_text())
     assert (report.target.name, report.macs) == ("edge", 64**3)
+
+
+class Stack(nn.Module):
+    def __init__(self, checkpoints=False):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Sequential(nn.Linear(n, 2 * n), nn.Tanh()) for n in (8, 16))
+        self.checkpoints = checkpoints
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = checkpoint(layer, x) if self.checkpoints else layer(x)
+        return x
+
+
+def macs_by_scope(report):
+    return {row.scope: row.macs for row in report.scopes if row.macs}
+
+
+def test_modules_are_scopes_in_both_passes(device):
+    model, x = Stack().to(device), torch.ones(4, 8).to(device)
+    with libnpu.profile() as p:
+        model(x).sum().backward()
+        torch_xla.sync()
+    assert macs_by_scope(p.report) == {
+        "layers/0/0": 4 * 8 * 16,
+        "layers/1/0": 4 * 16 * 32,
+        "layers/0/0/backward": 4 * 8 * 16,
+        "layers/1/0/backward": 2 * 4 * 16 * 32,
+    }
+
+
+def test_a_checkpointed_module_keeps_its_name(device):
+    model, x = Stack(checkpoints=True).to(device), torch.ones(6, 8).to(device).requires_grad_()
+    with libnpu.profile() as p:
+        model(x).sum().backward()
+        torch_xla.sync()
+    found = macs_by_scope(p.report)
+    assert found["layers/1/0/backward"] == 2 * 6 * 16 * 32
+    assert all(scope.startswith(("layers/0/0", "layers/1/0")) for scope in found)
+
+
+def test_a_module_may_sync_or_fail(device):
+    class Syncing(nn.Module):
+        def forward(self, x):
+            torch_xla.sync()
+            return x + 1
+
+    def fail(_):
+        raise KeyError
+
+    model = nn.Sequential(Syncing(), nn.Linear(2, 2)).to(device)
+    y = model(torch.ones(2, requires_grad=True).to(device))
+    y.grad_fn.register_prehook(lambda _: None)
+    model[1].weight.register_hook(fail)
+    with pytest.raises(KeyError):
+        y.sum().backward()
+    with pytest.raises(RuntimeError):
+        model(torch.ones(2, 3).to(device)).cpu()
+    torch_xla._XLAC._clear_pending_irs(str(device))
+    torch_xla._XLAC._xla_step_marker(str(device), [], wait=True, reset_scope=True)
+
+
+def test_ops_that_ran_on_the_host_are_listed(device):
+    x = torch.ones(8).to(device)
+    torch.fft.rfft(x)
+    with libnpu.profile() as p:
+        x.nonzero(), x.nonzero(), x.sum().item()
+    assert p.report.ignored == (
+        "torch_xla ran aten::nonzero on the host, 2 times. No cycles are counted for it.",
+    )
+    with libnpu.profile() as p:
+        torch.fft.rfft(x)
+    assert "aten::_fft_r2c" in str(p.report)

@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from npu_compiler.errors import CompileError, from_diagnostic
+from npu_compiler.errors import CompileError, from_diagnostic, unsupported
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import ops_within, replace, update_type
 from npu_compiler.frontend.import_constants import import_constants, needs_import
@@ -14,6 +14,8 @@ from npu_compiler.mlir import ir, run_pipeline
 
 # With static shapes, what exporters compute in these dialects folds to constants.
 _SHAPE_DIALECTS = ("arith.", "shape.", "tensor.")
+# torch_xla cannot write this op, so there it is a custom call of the same name.
+_RAGGED_DOT = "chlo.ragged_dot"
 _FROM_TENSORFLOW = (
     "save the StableHLO of `tf.function(f, jit_compile=True).experimental_get_compiler_ir(...)`"
 )
@@ -64,8 +66,12 @@ def import_dialects(module: ir.Module) -> None:
             raise from_diagnostic(error, "cannot convert the program to StableHLO") from None
         ops = ops_within(module.operation)
     constants = list(filter(needs_import, ops))
-    if any(map(_makes_buffer, ops)):
+    calls = [op for op in ops if op.name == "stablehlo.custom_call"]
+    ragged = [op for op in calls if value_of(op, "call_target_name") == _RAGGED_DOT]
+    if any(map(_makes_buffer, calls)):
         _buffers_to_tensors(ops)
+    for op in ragged:
+        _to_ragged_dot(op)
     import_constants(module, constants)
     _restore_meshes(module)
 
@@ -78,9 +84,7 @@ def _has_twin_in_stablehlo(name: str) -> bool:
 
 
 def _makes_buffer(op: ir.Operation) -> bool:
-    return op.name == "stablehlo.custom_call" and any(
-        isinstance(result.type, ir.MemRefType) for result in op.results
-    )
+    return any(isinstance(result.type, ir.MemRefType) for result in op.results)
 
 
 def _buffers_to_tensors(ops: list[ir.Operation]) -> None:
@@ -98,6 +102,32 @@ def _buffers_to_tensors(ops: list[ir.Operation]) -> None:
             replace(op, op.operands)
         elif target == "CreateBuffer":  # MLIR insists that this one gives a buffer.
             op.attributes["call_target_name"] = ir.StringAttr.get("AllocateBuffer")
+
+
+def _to_ragged_dot(call: ir.Operation) -> None:
+    """[m, k] by [g, k, n] has its groups along m, and [m, k] by [k, n] along k."""
+    ranks = [getattr(x.type, "rank", None) for x in (*call.operands, *call.results)]
+    if ranks == [2, 3, 1, 2]:
+        rest = "rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], "
+        rest += "rhs_group_dimensions = [0]"
+    elif ranks == [2, 2, 1, 3]:
+        rest = "rhs_contracting_dimensions = [0], lhs_ragged_dimensions = [1]"
+    else:
+        raise unsupported(call, "it takes [m, k], then [g, k, n] or [k, n], then the sizes [g]")
+    numbers = ir.Attribute.parse(f"#chlo.ragged_dot<lhs_contracting_dimensions = [1], {rest}>")
+    op = ir.Operation.create(
+        _RAGGED_DOT,
+        [call.result.type],
+        list(call.operands),
+        {"ragged_dot_dimension_numbers": numbers},
+        loc=call.location,
+        ip=ir.InsertionPoint(call),
+    )
+    replace(call, op.results)
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        raise from_diagnostic(error, "the ragged product is invalid") from None
 
 
 def _restore_meshes(module: ir.Module) -> None:

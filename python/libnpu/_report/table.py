@@ -21,7 +21,7 @@ Row = TypeVar("Row", bound=Work)
 
 def render(report: Figures) -> str:
     if not report.launches:
-        return title(report)
+        return paragraphs([[title(report)], notes(report)])
     several = len(report.programs) > 1
     figures = _text.columns([["", *row] for row in summary(report).items()], left=(1, 2))
     sections = [[title(report), *figures], _text.columns(engines(report))]

@@ -107,8 +107,8 @@ def named_scope(name_stack: str) -> str:
     return "/".join(part for part in name_stack.split("/") if not part.startswith("jit("))
 
 
-def make_report(target: Target, launches: Sequence[Launch]) -> Report:
-    """The cost of launches that ran one after another."""
+def make_report(target: Target, launches: Sequence[Launch], notes: Sequence[str] = ()) -> Report:
+    """The cost of launches that ran one after another. `notes` are about their framework."""
     launches = [
         each._replace(statistics=with_needs(each.statistics, each.code, target))
         for each in launches
@@ -151,7 +151,7 @@ def make_report(target: Target, launches: Sequence[Launch]) -> Report:
         assumptions=tuple(
             text for launch in launches for text in assumptions_of(launch.statistics)
         ),
-        ignored=tuple(dict.fromkeys(ignored)),
+        ignored=tuple(dict.fromkeys([*notes, *ignored])),
         programs=programs,
         kernels=kernels,
         scopes=_add_up(ScopeWork, scopes, _WORK),

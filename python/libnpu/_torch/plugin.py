@@ -8,7 +8,10 @@ import torch
 import torch_xla
 from torch_xla.experimental.plugins import DevicePlugin
 
-from libnpu._torch import autocast, installation, lowerings
+from libnpu._torch import autocast, installation, lowerings, scopes
+
+# torch_xla sets the variable itself, once it has loaded this.
+WAS_NAMED = "PJRT_DEVICE" in os.environ
 
 
 class NpuPlugin(DevicePlugin):
@@ -34,6 +37,7 @@ class NpuPlugin(DevicePlugin):
             _refuse_processes(torch.distributed.get_world_size())
         _record_sources()
         autocast.register()
+        scopes.register()
         lowerings.register()  # The variable may have been set since the import.
         # For a limit of the TPU's, torch_xla wraps long argument lists, and garbles source lines.
         os.environ.setdefault("XLA_PARAMETER_WRAPPING_THREADSHOLD", str(2**31 - 1))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
+from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.bits import integer_range, wrap
 from npu_compiler.backend.dialect.kernel import LOAD, Node
 from npu_compiler.backend.dialect.values import Tensor
@@ -69,6 +71,36 @@ def offset_of(
     return reduce(lambda a, b: builder.node("vadd", dtype, a, b), terms)
 
 
+def _in_rows(
+    lowering: Lowering, x: View, indexed: Sequence[int], sizes: Sequence[int], elements: int
+) -> View:
+    """x, or a copy with its indexed dimensions outermost, if that saves more than it costs.
+
+    Picking columns of a matrix would otherwise pay a whole burst for each element.
+    """
+    order = [*indexed, *(dim for dim in range(len(x.shape)) if dim not in indexed)]
+    packed = x._replace(strides=tuple(_strides_in(order, x.shape)))
+    burst, width = lowering.target.hbm.burst_bytes, x.dtype.bytes
+
+    def traffic(view: View) -> float:
+        run = 1
+        for stride, size in sorted(zip(map(abs, view.strides), sizes)):
+            run *= size if stride == run else 1
+        return elements / run * math.ceil(run * width / burst) * burst
+
+    # The copy is a kernel more, which waits for HBM twice.
+    waits = 4 * lowering.target.hbm.latency_cycles * lowering.target.hbm_rate
+    if not lowering.is_tiled or traffic(x) <= traffic(packed) + 4 * x.size * width + waits:
+        return x
+    return lowering.dense(x.transpose(order)).transpose([*map(order.index, range(len(order)))])
+
+
+def _strides_in(order: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """Those of an array whose dimensions lie in this order, outermost first."""
+    strides = row_major_strides([shape[dim] for dim in order])
+    return [strides[order.index(dim)] for dim in range(len(shape))]
+
+
 @lowers("gather")
 def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View:
     shape = lowering.type_of(op.result)[1]
@@ -80,7 +112,10 @@ def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View
     batching = batching_axes(
         numbers.operand_batching_dims, numbers.start_indices_batching_dims, vector_dim, index_axes
     )
-    x = lowering.in_hbm(x)
+    dtype = x.dtype
+    if origin := lowering.origin_of(x.base, dtype):  # Fetch the narrow elements, and widen those.
+        x = x._replace(base=origin.tensor, dtype=origin.dtype)
+    x = _in_rows(lowering, lowering.in_hbm(x), numbers.start_index_map, sizes, math.prod(shape))
     assert isinstance(x.base, Tensor)
     starts = [
         clamp_index(lowering, lowering.read(column, index_axes), x.shape[dim] - max(sizes[dim], 1))
@@ -90,4 +125,5 @@ def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View
     offset = offset_of(lowering, starts, strides, offset_type(x.base))
     walk = walk_of(x, shape, numbers.offset_dims, numbers.collapsed_slice_dims, batching)
     value = Node(LOAD, x.dtype, (offset,), lowering.source, x.base, walk.access())
-    return lowering.compute(value, shape)
+    rows = lowering.compute(value, shape)
+    return rows if rows.dtype is dtype else lowering.map("vconvert", dtype, rows)

@@ -11,7 +11,7 @@ from npu_compiler.frontend.attributes import enum_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, shape_of
 from npu_compiler.mlir import dtype_of, ir
-from npu_visa.dtypes import F32, F64, PRED, U32, U64
+from npu_visa.dtypes import F32, F64, PRED, U32, U64, DType
 
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _THREEFRY_PARITY = 0x1BD11BDA
@@ -67,21 +67,25 @@ def _philox_4x32(key: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
 
 
 def _philox(
-    key: Tensor, low: Tensor, high: Tensor, shape: b.Shape, bits: int
+    key: Tensor, low: Tensor, high: Tensor, shape: b.Shape, dtype: DType
 ) -> tuple[Tensor, list[Tensor]]:
-    """Words of at least this many bits, and the halves of the next 128-bit counter."""
+    """Words of this unsigned type, and the halves of the next 128-bit counter."""
 
     def advanced(by: Tensor | int) -> list[Tensor]:
         total = low + by
         return [total, high + (total < low).astype(U64)]
 
     size = math.prod(shape)
-    count = -(-size // (2 if bits == 64 else 4))
+    count = -(-size // (2 if dtype is U64 else 4))
     words = _philox_4x32(key, *advanced(b.iota([count], 0, U64)))
-    if bits == 64:
+    if dtype is U64:
         words = [_join(*words[:2]), _join(*words[2:])]
-    stream = b.stack_last(words).reshape(count * len(words))
-    return stream[:size].reshape(*shape), advanced(count)
+    # Choosing keeps this one expression. Each part of a concatenation would do the rounds again.
+    grid = count, len(words)
+    stream, *others = (word.astype(dtype).broadcast(grid, [0]) for word in words)
+    for place, word in enumerate(others, 1):
+        stream = b.where(b.iota(grid, 1).eq(place), word, stream)
+    return stream.reshape(stream.size)[:size].reshape(*shape), advanced(count)
 
 
 @decomposes("rng_bit_generator")
@@ -98,7 +102,7 @@ def rng_bit_generator(op: ir.Operation, state: Tensor) -> list[Tensor]:
     else:
         # With a short state, the key is also the counter's high half.
         low, high = (*counter, key)[:2]
-        words, counter = _philox(key, low, high, shape, dtype.bits)
+        words, counter = _philox(key, low, high, shape, b.unsigned_type(dtype))
     next_state = b.stack_last([key, *counter][:length]).bitcast(state.dtype).reshape(state.size)
     return [next_state, words.astype(b.unsigned_type(dtype)).bitcast(dtype)]
 
