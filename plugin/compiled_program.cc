@@ -69,6 +69,7 @@ CompiledProgram::CompiledProgram(Compilation compilation, std::string target,
                                  std::string compile_options)
     : executable_(LoadProgram(std::move(compilation.binary))),
       stablehlo_(std::move(compilation.stablehlo)),
+      failure_(std::move(compilation.failure)),
       target_(std::move(target)),
       serialized_options_(std::move(compile_options)),
       options_(serialized_options_),

@@ -54,6 +54,7 @@ class CompiledProgram {
   const Executable& executable() const { return executable_; }
   const CompileOptions& options() const { return options_; }
   const std::string& stablehlo() const { return stablehlo_; }
+  const std::string& failure() const { return failure_; }
   const std::string& fingerprint() const { return fingerprint_; }
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<ArrayType>& outputs() const { return outputs_; }
@@ -64,6 +65,7 @@ class CompiledProgram {
  private:
   Executable executable_;
   std::string stablehlo_;
+  std::string failure_;
   std::string target_;
   std::string serialized_options_;
   CompileOptions options_;

@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <tuple>
 #include <utility>
 
 #include "plugin/compile_options.h"
@@ -39,11 +40,11 @@ Compilation CallCompiler(std::string_view code, std::string_view format, const s
   const ExitGuard guard;  // Older JAX leaves its compiling thread behind on Ctrl-C.
   try {
     const py::object compile = py::module_::import("libnpu._compile").attr("compile_for_plugin");
-    auto [binary, stablehlo] =
+    auto [binary, stablehlo, failure] =
         compile(py::memoryview::from_memory(code), format, target, options.overrides,
                 options.partitions, py::bytes(serialized_options))
-            .cast<std::pair<std::string, std::string>>();
-    return {std::move(binary), std::move(stablehlo)};
+            .cast<std::tuple<std::string, std::string, std::string>>();
+    return {std::move(binary), std::move(stablehlo), std::move(failure)};
   } catch (const py::error_already_set& error) {
     throw Translate(error);
   }

@@ -10,6 +10,8 @@ namespace npu::plugin {
 struct Compilation {
   std::string binary;
   std::string stablehlo;  // What the binary was compiled from, as the framework may read it.
+  // Unless it is empty, the program is never run, and its results fail with this message.
+  std::string failure = {};
 };
 
 // Takes the GIL. Python's exceptions become `Error`s.

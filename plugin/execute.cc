@@ -118,6 +118,9 @@ Outcome LaunchAll(const PJRT_LoadedExecutable_Execute_Args& args, PJRT_Device* c
   const InterruptScope interrupt;
   Outcome outcome;
   try {
+    if (const std::string& failure = args.executable->compiled->failure(); !failure.empty()) {
+      Fail(ErrorCode::kCancelled, failure);
+    }
     // Replicas that never communicate are launches of their own.
     const size_t chips = args.executable->compiled->program().target.chips;
     for (size_t first = 0; first < args.num_devices; first += chips) {

@@ -14,6 +14,7 @@ from npu_compiler.compilation import Compilation
 from npu_compiler.dump import Dump
 from npu_compiler.errors import CompileError, not_utf8
 from npu_compiler.frontend.load import is_dump, load
+from npu_compiler.frontend.read_signature import read_signature
 from npu_compiler.job import Job, Simulator, Timing
 from npu_compiler.mlir import ir
 from npu_compiler.options import Options
@@ -126,6 +127,14 @@ def partitioned(program: bytes, count: int, framework_options: bytes) -> bytes:
         if partitions_of(module, count) > 1:
             module = split(module, count, framework_options)
         return mlir.bytecode_of(module)
+
+
+def without_code(program: bytes, target: Target) -> bytes:
+    """A binary that has the program's arguments and results, and does nothing."""
+    job = Job(target)
+    with _compiling(program):
+        read_signature(load(program, job.options), job)
+    return binary.encode(Program(job.name, target, [*job.signature.arguments, *job.signature.results]))
 
 
 @contextlib.contextmanager

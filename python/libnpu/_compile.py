@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import npu_compiler
 from libnpu._client import target_of_client
 from libnpu._search import simulate
-from libnpu._torch import replicas
+from libnpu._torch import dry_runs, replicas
 from npu_compiler import hlo
 from npu_compiler.errors import CompileError, UnsupportedError
 from npu_compiler.outline import needs_outline, outline_of
-from npu_compiler.pipeline import partitioned
+from npu_compiler.pipeline import partitioned, without_code
 from npu_visa.errors import VisaError
 from npu_visa.target import Target
 
@@ -35,10 +36,10 @@ def compile_for_plugin(
     overrides: Mapping[str, Any],
     partitions: int,
     framework_options: bytes,
-) -> tuple[bytes, bytes]:
-    """Return the binary, and one chip's program as StableHLO. This may run on any thread.
+) -> tuple[bytes, bytes, str]:
+    """Return the binary, one chip's program as StableHLO, and any reason not to run it.
 
-    `code` is the framework's own memory, and lasts only for the call.
+    This may run on any thread. `code` is the framework's own memory, and lasts only for the call.
     """
     if code_format not in ("mlir", "hlo"):
         raise Refusal(_UNIMPLEMENTED, f"the NPU cannot compile the format {code_format!r}")
@@ -48,8 +49,13 @@ def compile_for_plugin(
             stablehlo = partitioned(bytes(stablehlo), partitions, framework_options)
         options = npu_compiler.Options.from_overrides(overrides).with_counts(framework_options)
         options = replicas.as_launched(options, code_format)
-        binary, shown = _compile_and_outline(stablehlo, target_of_client(target), options)
-        return binary, hlo.text_of(shown) if code_format == "hlo" else shown
+        chip, failure = target_of_client(target), ""
+        if dry_runs.take(stablehlo):
+            shown, failure = bytes(stablehlo), dry_runs.FAILURE
+            binary = without_code(shown, dataclasses.replace(chip, chips=partitions))
+        else:
+            binary, shown = _compile_and_outline(stablehlo, chip, options)
+        return binary, hlo.text_of(shown) if code_format == "hlo" else shown, failure
     except UnsupportedError as error:
         raise Refusal(_UNIMPLEMENTED, error) from None
     except (CompileError, VisaError) as error:

@@ -15,7 +15,7 @@ from libnpu._report.tally import Launch, make_report
 from libnpu._report.trace import MAX_EVENTS, write_trace
 from libnpu._torch import installation
 from libnpu._torch import launches as torch_launches
-from libnpu._torch.host_ops import HostOps
+from libnpu._torch.activity import Activity
 from npu_visa.binary import Code
 
 
@@ -23,7 +23,7 @@ class Profile:
     def __init__(self, trace_events: int) -> None:
         torch_launches.wait()
         self._recording = _native.Recording(trace_events)
-        self._host_ops = HostOps()
+        self._activity = Activity()
         self._final: Report | None = None
         self._code: dict[int, Code] = {}
 
@@ -33,7 +33,11 @@ class Profile:
         if self._final:
             return self._final
         torch_launches.wait()
-        return make_report(device_target(), self._launches(), self._host_ops.notes())
+        return self._report_of(self._launches())
+
+    def _report_of(self, launches: list[Launch]) -> Report:
+        notes = self._activity.notes(sum(launch.times for launch in launches))
+        return make_report(device_target(), launches, notes)
 
     def _launches(self) -> list[Launch]:
         # A function that is compiled for two shapes is two programs of one name.
@@ -55,7 +59,7 @@ class Profile:
     def _finish(self) -> list[Launch]:
         self._recording.stop()
         launches = self._launches()
-        self._final = make_report(device_target(), launches, self._host_ops.notes())
+        self._final = self._report_of(launches)
         del self._recording  # It keeps every program alive, constants and all.
         return launches
 

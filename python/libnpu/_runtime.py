@@ -16,6 +16,7 @@ from libnpu._report.tally import Launch, make_report
 from libnpu._report.trace import MAX_EVENTS, write_trace
 from libnpu._text import counted
 from npu_visa.binary import Code, decode_signature
+from npu_visa.target import Target
 
 
 class Result(NamedTuple):
@@ -24,19 +25,29 @@ class Result(NamedTuple):
 
 
 def run(
+    binary: bytes, inputs: Sequence[Any] = (), *, trace: Output | None = None, **options: Any
+) -> Result:
+    """`launch` a binary, make its report, and write its timeline to `trace`."""
+    outputs, target, launched = launch(binary, inputs, is_traced=bool(trace), **options)
+    if trace:
+        write_trace(trace, target, [launched])
+    return Result(outputs, make_report(target, [launched]))
+
+
+def launch(
     binary: bytes,
     inputs: Sequence[Any] = (),
     *,
     timing_only: bool = False,
-    trace: Output | None = None,
+    is_traced: bool = False,
     check: bool = False,
     max_cycles: int | None = None,
     trip_counts: Mapping[str, int] | None = None,
     branches: Mapping[str, bool] | None = None,
     log: Callable[[Mapping[str, Any]], object] | None = None,
     host_replies: bytes | None = None,
-) -> Result:
-    """Launch a binary once, on the target that it names, and write its timeline to `trace`.
+) -> tuple[list[np.ndarray], Target, Launch]:
+    """Launch a binary once, on the target that it names.
 
     A timing-only run takes None for an input that is unknown, and may leave out the last ones.
     `log` is given a trace of every instruction, even if the run fails. `host_replies` stands in for
@@ -60,7 +71,7 @@ def run(
         binary,
         contents,
         timing_only=timing_only,
-        trace_events=MAX_EVENTS if trace or log else 0,
+        trace_events=MAX_EVENTS if is_traced or log else 0,
         trace_scalars=bool(log),
         on_failure=log,
         check=check,
@@ -69,14 +80,11 @@ def run(
         branches=dict(branches or {}),
         **({} if host_replies is None else _replayed_host(host_replies)),
     )
-    launches = [Launch(statistics, code=Code.of(binary))]
     if log:
         log(statistics["trace"])
-    if trace:
-        write_trace(trace, program.target, launches)
     results = [] if timing_only else outputs_of(program)
     outputs = [array_of(shards[i :: len(results)], buffer) for i, buffer in enumerate(results)]
-    return Result(outputs, make_report(program.target, launches))
+    return outputs, program.target, Launch(statistics, Code.of(binary))
 
 
 def _replayed_host(replies: bytes) -> dict[str, Any]:

@@ -5,23 +5,17 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax._src.interpreters import mlir
 
 from libnpu._jax import plugin
+from libnpu._staged import Staged
 
 _Jitted = type(jax.jit(abs))
 _ARRAYS = jax.Array, jax.ShapeDtypeStruct, np.ndarray, np.generic
-
-
-class Staged(NamedTuple):
-    module: bytes
-    # One for each of the module's arguments: its value if it is known, and otherwise None.
-    inputs: list[np.ndarray | None]
-    compiler_options: dict[str, Any]
 
 
 def stage(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Staged:

@@ -113,7 +113,7 @@ def _with_scopes(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def scoped(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         marks = list(_thread.marks)
         with contextlib.ExitStack() as stack:
-            for node in nodes_behind(outputs):
+            for node in _nodes_behind(outputs):
                 index = bisect.bisect_right(marks, node._sequence_nr(), key=itemgetter(0))
                 path = marks[index - 1][1].replace("/", "_") if index else ""
                 _scope_node(node, f"{path}.{BACKWARD}".lstrip("."), stack)
@@ -124,7 +124,7 @@ def _with_scopes(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     return scoped
 
 
-def nodes_behind(outputs: Any) -> set[Any]:
+def _nodes_behind(outputs: Any) -> set[Any]:
     """Those of autograd's graph, for the tensors that are on the device."""
     nodes: set[Any] = set()
     pending = [x.grad_fn for x in outputs if isinstance(x, torch.Tensor) and x.is_xla]
