@@ -146,7 +146,7 @@ def _attend(
     result = _product("gls,se->gle", weights.to(v.dtype), v)
     log_total = peak + total.log()
     if mask is not None:  # A row that sees no key gives zeros, and has no gradient.
-        is_empty = total == 0
+        is_empty = ~(mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
         result = result.masked_fill(is_empty, 0)
         log_total = log_total.masked_fill(is_empty, math.inf)
     return result.to(q.dtype), log_total

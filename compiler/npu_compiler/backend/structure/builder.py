@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.bits import extremes, holds
+from npu_compiler.backend.dialect.bits import bits_of, extremes, holds
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic, Function, Read
 from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel, Node
@@ -54,6 +54,8 @@ def _identity(op: str, dtype: DType) -> int | None:
     """The operand that leaves the other as it is. 0 would turn a float's -0 into +0."""
     if op in ("vmax", "vmin"):
         return extremes(dtype)[1 if op == "vmin" else 0]
+    if op == "vmul":  # PyTorch writes every sum as x + 1 * y.
+        return bits_of(1, dtype)
     return 0 if op == "vadd" and not dtype.is_float else None
 
 

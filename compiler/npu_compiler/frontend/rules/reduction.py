@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import integers_of
+from npu_compiler.frontend.attributes import enum_of, integers_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.regions import ScalarFunction
 from npu_compiler.frontend.rules.table import decomposes, shape_of
@@ -37,7 +37,30 @@ def reduce(op: ir.Operation, *operands: Tensor) -> list[Tensor] | None:
         return [b.make_complex(real, b.reduce(fold, z.imag, axes, init.imag))]
     if extreme := _extreme_sought_by(step):
         return _arg_extreme(extreme, axes, *inputs, *inits)
+    if logic := _logic_of(step):
+        (x,), (init,) = inputs, inits
+        return [b.reduce(logic, x.ne(0), axes, init.ne(0)).astype(x.dtype)]
     return _tree(step, inputs, inits, axes, shape_of(op))
+
+
+def _logic_of(step: ScalarFunction) -> str | None:
+    """"and" or "or", if it is `select(x != 0 and y != 0, 1, 0)` or the like."""
+
+    def is_number(value: ir.Value, number: int) -> bool:
+        return (known := Tensor.of(value).known()) is not None and bool(known == number)
+
+    def tested(value: ir.Value) -> ir.Value:
+        test = Tensor.of(value).defined_by("compare")
+        is_truth = test and enum_of(test, "comparison_direction") == "NE"
+        return test.operands[0] if test and is_truth and is_number(test.operands[1], 0) else value
+
+    choice = Tensor.of(step.results[0]).defined_by("select")
+    if len(step.results) == 1 and choice and all(map(is_number, list(choice.operands)[1:], (1, 0))):
+        for name in "and", "or":
+            logic = Tensor.of(choice.operands[0]).defined_by(name)
+            if logic and {*map(tested, logic.operands)} == {*step.parameters}:
+                return name
+    return None
 
 
 def _tree(
