@@ -3,6 +3,7 @@
 #   make demo          train a small transformer on the NPU, print its report and write a trace
 #   make test          run the simulator's C++ tests and pytest, which takes SEED and PYTEST_ARGS
 #   make test-torch    run the PyTorch tests, in an environment of their own
+#   make test-frontends  run those of TensorFlow, Keras and torchax, likewise
 #   make test-package  build the sdist and its wheel, and try that outside the checkout
 #   make test-threads  run the simulator's C++ tests under ThreadSanitizer
 #   make fuzz          fuzz the simulator with FUZZ_RUNS damaged binaries, or for FUZZ_SECONDS
@@ -22,6 +23,7 @@ SEED ?=
 WERROR ?= OFF
 SUITES ?= ../shared
 TORCH_VENV ?= .venv-torch
+FRONTENDS_VENV ?= .venv-frontends
 # It installs conda-forge's CPU build of torch, which is 1 GB. Without it, PyPI's takes 7 GB.
 MICROMAMBA ?= $(shell command -v micromamba)
 # The sanitizers and libFuzzer are Clang's.
@@ -41,9 +43,11 @@ FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: demo test test-threads fuzz acceptance test-package test-torch torch-tests lint format install clean
+.PHONY: demo test test-threads fuzz acceptance test-package test-torch torch-tests \
+	test-frontends frontend-tests lint format install clean
 .DELETE_ON_ERROR:
-.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt $(VENV)/installed
+.SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt \
+	$(VENV)/frontends.txt $(VENV)/installed
 
 demo: install
 	$(BIN)/python examples/train_transformer.py --trace build/demo-trace.json
@@ -103,6 +107,12 @@ torch-tests: install $(VENV)/torch.txt
 	XLA_STABLEHLO_COMPILE=0 $(PYTEST) tests/torch $(PYTEST_ARGS)
 	XLA_STABLEHLO_COMPILE=1 $(PYTEST) tests/torch/test_modes.py tests/torch/test_profile.py
 
+test-frontends: $(FRONTENDS_VENV)/bin/pip
+	$(MAKE) --no-print-directory frontend-tests VENV=$(FRONTENDS_VENV)
+
+frontend-tests: install $(VENV)/frontends.txt
+	$(BIN)/python -m pytest $(SHUFFLE) tests/frontends $(PYTEST_ARGS)
+
 lint: install $(VENV)/lint.txt
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -118,7 +128,7 @@ format: $(VENV)/lint.txt
 install: $(VENV)/installed
 
 clean:
-	rm -rf build $(VENV) $(TORCH_VENV)
+	rm -rf build $(VENV) $(TORCH_VENV) $(FRONTENDS_VENV)
 
 $(VENV)/build.txt: pyproject.toml
 	$(if $(PYTHON),,$(error libnpu needs Python 3.11 or newer; name it with PYTHON=))
@@ -130,17 +140,23 @@ $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt: $(VENV)/%.txt: $(VENV)
 	$(call requirements,["project"]["optional-dependencies"]["$*"]) > $@
 	$(BIN)/pip install --quiet --requirement $@ $(PINS)
 
-$(TORCH_VENV)/bin/pip:
+$(TORCH_VENV)/bin/pip: TORCH = 2.9.*=cpu_generic*
+$(FRONTENDS_VENV)/bin/pip: TORCH = 2.12.*=cpu_*
+$(TORCH_VENV)/bin/pip $(FRONTENDS_VENV)/bin/pip: %/bin/pip:
 ifeq ($(MICROMAMBA),)
-	$(PYTHON) -m venv $(TORCH_VENV)
+	$(PYTHON) -m venv $*
 else
-	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $(TORCH_VENV)) --override-channels \
-		--channel conda-forge python=3.11 pip 'pytorch=2.9.*=cpu_generic*'
+	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $*) --override-channels \
+		--channel conda-forge python=3.11 pip 'pytorch=$(TORCH)'
 endif
 
 $(VENV)/torch.txt: $(VENV)/build.txt tests/torch/requirements.txt
 	$(call requirements,["project"]["optional-dependencies"]["torch"]) > $@
 	$(BIN)/pip install --quiet --requirement $@ --requirement tests/torch/requirements.txt
+
+$(VENV)/frontends.txt: $(VENV)/build.txt tests/frontends/requirements.txt
+	$(call requirements,["project"]["optional-dependencies"]["tensorflow"]) > $@
+	$(BIN)/pip install --quiet --requirement $@ --requirement tests/frontends/requirements.txt
 
 # Editable, so Python's sources are read in place. The build folder is kept, so only the C++ that
 # has changed is compiled again.

@@ -12,7 +12,8 @@ os.environ["NPU_CACHE"] = "off"
 # Much of the time would go on optimising the references for CPU, which then run once.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
-collect_ignore = ["torch"]  # That folder has an environment of its own: see `make test-torch`.
+# These have environments of their own: see `make test-torch` and `make test-frontends`.
+collect_ignore = ["torch", "frontends"]
 
 
 def pytest_addoption(parser):

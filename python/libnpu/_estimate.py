@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from libnpu import _native, _runtime
+from libnpu import _native, _runtime, _tensorflow
 from libnpu._client import environment_target
 from libnpu._jax import plugin
 from libnpu._outputs import output_or_none
@@ -81,6 +81,8 @@ def estimate(
 
 def _stage(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Staged]:
     """A framework that the caller has not imported cannot be the function's."""
+    if _tensorflow.is_function(fn):
+        return [_tensorflow.stage(fn, args, kwargs)]
     if "torch" in sys.modules:
         from libnpu._torch import start
 

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 import pytest
 
-from libnpu.cli._sweep import cluster, local, progress
+from libnpu.cli import _progress as progress
+from libnpu.cli._sweep import cluster, local
 
 GRID = "sweep softmax.visa --vary sram.bytes=512,1KiB,8KiB --vary cores=1,2"
 AXES = "--vary cores=1,2,3,4,5,6 --vary vector.lanes=4,8,16,32,64 --vary hbm.bytes_per_cycle=16,64"

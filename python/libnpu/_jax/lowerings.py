@@ -28,7 +28,7 @@ def register(platform: str) -> None:
     # An op's source is the user's line, even if libnpu traced it or holds the kernel.
     source_info_util.register_exclusion(os.path.dirname(libnpu.__file__) + os.sep)
     known = mlir._platform_specific_lowerings
-    known[platform] = _RulesAndPallas(platform, known[platform])
+    known[platform] = _RulesOnDemand(platform, known[platform])
     mlir._platforms_with_donation.append(platform)
     mlir.register_lowering(linalg.eigh_p, eigh._eigh_tpu_lowering, platform=platform)
     for primitive, factorize in (
@@ -71,18 +71,31 @@ def _for_each_matrix(factorize: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-class _RulesAndPallas(dict[Any, Any]):
-    """A platform's rules. Pallas is slow to import, so its own are added when JAX looks for one."""
+def _register_pallas(_: Any, platform: str) -> None:
+    from libnpu._jax import pallas
+
+    pallas.register(platform)
+
+
+def _register_as_on_cpu(primitive: Any, platform: str) -> None:
+    rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+    mlir.register_lowering(primitive, rule, platform=platform)
+
+
+# TensorFlow is asked for the CPU's HLO, which is portable.
+_ON_DEMAND = {"pallas_call": _register_pallas, "call_tf": _register_as_on_cpu}
+
+
+class _RulesOnDemand(dict[Any, Any]):
+    """A platform's rules. Those for what is slow to import are added when JAX looks for one."""
 
     def __init__(self, platform: str, rules: dict[Any, Any]) -> None:
         super().__init__(rules)
         self._platform = platform
 
     def __contains__(self, primitive: Any) -> bool:
-        if primitive.name == "pallas_call" and not super().__contains__(primitive):
-            from libnpu._jax import pallas
-
-            pallas.register(self._platform)
+        if primitive.name in _ON_DEMAND and not super().__contains__(primitive):
+            _ON_DEMAND[primitive.name](primitive, self._platform)
         return super().__contains__(primitive)
 
     def get(self, primitive: Any, default: Any = None) -> Any:

@@ -36,7 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
         return sub
 
     sub = add("compile", _commands.compile_model)
-    sub.add_argument("program", help="StableHLO (text, bytecode or jax.export), HLO or a dump")
+    sub.add_argument("program", help="StableHLO, jax.export, HLO, a SavedModel or a dump")
     _add_binary_output(sub)
     _add_inputs(sub, "arrays whose shapes settle symbolic dimensions")
     _add_compiler_options(sub)
@@ -50,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_compiler_options(sub)
 
     sub = add("run", _commands.run)
-    sub.add_argument("program", help="a binary (.npu), StableHLO, HLO or assembly (.visa)")
+    sub.add_argument("program", help="a binary (.npu), StableHLO, HLO, a SavedModel or .visa")
     _add_inputs(sub, "the arguments, in order")
     sub.add_argument("--outputs", metavar="FILE", help="save the results as .npz, or one as .npy")
     _add_measurements(sub)
@@ -95,6 +95,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     _add_sweep(add("sweep", _commands.sweep))
     _add_study(add("gains", _commands.gains))
+    _add_llm(add("llm", _commands.llm))
     add("doctor", _commands.doctor)
     return parser
 
@@ -113,6 +114,43 @@ def _add_sweep(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--budget", type=_count, metavar="N", help="search, trying only N points")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: PROGRAM-sweep.csv")
     _add_study(parser)
+
+
+def _add_llm(parser: argparse.ArgumentParser) -> None:
+    def number(group: Any, flag: str, meaning: str, kind: Any = _positive, **options: Any) -> None:
+        group.add_argument(flag, type=kind, metavar="N", help=meaning, **options)
+
+    parser.add_argument("model", help="a hub name, a folder, a config.json or a GGUF file")
+    parser.add_argument("--precision", choices=("f32", "bf16", "int8", "int4"), default="bf16")
+    number(parser, "--tokens", "the most to generate, or a request's output (default: 32)")
+    number(parser, "--chips", "divide every layer among so many")
+    number(parser, "--batch-tokens", "the most in a step (default: 2048)", default=2048)
+    parser.add_argument("--draft", metavar="MODEL", help="a small model that guesses tokens")
+    number(parser, "--speculate", "tokens guessed for each step (default: 4)")
+    parser.add_argument("--report", metavar="FILE", help="save the figures as JSON")
+    _add_target(parser)
+
+    group = parser.add_argument_group("generating")
+    prompt = group.add_mutually_exclusive_group()
+    prompt.add_argument("--prompt", metavar="TEXT", help="a user's message")
+    prompt.add_argument("--prompt-ids", type=_counts, metavar="A,B", help="or else its tokens")
+    group.add_argument("--raw", action="store_true", help="leave out the template for chat")
+    group.add_argument("--compare", action="store_true", help="check the logits against f32 on CPU")
+
+    group = parser.add_argument_group("serving")
+    columns = "CSV of arrival_ns, input_tokens and output_tokens"
+    group.add_argument("--requests", metavar="FILE", help=columns)
+    number(group, "--rate", "requests a second: the file's, or else random ones", _amount)
+    number(group, "--count", "how many random requests (default: 100)")
+    number(group, "--prompt-tokens", "the input of each (default: 128)")
+    number(group, "--max-ttft-ms", "find the highest rate with this 99th percentile", _amount)
+    number(group, "--max-tpot-ms", "likewise, for a request's time a token", _amount)
+    number(group, "--acceptance", "speculate, with this chance that a guess is right", _chance)
+    number(group, "--batch-sequences", "the most in a step (default: 256)")
+    number(group, "--host-us", "the host's time for each step (default: 0)", _real)
+    number(group, "--seed", "for arrivals and acceptance (default: 0)", _count)
+    group.add_argument("--execute", action="store_true", help="run every step, with the weights")
+    group.add_argument("--plot", metavar="FILE", help="save the latencies as SVG")
 
 
 def _add_study(parser: argparse.ArgumentParser) -> None:
@@ -203,6 +241,28 @@ def _count(text: str) -> int:
     if not text.replace("_", "").isdecimal() or int(text) >= 2**63:
         raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
     return int(text)
+
+
+def _counts(text: str) -> list[int]:
+    return [_count(each.strip()) for each in text.split(",")]
+
+
+def _positive(text: str) -> int:
+    if not 0 < _count(text) <= 2**24:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to {2**24}, not {text!r}")
+    return int(text)
+
+
+def _between(least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= float(text) <= most:
+            raise argparse.ArgumentTypeError(f"expected {least:g} to {most:g}, not {text!r}")
+        return float(text)
+
+    return number
+
+
+_real, _amount, _chance = _between(0, 1e9), _between(1e-6, 1e9), _between(0, 1)
 
 
 def _truth(text: str) -> bool:

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 
 def compile_model(args: argparse.Namespace) -> None:
-    """Compile StableHLO, HLO or a dump to a binary."""
+    """Compile StableHLO, HLO, a SavedModel or a dump to a binary."""
     from libnpu.cli import _arrays
 
     output = _output(args, args.output, args.program, ".npu")
-    shapes = _arrays.shapes_of(_arrays.read(args.inputs))
+    shapes = _arrays.shapes_of(_programs.in_order(args.program, _arrays.read(args.inputs)))
     output.write(_programs.load(args, shapes))
 
 
@@ -131,6 +131,16 @@ def gains(args: argparse.Namespace) -> None:
     gains.gains(args)
 
 
+def llm(args: argparse.Namespace) -> None:
+    """Generate text with a language model, or simulate serving a stream of requests.
+
+    A prompt runs on the device, and needs the weights. Serving needs only a config.json.
+    """
+    from libnpu.cli._llm import command
+
+    command.llm(args)
+
+
 def doctor(args: argparse.Namespace) -> int:
     """Check the installation, by running a small program on each of its parts."""
     from libnpu.cli import _doctor
@@ -148,6 +158,6 @@ def _read_report(path: str) -> Report:
 
 def _output(args: argparse.Namespace, name: str | None, source: str, suffix: str) -> Output:
     """Without a name, it is the source with another suffix."""
-    name = os.path.splitext(source)[0] + suffix if name is None else name
+    name = os.path.splitext(source.rstrip("/"))[0] + suffix if name is None else name
     check_distinct([name], _programs.files_read(args, source))
     return Output(name)

@@ -18,6 +18,7 @@ class Kind(enum.Enum):
     PROGRAM = "a program", 2**33
     ARRAYS = "a file of arrays", 2**36
     REPORT = "a report", 2**30
+    REQUESTS = "a file of requests", 2**28
 
 
 def read(path: str, kind: Kind) -> bytes:

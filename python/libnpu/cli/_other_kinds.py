@@ -17,12 +17,12 @@ _TENSORFLOW = (
 _KERAS = f"load it with KERAS_BACKEND=jax, and run it under `npu profile` or {_JAX}"
 _SOURCE = "export the model that it was made from as StableHLO, from JAX, PyTorch or TensorFlow"
 _WEIGHTS = "which holds only weights; load them into the model's code, and use `npu profile`"
-_SAVED_MODEL = f"a TensorFlow SavedModel; load it, and {_TENSORFLOW}"
+_SAVED_MODEL = "a part of a TensorFlow SavedModel; give its folder, unpacked"
 _HLO = "give the .txt or .hlo.pb file of a module, such as *.before_optimizations.txt"
 
 # By how a file starts.
 _STARTS = {
-    rb"GGUF": f"a GGUF file, {_WEIGHTS}",
+    rb"GGUF": "a GGUF file; `npu llm` runs it",
     rb".{4}\0{4}\{\s*\"": f"a safetensors file, {_WEIGHTS}",
     rb".{4}TFL3": f"a TFLite model; {_SOURCE}",
     rb".{4}ORTM": f"an ONNX Runtime model; {_SOURCE}",
@@ -63,7 +63,7 @@ _MEMBERS = {
     r".*/data\.pkl": f"a PyTorch checkpoint, which is never unpickled; {_TORCH}",
     r"model\.weights\.(h5|npz)": f"a Keras model; {_KERAS}",
     r"saved_model\.pb(txt)?": _SAVED_MODEL,
-    r".*\.(safetensors|gguf)": f"a model's folder, {_WEIGHTS}",
+    r".*\.(safetensors|gguf)": f"a model's folder, {_WEIGHTS} or `npu llm`",
     r"module_\d+\..*": f"a folder of XLA's dumps; {_HLO}",
     r"functions": "a folder that torch_xla saved; give its functions/forward.mlir",
 }

@@ -21,6 +21,7 @@ from npu_visa.target_keys import differences
 from npu_visa.text import decode_text
 
 if TYPE_CHECKING:
+    from libnpu._tensorflow import SavedModel
     from npu_compiler.options import Options
 
 # Blank lines and comments, then a directive. No StableHLO starts with a dot.
@@ -139,10 +140,32 @@ def read_ir(
 def _recipe(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]) -> Recipe:
     if args.program.endswith(".py"):
         raise ValueError(f"{args.program} is a script, which `npu profile` runs")
-    text = _read(args.program)
+    if _is_saved_model(args.program):
+        with blaming(args.program):
+            text = _saved_model(args.program).hlo(input_shapes)
+    else:
+        text = _read(args.program)
     return Recipe(
         args.program, text, not args.no_fuse, tuple(input_shapes), tuple(args.pin), args.search
     )
+
+
+def in_order(path: str, arrays: list[Any]) -> list[Any]:
+    """The arrays of --inputs. Only a SavedModel has names of its own for them."""
+    if not _is_saved_model(path):
+        return arrays
+    with blaming(path):
+        return _saved_model(path).in_order(arrays)
+
+
+def _is_saved_model(path: str) -> bool:
+    return any(os.path.isfile(f"{path}/saved_model.{end}") for end in ("pb", "pbtxt"))
+
+
+def _saved_model(path: str) -> SavedModel:
+    from libnpu._tensorflow import saved_model
+
+    return saved_model(path)
 
 
 def _read(path: str) -> bytes:

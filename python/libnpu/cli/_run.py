@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> None:
     outputs, report, trace = map(output_or_none, names)
 
     arrays, host_replies = _arrays.read_launch(args.inputs)
+    arrays = _programs.in_order(args.program, arrays)
     binary = _programs.load(args, _arrays.shapes_of(arrays))
     with _programs.blaming(args.program):
         program = decode_signature(binary)

@@ -8,7 +8,6 @@ import os
 import runpy
 import signal
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 
@@ -16,8 +15,7 @@ import libnpu
 from libnpu import _native
 from libnpu._outputs import check_distinct, output_or_none
 from libnpu._torch import installation
-from libnpu.cli import _programs, _replays
-from npu_visa.target import Target
+from libnpu.cli import _device, _programs, _replays
 
 
 def profile(args: argparse.Namespace) -> int:
@@ -30,25 +28,15 @@ def profile(args: argparse.Namespace) -> int:
     if args.max_cycles is not None:
         _native.limit_launches_to(args.max_cycles)
     saving = contextlib.nullcontext() if args.save is None else _replays.saving(Path(args.save))
-    with tempfile.TemporaryDirectory() as folder, saving:
+    with saving:
         report = output_or_none(args.report)
-        _choose_device(target, Path(folder))
-        with libnpu.profile(trace=args.trace) as measured:
+        with _device.chosen(target), libnpu.profile(trace=args.trace) as measured:
             status = _run(args.script, args.arguments)
     if report:
         report.write(measured.report.to_json())
     if status == 0 or measured.report.launches:
         print(measured.report)
     return status
-
-
-def _choose_device(target: Target, folder: Path) -> None:
-    # The plugin reads its target from the environment, which has no room for overrides.
-    path = folder / f"{target.name.replace(os.sep, '_')}.toml"
-    path.write_text(target.to_toml(), encoding="utf-8")
-    os.environ["NPU_TARGET"] = str(path)
-    os.environ["JAX_PLATFORMS"] = "npu,cpu"
-    os.environ["PJRT_DEVICE"] = "NPU"
 
 
 def _run(script: str, arguments: list[str]) -> int:

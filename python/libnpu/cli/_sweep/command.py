@@ -14,7 +14,7 @@ from libnpu.cli._sweep import plot, points, results, setup
 from libnpu.cli._sweep.journal import Journal
 from libnpu.cli._sweep.limits import Limits
 from libnpu.cli._sweep.points import FAILED, OK, Axis, Outcome, Point
-from libnpu.cli._sweep.progress import Progress
+from libnpu.cli._progress import Progress
 from libnpu.cli._sweep.search import Search
 from libnpu.cli._sweep.study import Study
 

@@ -10,8 +10,8 @@ _MAX_LINES = 10
 
 
 class Progress:
-    def __init__(self, done: int, total: int) -> None:
-        self._first, self._done, self._total = done, done, total
+    def __init__(self, done: int, total: int, things: str = "points") -> None:
+        self._first, self._done, self._total, self._things = done, done, total, things
         self._began = time.monotonic()
         self._in_place = sys.stderr.isatty()
 
@@ -31,7 +31,7 @@ class Progress:
 
     def _draw(self) -> None:
         bar = "#" * (_BAR_WIDTH * self._done // self._total)
-        line = f"[{bar:.<{_BAR_WIDTH}}] {self._done}/{self._total} points"
+        line = f"[{bar:.<{_BAR_WIDTH}}] {self._done}/{self._total} {self._things}"
         if self._first < self._done < self._total:
             pace = (time.monotonic() - self._began) / (self._done - self._first)
             minutes, seconds = divmod(round(pace * (self._total - self._done)), 60)

@@ -1,0 +1,160 @@
+"""The shape of a model, from the keys of transformers' config.json."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+FAMILIES = "llama", "mistral", "mixtral", "qwen3", "qwen3_moe"
+_MAX_LAYERS, _MAX_DEPTH, _MAX_NUMBER = 4096, 4096, 2**31 - 1
+# What transformers assumes where the file is silent.
+_THETA = {"mixtral": 1e6}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    key_heads: int
+    depth: int
+    vocabulary: int
+    max_positions: int
+    epsilon: float
+    # Of the rotary embedding, in radians a position, and the gain on its sines and cosines.
+    frequencies: tuple[float, ...]
+    rotary_gain: float
+    # How many tokens back a token sees, itself included. With 0, it sees all.
+    window: int
+    is_tied: bool
+    norms_heads: bool
+    has_attention_bias: bool
+    has_mlp_bias: bool
+    experts: int
+    active_experts: int
+    expert_hidden: int
+    normalizes_gates: bool
+    # The layers that have experts.
+    sparse_layers: frozenset[int]
+    stop_tokens: tuple[int, ...]
+
+
+def read_config(keys: Mapping[str, Any]) -> Config:
+    if (family := keys.get("model_type")) not in FAMILIES:
+        raise ValueError(
+            f"its model_type is {family!r}, and npu llm knows {', '.join(FAMILIES)}; "
+            "libnpu.estimate takes any PyTorch model"
+        )
+    if keys.get("hidden_act", "silu") not in ("silu", "swish"):
+        raise ValueError(f"its hidden_act is {keys['hidden_act']!r}, and npu llm has only silu")
+    if keys.get("use_sliding_window"):
+        raise ValueError("it has use_sliding_window, which npu llm lacks for Qwen3")
+    width, heads = _count(keys, "hidden_size"), _count(keys, "num_attention_heads")
+    layers = _count(keys, "num_hidden_layers", most=_MAX_LAYERS)
+    key_heads = _count(keys, "num_key_value_heads", heads)
+    depth = _count(keys, "head_dim", 128 if family == "qwen3" else width // heads, _MAX_DEPTH)
+    hidden, experts, active = _count(keys, "intermediate_size"), 0, 0
+    if family in ("mixtral", "qwen3_moe"):
+        experts = _count(keys, "num_experts" if "num_experts" in keys else "num_local_experts")
+        active = _count(keys, "num_experts_per_tok", most=experts)
+    if heads % key_heads or depth % 2:
+        raise ValueError("its heads must be a multiple of its key heads, and its head_dim even")
+    step, dense = _count(keys, "decoder_sparse_step", 1), _integers(keys, "mlp_only_layers")
+    sparse = (i for i in range(layers) if experts and i not in dense and (i + 1) % step == 0)
+    max_positions = _count(keys, "max_position_embeddings", _MAX_NUMBER)
+    frequencies, gain, max_positions = _rotation(keys, depth, max_positions)
+    return Config(
+        layers=layers,
+        width=width,
+        hidden=hidden,
+        heads=heads,
+        key_heads=key_heads,
+        depth=depth,
+        vocabulary=_count(keys, "vocab_size"),
+        max_positions=max_positions,
+        epsilon=_number(keys, "rms_norm_eps", 1e-5 if family == "mixtral" else 1e-6),
+        frequencies=tuple(frequencies.tolist()),
+        rotary_gain=gain,
+        window=0 if family.startswith("qwen3") else _count(keys, "sliding_window", 0),
+        is_tied=bool(keys.get("tie_word_embeddings")),
+        norms_heads=family.startswith("qwen3"),
+        has_attention_bias=bool(keys.get("attention_bias")),
+        has_mlp_bias=bool(keys.get("mlp_bias")),
+        experts=experts,
+        active_experts=active,
+        expert_hidden=_count(keys, "moe_intermediate_size", hidden),
+        normalizes_gates=family == "mixtral" or bool(keys.get("norm_topk_prob")),
+        sparse_layers=frozenset(sparse),
+        stop_tokens=_integers(keys, "eos_token_id"),
+    )
+
+
+def _rotation(keys: Mapping[str, Any], depth: int, longest: int) -> tuple[np.ndarray, float, int]:
+    """The frequencies, their gain, and the longest sequence that they are meant for."""
+    rope = keys.get("rope_scaling") or keys.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        raise ValueError(f"its rope_scaling is {rope!r}")
+    if (rope.get("partial_rotary_factor") or keys.get("partial_rotary_factor") or 1) != 1:
+        raise ValueError("it has a partial_rotary_factor, which npu llm lacks")
+    usual = _number(keys, "rope_theta", _THETA.get(keys["model_type"], 1e4))
+    theta = _number(rope, "rope_theta", usual)
+    frequencies = theta ** -(np.arange(0, depth, 2) / depth)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "default":
+        return frequencies, 1.0, longest
+    if kind not in ("linear", "llama3", "yarn"):
+        raise ValueError(f"it has {kind!r} rotary embeddings, which npu llm lacks")
+    factor = _number(rope, "factor")
+    if kind == "linear":
+        return frequencies / factor, 1.0, min(round(longest * factor), _MAX_NUMBER)
+    # Long waves are stretched, and short ones are left alone.
+    trained = _count(rope, "original_max_position_embeddings", longest)
+    if kind == "llama3":
+        ends = _number(rope, "low_freq_factor"), _number(rope, "high_freq_factor")
+        turns = trained * frequencies / (2 * np.pi)
+        return frequencies * np.interp(turns, ends, (1 / factor, 1)), 1.0, longest
+    fast, slow = (
+        depth * math.log(trained / (2 * math.pi * _number(rope, key, turns))) / math.log(theta) / 2
+        for key, turns in (("beta_fast", 32), ("beta_slow", 1))
+    )
+    if rope.get("truncate", True):
+        fast, slow = math.floor(fast), math.ceil(slow)
+    ends = max(fast, 0), min(slow, depth - 1) + 1e-9
+    stretch = np.interp(np.arange(depth // 2), ends, (1, 1 / factor))
+    gain = _number(rope, "attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
+    return frequencies * stretch, gain, min(max(longest, round(trained * factor)), _MAX_NUMBER)
+
+
+def _given(keys: Mapping[str, Any], name: str, default: Any) -> Any:
+    if keys.get(name) is None and default is None:
+        raise ValueError(f"it has no {name}")
+    return default if keys.get(name) is None else keys[name]
+
+
+def _count(
+    keys: Mapping[str, Any], name: str, default: int | None = None, most: int = _MAX_NUMBER
+) -> int:
+    value = _given(keys, name, default)
+    if type(value) is not int or not (0 < value <= most or value == default == 0):
+        raise ValueError(f"its {name} is {value!r}, and must be a whole number from 1 to {most:,}")
+    return value
+
+
+def _number(keys: Mapping[str, Any], name: str, default: float | None = None) -> float:
+    value = _given(keys, name, default)
+    if type(value) not in (int, float) or not 0 < value < 1e30 or (name, value) == ("rope_theta", 1):
+        raise ValueError(f"its {name} is {value!r}, and must be a positive number")
+    return float(value)
+
+
+def _integers(keys: Mapping[str, Any], name: str) -> tuple[int, ...]:
+    value = _given(keys, name, [])
+    values = tuple(value) if isinstance(value, list) else (value,)
+    if any(type(each) is not int for each in values):
+        raise ValueError(f"its {name} is {value!r}, and must be whole numbers")
+    return values
