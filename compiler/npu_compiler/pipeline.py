@@ -134,7 +134,9 @@ def without_code(program: bytes, target: Target) -> bytes:
     job = Job(target)
     with _compiling(program):
         read_signature(load(program, job.options), job)
-    return binary.encode(Program(job.name, target, [*job.signature.arguments, *job.signature.results]))
+    return binary.encode(
+        Program(job.name, target, [*job.signature.arguments, *job.signature.results])
+    )
 
 
 @contextlib.contextmanager

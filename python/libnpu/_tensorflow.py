@@ -88,7 +88,7 @@ class SavedModel:
         tf = self._tf
         if shapes and len(shapes) != len(self._specs):
             raise ValueError(f"it takes {', '.join(self._specs)}, and not {len(shapes)} inputs")
-        given = shapes or [None] * len(self._specs)
+        given: Sequence[Any] = shapes or [None] * len(self._specs)
         specs = [*map(self._settled, self._specs, given)]
 
         def main(*inputs: Any) -> Any:
@@ -100,7 +100,12 @@ class SavedModel:
 
     def _settled(self, name: str, shape: tuple[int, ...] | None) -> Any:
         declared = self._specs[name].shape
-        if shape is None and declared.rank and declared[0] is None and declared[1:].is_fully_defined():
+        if (
+            shape is None
+            and declared.rank
+            and declared[0] is None
+            and declared[1:].is_fully_defined()
+        ):
             print(f"npu: taking the batch of {name} to be 1; --inputs settles it", file=sys.stderr)
             shape = 1, *declared[1:]
         if shape is None and not declared.is_fully_defined():

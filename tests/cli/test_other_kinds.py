@@ -28,7 +28,7 @@ KINDS = {
     "a safetensors file": safetensors.numpy.save({"w": np.ones(3)}),
     "a Keras model": archive("metadata.json", "config.json", "model.weights.h5"),
     "an HDF5 file, as Keras": b"\x89HDF\r\n\x1a\n" + bytes(8),
-    "a TensorFlow SavedModel": b"\x08\x01\x12\x90\x4e\x0a\x08",
+    "a part of a TensorFlow SavedModel": b"\x08\x01\x12\x90\x4e\x0a\x08",
     "a TensorFlow GraphDef": b"\n\x10\n\x01x\x12\x0bPlaceholder",
     "a PyTorch checkpoint": archive("model/data.pkl", "model/data/0"),
     "a TorchScript model": archive("model/data.pkl", "model/constants.pkl"),
@@ -67,7 +67,7 @@ def test_weights_that_are_larger_than_any_program(command):
 def test_a_folder(command):
     Path("model").mkdir()
     Path("model/saved_model.pb").touch()
-    assert "a TensorFlow SavedModel; load it" in command.error("run model")
+    assert "libnpu's extra `tensorflow`" in command.error("run model")
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,8 @@ def test_a_saved_model_takes_its_inputs_by_name(capsys):
     assert cli.main(["compile", "model/"]) == 0 and Path("model.npu").exists()
     assert "taking the batch of x to be 1" in capsys.readouterr().err
     for arrays, complaint in [
-        (dict(x=x, b=bias), "name the arrays bias, x"),
-        (dict(x=bias, bias=bias), "x has the shape (None, 4), and was given (5, 3)"),
+        ({"x": x, "b": bias}, "name the arrays bias, x"),
+        ({"x": bias, "bias": bias}, "x has the shape (None, 4), and was given (5, 3)"),
     ]:
         np.savez("in.npz", **arrays)
         assert cli.main(["run", "model", "--inputs", "in.npz"]) == 1

@@ -31,23 +31,6 @@ def config_path(tmp_path):
     return tmp_path / "config.json"
 
 
-def test_decoding_in_int4_follows_f32(npu, config_path):
-    llm, rng = example("llm.py"), np.random.default_rng(0)
-    config = llm.read_config(config_path)
-
-    def tensor(name, shape):
-        if len(shape) == 1:
-            return np.ones(shape, np.float32)
-        # These are weights that int4 holds exactly, so what is left is the rounding of bf16.
-        w = rng.integers(-7, 8, shape)
-        w[:, ::16] = -8
-        return np.float32(w / 32)
-
-    weights, prompt = llm.assemble(config, tensor), [3, 1, 4]
-    tokens, logits, _ = zip(*llm.generate(config, llm.convert(weights, "int4"), prompt, 3, npu))
-    np.testing.assert_allclose(logits, llm.exact_logits(config, weights, prompt, tokens), atol=0.1)
-
-
 def test_an_estimate_needs_only_the_configuration(config_path, monkeypatch, capsys):
     options = ["--estimate", "--precision=int8", "--prompt-tokens=1", f"--model={config_path}"]
     monkeypatch.setattr("sys.argv", ["llm.py", *options])

@@ -12,8 +12,8 @@ from torch import nn
 
 import libnpu
 
-SMALL = dict(hidden_size=64, intermediate_size=128, num_hidden_layers=2, vocab_size=256)
-SMALL |= dict(num_attention_heads=4, num_key_value_heads=2)
+SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 256}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 
 def meta(*shape, dtype=torch.float32):
@@ -95,7 +95,9 @@ def test_training_takes_the_cycles_of_a_real_run(device, sync):
     later = libnpu.estimate(step, meta(32, 64))
     assert costs(later) == costs(really(real, x))
     assert not later.assumptions
-    assert {(s["step"].item(), s["exp_avg"].is_meta) for s in optimizer.state.values()} == {(1, True)}
+    assert {(s["step"].item(), s["exp_avg"].is_meta) for s in optimizer.state.values()} == {
+        (1, True)
+    }
 
 
 def test_a_sync_between_the_passes_makes_two_launches():
@@ -226,11 +228,12 @@ print(libnpu.estimate(torch.nn.Linear(8, 8, device="meta"), torch.empty(8, 8, de
 def test_sharding_over_chips(run_script):
     source = """import libnpu, torch, torch_xla
 import torch_xla.distributed.spmd as xs
+from torch import nn
 torch_xla.runtime.use_spmd()
 mesh = xs.Mesh(range(4), (4,), ("x",))
 
 def build():
-    return torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 256))
+    return nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256))
 
 def step(model, x):
     xs.mark_sharding(model[0].weight, mesh, ("x", None))

@@ -9,7 +9,7 @@ from torch_xla.debug import metrics
 
 import libnpu
 
-OPTIONS = dict(max_new_tokens=10, do_sample=False, cache_implementation="static")
+OPTIONS = {"max_new_tokens": 10, "do_sample": False, "cache_implementation": "static"}
 PROMPT = torch.arange(3, 11)[None]
 
 
@@ -38,8 +38,9 @@ def test_the_report_gives_the_line_that_makes_each_token_cost_the_same(device):
         def end(self):
             pass
 
+    steps = Streamer()
     with libnpu.profile() as p:
-        assert model.generate(PROMPT, **OPTIONS, streamer=(steps := Streamer())).equal(expected)
+        assert model.generate(PROMPT, **OPTIONS, streamer=steps).equal(expected)
     macs, compiles = zip(*steps[2:])
     assert len({b - a for a, b in itertools.pairwise(macs)}) == 1
     assert len(set(compiles)) == 1

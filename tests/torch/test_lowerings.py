@@ -153,15 +153,15 @@ def test_histc(device, limits):
 @pytest.mark.parametrize(
     "shape, options",
     [
-        ((2, 3, 5, 4), dict(scale_factor=(2, 3))),
-        ((2, 3, 5, 4), dict(size=(7, 3))),
-        ((2, 3, 5, 4), dict(scale_factor=2.1)),
-        ((2, 3, 5, 4), dict(scale_factor=1.5, mode="nearest-exact")),
-        ((2, 3, 5, 4), dict(scale_factor=2, mode="bilinear")),
-        ((2, 3, 5, 4), dict(size=(8, 9), mode="bilinear", align_corners=True)),
-        ((1, 2, 5, 4), dict(size=(8, 9), mode="bicubic")),
-        ((2, 3, 5), dict(scale_factor=2, mode="linear")),
-        ((1, 2, 3, 4, 2), dict(scale_factor=2)),
+        ((2, 3, 5, 4), {"scale_factor": (2, 3)}),
+        ((2, 3, 5, 4), {"size": (7, 3)}),
+        ((2, 3, 5, 4), {"scale_factor": 2.1}),
+        ((2, 3, 5, 4), {"scale_factor": 1.5, "mode": "nearest-exact"}),
+        ((2, 3, 5, 4), {"scale_factor": 2, "mode": "bilinear"}),
+        ((2, 3, 5, 4), {"size": (8, 9), "mode": "bilinear", "align_corners": True}),
+        ((1, 2, 5, 4), {"size": (8, 9), "mode": "bicubic"}),
+        ((2, 3, 5), {"scale_factor": 2, "mode": "linear"}),
+        ((1, 2, 3, 4, 2), {"scale_factor": 2}),
     ],
 )
 def test_resizing(device, shape, options):

@@ -15,11 +15,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 PAGE = 16
-# Tokens in a window, and the choices of pages in a trip.
-_SHORT_WINDOW, _LONG_WINDOW = 8, 128
-_SHORT_PAGES, _MAX_LONG_PAGES = (8, 32, 128), 32
-# Counts up to these are exact. Above them, there are this many buckets to each doubling.
-_TOKEN_STEPS, _TRIP_STEPS = (256, 2), (8, 4)
+# Tokens are padded to a power of two up to the first of these. Above it, each doubling has the
+# second for its number of buckets.
+_TOKEN_BUCKETS = 256, 2
+
+
+class _Loop(NamedTuple):
+    window: int
+    pages: int  # In a trip, at most.
+    buckets: tuple[int, int]  # Of trips, likewise.
+
+
+_SHORT, _LONG = _Loop(8, 128, (2, 4)), _Loop(128, 32, (2, 2))
 
 
 class Run(NamedTuple):
@@ -45,18 +52,19 @@ class Limits(NamedTuple):
 class Trips(NamedTuple):
     count: Any
     first_tokens: Any  # [trips]: where each window starts
-    pages: Any  # [trips, pages]
-    # For each of those, its run and the position of its first key. Padding has the run -1.
+    # [trips, window]: each token's run and position. One that the trip is not for has the run -2.
     runs: Any
+    positions: Any
+    # [trips, pages]: each page, its run and the position of its first key. Padding has the run -1.
+    pages: Any
+    owners: Any
     starts: Any
 
 
 class Batch(NamedTuple):
     tokens: Any
     positions: Any
-    # Padding has the run -2, and so sees nothing, and the slot -1.
-    runs: Any
-    slots: Any
+    slots: Any  # Padding has -1.
     predicting: Any  # Indexes the tokens.
     # By the size of their windows.
     attention: dict[int, Trips]
@@ -64,7 +72,7 @@ class Batch(NamedTuple):
 
 def make_batch(runs: Sequence[Run], limits: Limits) -> Batch:
     """Its predictions are in the order of the runs."""
-    short = max(_SHORT_WINDOW, _power_of_two(2 * limits.short_run))
+    short = max(_SHORT.window, _power_of_two(2 * limits.short_run))
     # Each loop's runs are neighbours.
     order = sorted(range(len(runs)), key=lambda run: len(runs[run].tokens) > short)
     ends = np.cumsum([len(runs[run].tokens) for run in order]).tolist()
@@ -75,24 +83,30 @@ def make_batch(runs: Sequence[Run], limits: Limits) -> Batch:
         own, at = slice(span.start, span.stop), runs[run].start + np.arange(len(span))
         tokens[own], positions[own], owners[own] = runs[run].tokens, at, run
         slots[own] = np.take(runs[run].pages, at // PAGE) * PAGE + at % PAGE
-    wanted = [i for run, each in enumerate(runs) for i in spans[run][::-1][: each.predictions][::-1]]
+    wanted = [
+        i for run, each in enumerate(runs) for i in spans[run][::-1][: each.predictions][::-1]
+    ]
     predicting = np.zeros(min(size, limits.predictions), np.int32)
     predicting[: len(wanted)] = wanted
 
-    needed = sum(pages_for(run.start + len(run.tokens)) for run in runs)
-    width = next((n for n in _SHORT_PAGES if needed <= 2 * n), _SHORT_PAGES[-1])
-    loops = [(min(short, size), width, False)]
-    if size > short:
-        loops.append((min(max(_LONG_WINDOW, 2 * short), size), min(width, _MAX_LONG_PAGES), True))
-    attention = {}
-    for window, pages, is_long in loops:
-        own = {run: span for run, span in spans.items() if (len(span) > short) == is_long}
-        trips = list(_trips(runs, own, window, pages))
-        pieces = 2 * math.ceil(size / window) if is_long else min(size, limits.predictions + 1)
-        pieces += size // short if is_long else 0
-        most = pieces * (math.ceil(pages_for(limits.length) / pages) + 1)
-        attention[window] = _tables(trips, _rounded(most, *_TRIP_STEPS), pages)
-    return Batch(tokens, positions, owners, slots, predicting, attention)
+    # By all that the bucket may hold, and not by this step.
+    each, sequences = pages_for(limits.length), min(size, limits.predictions // limits.short_run)
+    held, attention = min(sequences * each, limits.pages), {}
+    for loop in [_SHORT._replace(window=short), _LONG][: 1 + (size > short)]:
+        is_long = loop is _LONG
+        window = min(max(loop.window, 2 * short) if is_long else short, size)
+        width = min(loop.pages, held)
+        taken = {run: span for run, span in spans.items() if (len(span) > short) == is_long}
+        trips = list(_trips(runs, taken, window, width))
+        pieces = sequences + is_long * math.ceil(size / window)
+        most = 1 if size <= short and held == width else pieces * (each // width + 2)
+        count = np.int32(_rounded(len(trips), *loop.buckets))
+        firsts, *table = _tables(trips, _rounded(most, *loop.buckets), width)
+        # The last window is moved back, over tokens that the trip is not for.
+        at = np.minimum(firsts, size - window)[:, None] + np.arange(window, dtype=np.int32)
+        own_runs = np.where(at < firsts[:, None], -2, owners[at])
+        attention[window] = Trips(count, at[:, 0], own_runs, positions[at], *table)
+    return Batch(tokens, positions, slots, predicting, attention)
 
 
 def pages_for(tokens: int) -> int:
@@ -100,16 +114,16 @@ def pages_for(tokens: int) -> int:
 
 
 def bucket_of(tokens: int, most: int) -> int:
-    exact, steps = _TOKEN_STEPS
-    return min(_power_of_two(tokens) if tokens <= exact else _rounded(tokens, exact, steps), most)
+    return min(_rounded(tokens, *_TOKEN_BUCKETS), most)
 
 
 def _power_of_two(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
-def _rounded(number: int, exact: int, steps: int) -> int:
-    step = 1 if number <= exact else _power_of_two(number) // (2 * steps)
+def _rounded(number: int, coarse_until: int, steps: int) -> int:
+    above = _power_of_two(number)
+    step = above if number <= coarse_until else max(above // (2 * steps), 1)
     return -(-number // step) * step
 
 
@@ -138,10 +152,10 @@ def _trips(
         yield first, entries
 
 
-def _tables(trips: Sequence[_Trip], rows: int, width: int) -> Trips:
+def _tables(trips: Sequence[_Trip], rows: int, width: int) -> list[np.ndarray]:
     firsts, table = np.zeros(rows, np.int32), np.zeros((3, rows, width), np.int32)
     table[1] = -1
     for row, (first, entries) in enumerate(trips):
         firsts[row] = first
         table[:, row, : len(entries)] = np.transpose(entries)
-    return Trips(np.int32(_rounded(len(trips), *_TRIP_STEPS)), firsts, *table)
+    return [firsts, *table]

@@ -56,8 +56,13 @@ class Checkpoint:
         if len(shape) < 3:
             return self._read([f"{prefix}.{each}.{end}" for each in _INSIDE[base]], shape)
         if (fused := f"{prefix}.mlp.experts.gate_up_proj") not in self._files:
-            kinds = f"mlp.experts.{{}}.{name}_proj", f"block_sparse_moe.experts.{{}}.{_MIXTRAL[name]}"
-            names = [[f"{prefix}.{kind.format(i)}.weight" for kind in kinds] for i in range(shape[0])]
+            kinds = (
+                f"mlp.experts.{{}}.{name}_proj",
+                f"block_sparse_moe.experts.{{}}.{_MIXTRAL[name]}",
+            )
+            names = [
+                [f"{prefix}.{kind.format(i)}.weight" for kind in kinds] for i in range(shape[0])
+            ]
             return np.stack([self._read(each, shape[1:]) for each in names])
         if name == "down":
             return self._read([f"{prefix}.mlp.experts.down_proj"], shape)
@@ -121,7 +126,12 @@ def _download(name: str, needs_weights: bool) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or name.endswith((".json", ".gguf")):
         raise ValueError("it is no file or folder, and no hub's name such as owner/model")
     hub = _extras.load("huggingface_hub", "llm", "a model from the hub")
-    files = ["model*.safetensors", "tokenizer*.json", "chat_template.jinja", "generation_config.json"]
+    files = [
+        "model*.safetensors",
+        "tokenizer*.json",
+        "chat_template.jinja",
+        "generation_config.json",
+    ]
     try:
         # A model of another family is refused before its weights are fetched.
         path = Path(hub.hf_hub_download(name, "config.json"))
@@ -130,5 +140,7 @@ def _download(name: str, needs_weights: bool) -> Path:
             hub.snapshot_download(name, allow_patterns=files)
     except OSError as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(f"it is no file or folder, and the hub does not give it: {reason}") from None
+        raise ValueError(
+            f"it is no file or folder, and the hub does not give it: {reason}"
+        ) from None
     return path.parent

@@ -147,7 +147,11 @@ def _count(
 
 def _number(keys: Mapping[str, Any], name: str, default: float | None = None) -> float:
     value = _given(keys, name, default)
-    if type(value) not in (int, float) or not 0 < value < 1e30 or (name, value) == ("rope_theta", 1):
+    if (
+        type(value) not in (int, float)
+        or not 0 < value < 1e30
+        or (name, value) == ("rope_theta", 1)
+    ):
         raise ValueError(f"its {name} is {value!r}, and must be a positive number")
     return float(value)
 

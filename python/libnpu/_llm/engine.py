@@ -139,7 +139,9 @@ class Timer:
 
     def _compile(self, batch: Batch) -> tuple[bytes, Sequence[Any]]:
         """The binary, and for each argument the loop whose trips it counts, if any."""
-        plans = {w: p._replace(count=np.int32(i)) for i, (w, p) in enumerate(batch.attention.items())}
+        plans = {
+            w: p._replace(count=np.int32(i)) for i, (w, p) in enumerate(batch.attention.items())
+        }
         staged = stage(self._step, (*self._state, batch._replace(attention=plans)), {})
         return npu_compiler.compile(staged.module, self._target), staged.inputs
 

@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 def limits_for(length: int, chunk: int, guesses: int) -> Limits:
     run = guesses + 1
-    return Limits(pages_for(length + run), max(chunk, run), run, length + run, run)
+    return Limits(pages_for(length), max(chunk, run), run, length, run)
 
 
 class _Reader:

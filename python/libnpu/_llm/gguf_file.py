@@ -61,7 +61,9 @@ class GgufFile:
     def _read_config(self) -> Config:
         if self._architecture not in _FAMILIES:
             known = ", ".join(_FAMILIES)
-            raise ValueError(f"its architecture is {self._architecture!r}, and npu llm knows {known}")
+            raise ValueError(
+                f"its architecture is {self._architecture!r}, and npu llm knows {known}"
+            )
 
         def field(name: str) -> Any:
             return self._fields.get(f"{self._architecture}.{name}")
@@ -88,7 +90,9 @@ class GgufFile:
         if "rope_freqs.weight" not in self._tensors:
             return config
         divisors = self._floats(self._find("rope_freqs.weight", (config.depth // 2,)))
-        return dataclasses.replace(config, frequencies=tuple((config.frequencies / divisors).tolist()))
+        return dataclasses.replace(
+            config, frequencies=tuple((config.frequencies / divisors).tolist())
+        )
 
     def shape(self, name: str, layer: int | None, shape: tuple[int, ...]) -> Any:
         kind = self._find(_name_of(name, layer, shape), shape).tensor_type.name
@@ -126,7 +130,9 @@ class GgufFile:
         try:
             return np.asarray(self._gguf.dequantize(tensor.data, tensor.tensor_type))
         except NotImplementedError:
-            raise ValueError(f"its {tensor.name} is {tensor.tensor_type.name}, not weights") from None
+            raise ValueError(
+                f"its {tensor.name} is {tensor.tensor_type.name}, not weights"
+            ) from None
 
     def _find(self, name: str, shape: tuple[int, ...] | None = None) -> Any:
         if name not in self._tensors:

@@ -26,7 +26,8 @@ def _split_by(digits: str) -> list[dict[str, Any]]:
 
 # How text is cut into words, by the name that the file gives it.
 _CUTS = {
-    **dict.fromkeys(["default", "gpt-2"], [_BYTES]),
+    "default": [_BYTES],
+    "gpt-2": [_BYTES],
     **dict.fromkeys(["llama3", "llama-v3", "llama-bpe"], _split_by("{1,3}")),
     "qwen2": _split_by(""),
     "smollm": [{"type": "Digits", "individual_digits": True}, _BYTES],
@@ -69,12 +70,19 @@ def _bytes(vocabulary: dict[str, int], merges: Sequence[str], cut: str) -> dict[
     return {
         "normalizer": {"type": "NFC"} if cut == "qwen2" else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": _CUTS[cut]},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": pairs, "ignore_merges": "llama" in cut},
+        "model": {
+            "type": "BPE",
+            "vocab": vocabulary,
+            "merges": pairs,
+            "ignore_merges": "llama" in cut,
+        },
         "decoder": _BYTES,
     }
 
 
-def _pieces(vocabulary: dict[str, int], scores: Sequence[float], has_prefix: bool) -> dict[str, Any]:
+def _pieces(
+    vocabulary: dict[str, int], scores: Sequence[float], has_prefix: bool
+) -> dict[str, Any]:
     """SentencePiece merges the neighbours whose union scores best."""
     best_first = sorted(vocabulary, key=lambda token: -scores[vocabulary[token]])
     halves = ([token[:i], token[i:]] for token in best_first for i in range(1, len(token)))
@@ -82,7 +90,15 @@ def _pieces(vocabulary: dict[str, int], scores: Sequence[float], has_prefix: boo
     scheme = "first" if has_prefix else "never"
     spaces = {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "}
     return {
-        "pre_tokenizer": {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": scheme, "split": False},
+        "pre_tokenizer": {
+            "type": "Metaspace",
+            "replacement": _SPACE,
+            "prepend_scheme": scheme,
+            "split": False,
+        },
         "model": {"type": "BPE", "vocab": vocabulary, "merges": pairs, "byte_fallback": True},
-        "decoder": {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "decoder": {
+            "type": "Sequence",
+            "decoders": [spaces, {"type": "ByteFallback"}, {"type": "Fuse"}],
+        },
     }

@@ -21,6 +21,7 @@ CHIPS = "chips"
 # Below any score. A token that has seen no key yet then has no weight, and no NaN.
 _FLOOR = -1e30
 _MIN_EXPERT_ROWS = 128
+_ROW = 16  # Elements of f32 in 64 bytes.
 
 Layer = dict[str, Any]
 # Keys and values, each [slots, key heads, depth]. The layers' pages lie end to end, and then come
@@ -123,43 +124,48 @@ def _store(cache: Cache, fresh: Cache, slots: Array, first_page: Array) -> Cache
 
 def _attend(c: Config, q: Array, cache: Cache, batch: Batch, first_page: Array) -> Array:
     """A softmax that is taken in parts, and rescaled as its maximum grows."""
-    key_heads = cache[0].shape[1]
-    q = q.reshape(len(q), key_heads, -1, c.depth)
+    heads, q = q.shape[1], q.reshape(len(q), cache[0].shape[1], -1, c.depth)
 
-    def trip(window: int, plan: Trips, index: Array, state: list[Array]) -> list[Array]:
-        first = plan.first_tokens[index]
-        start = jnp.minimum(first, len(q) - window)
+    def parts(state: list[Array], start: Any, count: int) -> list[Array]:
+        """Of the maxima, the sums of weights and the sums of values."""
+        widths = heads, heads, heads * c.depth
+        rows = (lax.dynamic_slice(x, (start, 0), (count, n)) for x, n in zip(state, widths))
+        return [part.reshape(count, *q.shape[1:3], -1) for part in rows]
 
-        def part(x: Array) -> Array:
-            return lax.dynamic_slice_in_dim(x, start, window)
+    def trip(window: int, plan: Trips, index: Any, state: list[Array]) -> list[Array]:
+        start = plan.first_tokens[index] if window < len(q) else 0
 
         def fetch(x: Array) -> Array:
             pages = x.reshape(-1, PAGE, *x.shape[1:])
             found = pages.at[first_page + plan.pages[index]].get(mode="promise_in_bounds")
             return found.reshape(-1, *x.shape[1:])
 
-        # The last window is moved back, over tokens that the trip is not for.
-        runs = jnp.where(start + jnp.arange(window) < first, -2, part(batch.runs))
-        ages = part(batch.positions)[:, None] - (plan.starts[index, :, None] + jnp.arange(PAGE)).ravel()
-        visible = (runs[:, None] == jnp.repeat(plan.runs[index], PAGE)) & (ages >= 0)
+        places = (plan.starts[index, :, None] + jnp.arange(PAGE)).ravel()
+        ages = plan.positions[index, :, None] - places
+        visible = (plan.runs[index, :, None] == jnp.repeat(plan.owners[index], PAGE)) & (ages >= 0)
         visible &= ages < c.window if c.window else True
         keys, values = map(fetch, cache)
-        scores = jnp.einsum("thgd,shd->thgs", part(q), keys, preferred_element_type=jnp.float32)
+        queries = lax.dynamic_slice_in_dim(q, start, window)
+        scores = jnp.einsum("thgd,shd->thgs", queries, keys, preferred_element_type=jnp.float32)
         scores = jnp.where(visible[:, None, None], scores * c.depth**-0.5, -jnp.inf)
-        old_peak, total, mixed = map(part, state)
+        old_peak, total, mixed = parts(state, start, window)
         peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
         weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
         terms = jnp.einsum(
             "thgs,shd->thgd", weights.astype(q.dtype), values, preferred_element_type=jnp.float32
         )
         new = peak, total * decay + weights.sum(-1, keepdims=True), mixed * decay + terms
-        return [lax.dynamic_update_slice_in_dim(x, y, start, 0) for x, y in zip(state, new)]
+        rows = (part.reshape(window, -1) for part in new)
+        return [lax.dynamic_update_slice(x, y, (start, 0)) for x, y in zip(state, rows)]
 
-    column = *q.shape[:-1], 1
-    state = [jnp.full(column, _FLOOR, jnp.float32), jnp.zeros(column), jnp.zeros(q.shape)]
+    # Rows are whole bursts, so that a window's cycles do not depend on where it starts.
+    column = len(q), -(-heads // _ROW) * _ROW
+    state = [jnp.full(column, _FLOOR, "f4"), jnp.zeros(column), jnp.zeros((len(q), q[0].size))]
     for window, plan in batch.attention.items():
-        state = lax.fori_loop(0, plan.count, functools.partial(trip, window, plan), state)
-    _, total, mixed = state
+        body = functools.partial(trip, window, plan)
+        is_single = len(plan.pages) == 1
+        state = body(0, state) if is_single else lax.fori_loop(0, plan.count, body, state)
+    _, total, mixed = parts(state, 0, len(q))
     return (mixed / jnp.maximum(total, 1)).astype(q.dtype).reshape(len(q), -1)
 
 
@@ -169,7 +175,9 @@ def _mlp(w: Layer, x: Array) -> Array:
 
 
 def _experts(c: Config, w: Layer, x: Array) -> Array:
-    gates, chosen = lax.top_k(jax.nn.softmax(_linear(x, w["router"], jnp.float32)), c.active_experts)
+    gates, chosen = lax.top_k(
+        jax.nn.softmax(_linear(x, w["router"], jnp.float32)), c.active_experts
+    )
     gates = gates / gates.sum(-1, keepdims=True) if c.normalizes_gates else gates
     order = jnp.argsort(chosen.ravel())
     sizes = (chosen.reshape(-1, 1) == jnp.arange(c.experts)).sum(0, dtype=jnp.int32)
@@ -199,12 +207,13 @@ def expert_rows(c: Config, tokens: int) -> int:
 def _expert_by_expert(w: Layer, rows: Array, sizes: Array, block: int) -> Array:
     """A ragged product would need the weights expanded in HBM."""
     blocks = -(-sizes // block)
-    ends, first_rows = jnp.cumsum(blocks), jnp.cumsum(sizes) - sizes
+    ends, trips = jnp.cumsum(blocks), jnp.arange(len(sizes) + len(rows) // block)
+    experts = jnp.minimum((ends <= trips[:, None]).sum(1), len(sizes) - 1)
+    firsts = (jnp.cumsum(sizes) - sizes - (ends - blocks) * block)[experts] + trips * block
     padded = jnp.pad(rows, ((0, block), (0, 0)))
 
     def run(index: Array, out: Array) -> Array:
-        expert = (ends <= index).sum()
-        first = first_rows[expert] + (index - ends[expert] + blocks[expert]) * block
+        expert, first = experts[index], firsts[index]
         x = lax.dynamic_slice_in_dim(padded, first, block)
         # What it writes past the expert's own rows, the next expert writes again.
         y = _mlp(jax.tree.map(lambda part: part[expert], w), x)

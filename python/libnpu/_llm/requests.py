@@ -40,7 +40,9 @@ def read_requests(data: bytes) -> list[Request]:
             for heading in itertools.islice(rows, 5):
                 names = [cell.strip().lower() for cell in heading]
                 if all(column in names for column in _COLUMNS):
-                    return _checked([_request(row, names) for row in itertools.islice(rows, MAX_REQUESTS + 1)])
+                    return _checked(
+                        [_request(row, names) for row in itertools.islice(rows, MAX_REQUESTS + 1)]
+                    )
         except (csv.Error, _CellError) as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None
     raise ValueError(f"it needs a heading with the columns {', '.join(_COLUMNS)}")

@@ -1,8 +1,8 @@
 """A server of requests, a step at a time.
 
-Each step first serves the running sequences, oldest first, and then admits waiting ones while it has
-tokens and pages to spare. So decoding goes on while a long prompt is read in chunks. When pages run
-out, the newest sequence gives its own up, and is read again later.
+Each step first serves the running sequences, oldest first, and then admits waiting ones while it
+has tokens and pages to spare. So decoding goes on while a long prompt is read in chunks. When pages
+run out, the newest sequence gives its own up, and is read again later.
 """
 
 from __future__ import annotations
@@ -90,7 +90,9 @@ class Server:
             job.refusal = self._why_never(length_of(job.request), max_positions)
             if job.refusal:
                 on_done()
-        arriving = deque(sorted((j for j in jobs if not j.refusal), key=lambda j: j.request.arrival_ns))
+        arriving = deque(
+            sorted((j for j in jobs if not j.refusal), key=lambda j: j.request.arrival_ns)
+        )
         # Floats could not hold the nanoseconds of a date.
         origin = arriving[0].request.arrival_ns if arriving else 0
         for job in jobs:

@@ -45,7 +45,6 @@ def summarize(timeline: Timeline, limits: Limits, policy: Policy, target: Target
         found = [np.mean(values), *np.percentile(values, [50, 90, 99])] if values else [0] * 4
         figures |= {f"{kind}_{name}_ms": float(x) / 1e6 for kind, x in zip(_STATISTICS, found)}
     return figures | {
-        "hbm_peak_bytes": timeline.hbm_peak_bytes,
         "cache_tokens": limits.pages * PAGE,
         "peak_cache_tokens": max(step.pages for step in timeline.steps) * PAGE,
         "preemptions": timeline.preemptions,

@@ -49,6 +49,8 @@ class Text:
         environment.globals.update(raise_exception=refuse, strftime_now=time.strftime)
         given = {"messages": [{"role": "user", "content": text}], "add_generation_prompt": True}
         try:
-            return str(environment.from_string(self._template).render(**self._named_tokens, **given))
+            return str(
+                environment.from_string(self._template).render(**self._named_tokens, **given)
+            )
         except (jinja2.TemplateError, TypeError) as error:
             raise ValueError(f"its template for chat fails ({error}); give --raw") from None

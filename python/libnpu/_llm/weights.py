@@ -47,7 +47,9 @@ def layer_shapes(c: Config, layer: int) -> dict[str, tuple[int, ...]]:
     queries, keys = c.heads * c.depth, c.key_heads * c.depth
     attention = {"q": (queries, c.width), "k": (keys, c.width), "v": (keys, c.width)}
     attention["o"] = c.width, queries
-    experts, hidden = ((c.experts,), c.expert_hidden) if layer in c.sparse_layers else ((), c.hidden)
+    experts, hidden = (
+        ((c.experts,), c.expert_hidden) if layer in c.sparse_layers else ((), c.hidden)
+    )
     mlp = {"gate": (hidden, c.width), "up": (hidden, c.width), "down": (c.width, hidden)}
     biased = (attention if c.has_attention_bias else {}) | (mlp if c.has_mlp_bias else {})
     return {
@@ -134,7 +136,9 @@ def _is_abstract(x: Any) -> bool:
 
 def _stack(*parts: Any) -> Any:
     first = parts[0]
-    return first.update(shape=(len(parts), *first.shape)) if _is_abstract(first) else np.stack(parts)
+    return (
+        first.update(shape=(len(parts), *first.shape)) if _is_abstract(first) else np.stack(parts)
+    )
 
 
 def _with_key_heads(x: Any, name: str, c: Config, chips: int) -> Any:

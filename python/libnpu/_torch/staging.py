@@ -157,7 +157,9 @@ class _Tracer(torch.overrides.TorchFunctionMode):
 
 def _dry(launch: Callable[[Tensor], None]) -> bytes:
     """The program that it would launch. It must make the mark its last result."""
-    mark = custom_call(f"{dry_runs.MARK}.{next(_marks)}", [torch.zeros((), device="xla")], (), torch.int32)
+    mark = custom_call(
+        f"{dry_runs.MARK}.{next(_marks)}", [torch.zeros((), device="xla")], (), torch.int32
+    )
     with mock.patch.object(dry_runs.current, "programs", programs := list[bytes]()):
         launch(mark)
     return programs[0]

@@ -19,7 +19,7 @@ _MUTABLE = dict, list, set, collections.deque
 
 
 class StandIns:
-    """A tensor keeps its identity and changes its contents, so whatever holds it sees the change."""
+    """A tensor keeps its identity and changes its contents, so all that hold it see the change."""
 
     def __init__(self, unknown: Callable[[Tensor], Tensor]) -> None:
         self._unknown = unknown

@@ -44,7 +44,7 @@ def reduce(op: ir.Operation, *operands: Tensor) -> list[Tensor] | None:
 
 
 def _logic_of(step: ScalarFunction) -> str | None:
-    """"and" or "or", if it is `select(x != 0 and y != 0, 1, 0)` or the like."""
+    """ "and" or "or", if it is `select(x != 0 and y != 0, 1, 0)` or the like."""
 
     def is_number(value: ir.Value, number: int) -> bool:
         return (known := Tensor.of(value).known()) is not None and bool(known == number)

@@ -42,7 +42,9 @@ def _open(name: str, needs_weights: bool) -> Source:
     return Checkpoint(name, needs_weights)
 
 
-def load(args: argparse.Namespace, sources: dict[str, Source], chips: int, has_values: bool) -> list[Model]:
+def load(
+    args: argparse.Namespace, sources: dict[str, Source], chips: int, has_values: bool
+) -> list[Model]:
     models = []
     for role, source in sources.items():
         with _programs.blaming(getattr(args, role)):
@@ -58,8 +60,7 @@ def devices(target: Target) -> Iterator[list[Any]]:
 
     from libnpu._client import device_target
 
-    os.environ["NPU_CHIPS"] = str(target.chips)
-    with _device.chosen(target):
+    with _device.chosen(target, NPU_CHIPS=str(target.chips)):
         found = jax.devices("npu")
         own = load_target(device_target(), {"chips": min(len(found), target.chips)})
         if differences(own, target):

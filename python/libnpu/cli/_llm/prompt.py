@@ -51,8 +51,8 @@ def answer(args: argparse.Namespace, report: Output | None) -> None:
     if report:
         numbers = [token.number for token in tokens]
         figures = {"ttft_ms": first * 1e3, "output_tokens_per_s": rate, "drafted": drafted}
-        figures |= {"text": text and text.decode(numbers), "prompt": prompt, "tokens": numbers}
-        report.write(plain.dump(models.heading(args, "generation", target) | figures))
+        words = {"text": text and text.decode(numbers), "prompt": prompt, "tokens": numbers}
+        report.write(plain.dump(models.heading(args, "generation", target) | figures | words))
 
 
 def _check_prompt(prompt: Sequence[int], count: int, sources: dict[str, models.Source]) -> None:
@@ -64,7 +64,9 @@ def _check_prompt(prompt: Sequence[int], count: int, sources: dict[str, models.S
             f"it takes {config.max_positions:,} tokens, and not {len(prompt):,} with {count:,} more"
         )
     if "draft" in sources and (size := sources["draft"].config.vocabulary) != config.vocabulary:
-        raise ValueError(f"its vocabulary has {config.vocabulary:,} tokens, and the draft's {size:,}")
+        raise ValueError(
+            f"its vocabulary has {config.vocabulary:,} tokens, and the draft's {size:,}"
+        )
 
 
 def _show(tokens: Iterable[Token], text: Text | None) -> list[Token]:
@@ -85,7 +87,7 @@ def _against_f32(source: models.Source, prompt: Sequence[int], tokens: Sequence[
     """The same model on the CPU, after the same tokens."""
     numbers = [token.number for token in tokens]
     read = [*prompt, *numbers[:-1]]
-    limits = limits_for(len(read), len(read), len(tokens) - 1)._replace(short_run=1)
+    limits = limits_for(len(read), len(read), len(tokens) - 1)
     model = Model(source.config, assemble(source.config, source.tensor, "f32"), "f32")
     run = Run(read, 0, range(pages_for(len(read))), len(tokens))
     exact = Engine(model, limits, jax.devices("cpu")).run([run]).logits

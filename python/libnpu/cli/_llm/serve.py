@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 from libnpu._llm import requests as traffic
 from libnpu._llm import serving, summary
@@ -18,52 +19,86 @@ from libnpu.cli._progress import Progress
 
 
 def serve(args: argparse.Namespace, report: Output | None, plot: Output | None) -> None:
-    requests, target = _requests(args), models.chosen_target(args)
-    sources = models.open_sources(args, needs_weights=args.execute)
-    guesses = 0 if args.acceptance is None else args.speculate
-    policy = Policy(
-        args.batch_sequences, target.clock_mhz, args.host_us * 1e3, guesses, args.acceptance or 0, args.seed
-    )
-    loaded = models.load(args, sources, target.chips, has_values=args.execute)
-    with _programs.blaming(args.model):
-        limits = serving.limits_for(loaded, target, requests, args.batch_tokens, policy)
-    notes = [*sources["model"].notes, *_assumptions(args, sources["model"].config.experts)]
-    timelines: dict[float | None, Timeline] = {}
+    study = _Study(args)
+    goals = {"p99_ttft_ms": args.max_ttft_ms, "p99_tpot_ms": args.max_tpot_ms}
+    goals = {name: most for name, most in goals.items() if most is not None}
+    with contextlib.ExitStack() as stack:
+        study.start(stack.enter_context(models.devices(study.target)) if args.execute else [])
+        if goals:
+            rate, found, is_limited = serving.highest_rate(
+                study.at_rate,
+                lambda figures: all(figures[name] <= most for name, most in goals.items()),
+                args.rate or traffic.rate_of(study.requests) or 1.0,
+            )
+            found["highest_rate"] = rate if is_limited else None
+            found["notes"].append(_verdict(rate, is_limited))
+        else:
+            found = study.at_rate(args.rate)
+    if report:
+        report.write(plain.dump(found))
+    if plot:
+        plot.write(summary.draw(found, study.timelines[found["rate"]]))
+    print(summary.render(found))
 
-    with models.devices(target) if args.execute else contextlib.nullcontext([]) as devices:
-        runners: Sequence[Runner] = [
-            Engine(model, limits, devices) if args.execute else Timer(model, limits, target)
-            for model in loaded
+
+class _Study:
+    """A model on its chips. It keeps its programs from one rate to the next."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.requests, self.target = _requests(args), models.chosen_target(args)
+        self.timelines: dict[float | None, Timeline] = {}
+        sources = models.open_sources(args, needs_weights=args.execute)
+        self._args, self._policy = args, _policy(args, self.target.clock_mhz)
+        self._models = models.load(args, sources, self.target.chips, has_values=args.execute)
+        experts = sources["model"].config.experts
+        self._notes = [
+            *sources["model"].notes,
+            *_assumptions(args, experts),
+        ]
+        with _programs.blaming(args.model):
+            self._limits = serving.limits_for(
+                self._models, self.target, self.requests, args.batch_tokens, self._policy
+            )
+
+    def start(self, devices: Sequence[Any]) -> None:
+        """With no devices, steps are only timed."""
+        self._devices, limits = devices, self._limits
+        self._runners: list[Runner] = [
+            Engine(model, limits, devices) if devices else Timer(model, limits, self.target)
+            for model in self._models
         ]
 
-        def at(rate: float | None) -> summary.Summary:
-            given = requests if rate is None else traffic.at_rate(requests, rate)
-            server = Server(runners[0], next(iter(runners[1:]), None), limits, policy)
-            with Progress(0, len(given), "requests") as progress:
-                timeline = server.serve(given, loaded[0].config.max_positions, progress.advance)
-            if not timeline.steps:
-                raise ValueError(f"no request can ever fit; as for the first, {timeline.jobs[0].refusal}")
-            timelines[rate] = timeline
-            start = models.heading(args, "serving", target) | {"rate": rate or traffic.rate_of(given)}
-            return start | {"notes": notes} | summary.summarize(timeline, limits, policy, target)
+    def at_rate(self, rate: float | None) -> summary.Summary:
+        requests = self.requests if rate is None else traffic.at_rate(self.requests, rate)
+        main, *drafts = self._runners
+        server = Server(main, next(iter(drafts), None), self._limits, self._policy)
+        with Progress(0, len(requests), "requests") as progress:
+            longest = self._models[0].config.max_positions
+            timeline = server.serve(requests, longest, progress.advance)
+        if not timeline.steps:
+            raise ValueError(f"no request can ever fit; for the first, {timeline.jobs[0].refusal}")
+        if (peak := serving.peak_of(self._models, self._limits, timeline)) > self.target.hbm.bytes:
+            self._limits = serving.refitted(self._models, self.target, self._limits, peak)
+            self.start(self._devices)
+            return self.at_rate(rate)
+        rate = rate or traffic.rate_of(requests)
+        self.timelines[rate] = timeline
+        return (
+            models.heading(self._args, "serving", self.target)
+            | {"rate": rate, "notes": [*self._notes], "hbm_peak_bytes": peak}
+            | summary.summarize(timeline, self._limits, self._policy, self.target)
+        )
 
-        goals = {"p99_ttft_ms": args.max_ttft_ms, "p99_tpot_ms": args.max_tpot_ms}
-        goals = {name: most for name, most in goals.items() if most is not None}
-        if goals:
-            first = args.rate or traffic.rate_of(requests) or 1.0
-            rate, found, is_limited = serving.highest_rate(
-                at, lambda figures: all(figures[name] <= most for name, most in goals.items()), first
-            )
-            found = {"highest_rate": rate if is_limited else None} | found
-            notes.append(_verdict(rate, is_limited))
-        else:
-            found = at(args.rate)
 
-    if report:
-        report.write(plain.dump({"format": found["format"]} | found))
-    if plot:
-        plot.write(summary.draw(found, timelines[found["rate"] if goals else args.rate]))
-    print(summary.render(found))
+def _policy(args: argparse.Namespace, clock_mhz: int) -> Policy:
+    return Policy(
+        sequences=args.batch_sequences,
+        clock_mhz=clock_mhz,
+        host_ns=args.host_us * 1e3,
+        guesses=0 if args.acceptance is None else args.speculate,
+        acceptance=args.acceptance or 0,
+        seed=args.seed,
+    )
 
 
 def _requests(args: argparse.Namespace) -> list[traffic.Request]:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from libnpu import _text
 from libnpu._outputs import Output, check_distinct
+from libnpu.cli._progress import Progress
 from libnpu.cli._sweep import plot, points, results, setup
 from libnpu.cli._sweep.journal import Journal
 from libnpu.cli._sweep.limits import Limits
 from libnpu.cli._sweep.points import FAILED, OK, Axis, Outcome, Point
-from libnpu.cli._progress import Progress
 from libnpu.cli._sweep.search import Search
 from libnpu.cli._sweep.study import Study
 

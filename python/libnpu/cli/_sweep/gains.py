@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Iterator
 
 from libnpu import _text
+from libnpu.cli._progress import Progress
 from libnpu.cli._sweep import setup
 from libnpu.cli._sweep.limits import AREA, POWER
 from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point
-from libnpu.cli._progress import Progress
 from npu_visa.target import KEYS, Target
 from npu_visa.target_keys import without_derived
 
