@@ -99,3 +99,23 @@ def test_a_full_run_takes_the_cycles_estimated(npu):
     with libnpu.profile() as profile:
         jax.jit(layer)(*args)
     assert profile.report.cycles == libnpu.estimate(layer, *args).cycles
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32])
+def test_picking_columns_costs_a_few_times_its_traffic(dtype):
+    x, columns = shaped(4096, 256), shaped(512, dtype=jnp.int32)
+    report = on_server(lambda x, at: x.astype(dtype)[:, at].astype(x.dtype), x, columns)
+    assert report.hbm_bytes < 2.5 * 4096 * (256 + 512) * 2
+
+
+def test_a_product_by_one_does_not_hide_a_softmax():
+    def attend(one, q):
+        scores = jnp.matmul(q, q.T, preferred_element_type=jnp.float32)
+        powers = jnp.exp(scores - one(scores.max(1, keepdims=True)))
+        return (powers / powers.sum(1, keepdims=True)).astype(q.dtype) @ q
+
+    plain, scaled = (
+        on_server(lambda q, one=one: attend(one, q), shaped(16384, 128)).cycles
+        for one in (lambda x: x, lambda x: x * 1.0)
+    )
+    assert scaled == plain

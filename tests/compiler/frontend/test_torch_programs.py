@@ -105,3 +105,42 @@ def test_a_scatter_of_as_many_updates_as_a_mask_has(front):
 def test_damaged_hlo_is_refused():
     with pytest.raises(CompileError, match="cannot read the HLO"):
         hlo.to_stablehlo(b"\xff\xff")
+
+
+def test_libnpus_own_scopes_name_a_module_and_an_op(front):
+    name = "up.1/module=up.1/module=layers.0.2/op=aten__attention.1/aten__exp.1/aten__abs"
+    program = f"""func.func @main(%x: {F}) -> {F} {{
+      %0 = stablehlo.abs %x : {F} loc("{name}")
+      return %0 : {F} }}"""
+    assert sources_of(front, program) == [("aten::attention", "up/layers/0", "", 0)]
+
+
+@pytest.mark.parametrize(("logic", "init"), [("or", 0), ("and", 1)])
+def test_any_and_all_are_folds(front, logic, init):
+    program = f"""func.func @main(%x: tensor<3x4xf32>) -> {F} {{
+      %init = stablehlo.constant dense<{init}.0> : tensor<f32>
+      %r = stablehlo.reduce(%x init: %init) across dimensions = [1]
+          : (tensor<3x4xf32>, tensor<f32>) -> {F}
+        reducer(%a: tensor<f32>, %b: tensor<f32>) {{
+          %0 = stablehlo.constant dense<0.0> : tensor<f32>
+          %1 = stablehlo.constant dense<1.0> : tensor<f32>
+          %p = stablehlo.compare NE, %a, %0 : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          %q = stablehlo.compare NE, %b, %0 : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          %t = stablehlo.{logic} %p, %q : tensor<i1>
+          %s = stablehlo.select %t, %1, %0 : tensor<i1>, tensor<f32>
+          stablehlo.return %s : tensor<f32>
+        }}
+      return %r : {F} }}"""
+    front.check(program, np.float32([[0, 0, 0, 0], [0, 3, 0, 0], [2, np.nan, -1, 5]]))
+    assert f"applies stablehlo.{logic}" in front.transform(program)[0]
+
+
+@pytest.mark.parametrize("rhs", ["4x3xf32", "2x5x3xf32"])
+def test_a_ragged_product_of_the_wrong_shapes_is_refused(front, rhs):
+    types = f"tensor<6x4xf32>, tensor<{rhs}>, tensor<2xi32>"
+    arguments = ", ".join(f"%a{i}: {each}" for i, each in enumerate(types.split(", ")))
+    program = f"""func.func @main({arguments}) -> tensor<6x3xf32> {{
+      %0 = stablehlo.custom_call @chlo.ragged_dot(%a0, %a1, %a2) : ({types}) -> tensor<6x3xf32>
+      return %0 : tensor<6x3xf32> }}"""
+    with pytest.raises(CompileError, match="ragged"):
+        front.transform(program)
