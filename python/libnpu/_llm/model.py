@@ -70,8 +70,11 @@ def _expanded(w: Any, dtype: Any) -> Array:
 
 
 def _linear(x: Array, w: Any, dtype: Any = None) -> Array:
+    scales = 1
+    if is_quantized(w) and w.scales.shape[1] == 1:  # A whole row's scale can wait for its sum.
+        w, scales = w.integers[:, 0].astype(x.dtype), w.scales.ravel()
     product = jnp.matmul(x, _expanded(w, x.dtype).T, preferred_element_type=jnp.float32)
-    return product.astype(dtype or x.dtype)
+    return (product * scales).astype(dtype or x.dtype)
 
 
 def _biased(x: Array, w: Layer, name: str) -> Array:

@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_xla import _XLAC
 
 from libnpu._torch.scopes import as_op
 
@@ -96,14 +95,8 @@ def _needs_plain_ops() -> bool:
 
 @contextlib.contextmanager
 def _fused(name: str) -> Iterator[None]:
-    """Numbers are usually arguments, and the compiler could not see which scores a mask hides."""
-    were_constants = _XLAC._get_xla_all_numbers_special_scalars()
-    _XLAC._set_xla_all_numbers_special_scalars(True)
-    try:
-        with as_op(name), torch.autocast("xla", enabled=False):
-            yield
-    finally:
-        _XLAC._set_xla_all_numbers_special_scalars(were_constants)
+    with as_op(name), torch.autocast("xla", enabled=False):
+        yield
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -120,7 +113,12 @@ def _product(equation: str, a: Tensor, b: Tensor) -> Tensor:
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
     scores = _product("gle,se->gls", q, k) * scale
     if is_causal:
-        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril()
+        visible = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril()
+        # torch_xla makes a number an argument, and a range a constant that the compiler can see.
+        lowest = torch.finfo(torch.float32).min
+        return scores.where(
+            visible, torch.arange(lowest, 0, -lowest, dtype=scores.dtype, device=q.device)
+        )
     if mask is None:
         return scores
     return scores.masked_fill(~mask, -math.inf) if mask.dtype is torch.bool else scores + mask

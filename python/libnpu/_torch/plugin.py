@@ -8,7 +8,7 @@ import torch
 import torch_xla
 from torch_xla.experimental.plugins import DevicePlugin
 
-from libnpu._torch import autocast, installation, lowerings, scopes
+from libnpu._torch import autocast, installation
 
 # torch_xla sets the variable itself, once it has loaded this.
 WAS_NAMED = "PJRT_DEVICE" in os.environ
@@ -21,6 +21,8 @@ class NpuPlugin(DevicePlugin):
         super().__init__()
         # The op that creates the client has already chosen its kernel.
         if os.environ.get("PJRT_DEVICE") == "NPU":
+            from libnpu._torch import lowerings
+
             lowerings.register()
 
     def library_path(self) -> str:
@@ -32,6 +34,7 @@ class NpuPlugin(DevicePlugin):
 
     def client_create_options(self) -> dict[str, str | int]:
         from libnpu import _client
+        from libnpu._torch import lowerings, scopes
 
         if torch.distributed.is_initialized() and torch.distributed.get_backend() == "xla":
             _refuse_processes(torch.distributed.get_world_size())
