@@ -33,13 +33,11 @@ endif()
 
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS simulator/*.cc)
-file(GLOB binding_sources CONFIGURE_DEPENDS simulator/bindings/*.cc)
-list(REMOVE_ITEM simulator_sources ${binding_sources})
+file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS visa/native/*.cc driver/*.cc simulator/*.cc)
 
 add_library(simulator STATIC ${simulator_sources})
 target_include_directories(simulator PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(simulator PUBLIC Threads::Threads)
+target_link_libraries(simulator PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Sets `variable` to a folder inside an installed Python package.
 function(find_in_package variable package folder)
@@ -58,11 +56,12 @@ if(NOT NPU_SANITIZE)
 
   # One library is both the PJRT plugin and the Python module.
   file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS plugin/*.cc)
-  Python_add_library(_native MODULE WITH_SOABI ${binding_sources} ${plugin_sources})
+  Python_add_library(_native MODULE WITH_SOABI ${plugin_sources})
   target_include_directories(_native SYSTEM PRIVATE
                              "${pybind11_include_dir}" "${NPU_PJRT_INCLUDE_DIR}")
   target_link_libraries(_native PRIVATE simulator)
   install(TARGETS _native LIBRARY DESTINATION libnpu)
+  install(FILES driver/npu_driver.h DESTINATION libnpu/include)
 endif()
 
 if(NPU_TESTS)

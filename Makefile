@@ -35,9 +35,9 @@ BIN := $(abspath $(VENV))/bin
 SHUFFLE := --random-order$(SEED:%=-seed=%)
 export PATH := $(BIN):$(PATH)
 
-NATIVE := $(shell find plugin simulator -name '*.cc' -o -name '*.h')
+NATIVE := $(shell find driver plugin simulator visa/native -name '*.cc' -o -name '*.h')
 NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
-FORMATTED := $(filter-out simulator/generated/%,$(NATIVE)) $(NATIVE_TESTS)
+FORMATTED := $(filter-out visa/native/generated/%,$(NATIVE)) $(NATIVE_TESTS)
 
 # Prints the list at a path of keys in pyproject.toml, as a requirements file.
 requirements = $(BIN)/python -c 'import tomllib; \

@@ -18,6 +18,7 @@
 #include "plugin/loaded_executable.h"
 #include "plugin/memory.h"
 #include "plugin/profiler.h"
+#include "plugin/topology.h"
 
 namespace npu::plugin {
 namespace {
@@ -47,7 +48,6 @@ PJRT_Error* Unimplemented(const char* name) noexcept {
 
 void BindUnimplemented(PJRT_Api& api) {
 #define NPU_STUB(name) api.name = [](name##_Args*) { return Unimplemented(#name); }
-  NPU_STUB(PJRT_Compile);
   NPU_STUB(PJRT_Client_TopologyDescription);
   NPU_STUB(PJRT_Client_CreateViewOfDeviceBuffer);
   NPU_STUB(PJRT_Client_CreateBuffersForAsyncHostToDevice);
@@ -59,14 +59,7 @@ void BindUnimplemented(PJRT_Api& api) {
   NPU_STUB(PJRT_Buffer_GetMemoryLayout);
   NPU_STUB(PJRT_ExecuteContext_Create);
   NPU_STUB(PJRT_ExecuteContext_Destroy);
-  NPU_STUB(PJRT_TopologyDescription_Create);
-  NPU_STUB(PJRT_TopologyDescription_Destroy);
-  NPU_STUB(PJRT_TopologyDescription_PlatformName);
-  NPU_STUB(PJRT_TopologyDescription_PlatformVersion);
-  NPU_STUB(PJRT_TopologyDescription_GetDeviceDescriptions);
-  NPU_STUB(PJRT_TopologyDescription_Serialize);
   NPU_STUB(PJRT_TopologyDescription_Deserialize);
-  NPU_STUB(PJRT_TopologyDescription_Attributes);
   NPU_STUB(PJRT_AsyncHostToDeviceTransferManager_Destroy);
   NPU_STUB(PJRT_AsyncHostToDeviceTransferManager_TransferData);
   NPU_STUB(PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer);
@@ -87,7 +80,7 @@ PJRT_Api MakeApi() {
   for (const auto bind :
        {BindUnimplemented, BindError, BindEvent, BindClient, BindDevice, BindDeviceDescription,
         BindMemory, BindBuffer, BindExecutable, BindLoadedExecutable, BindCopyToDeviceStream,
-        BindProfiler, BindLayouts}) {
+        BindProfiler, BindLayouts, BindTopology}) {
     bind(api);
   }
   return api;

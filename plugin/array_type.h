@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "simulator/generated/isa.h"
-#include "simulator/memory/packing.h"
+#include "visa/native/generated/isa.h"
+#include "visa/native/packing.h"
 
 namespace npu::plugin {
 

@@ -80,9 +80,11 @@ void FromHost(PJRT_Client_BufferFromHostBuffer_Args& args) {
   }
   const Strides dense = StridesOf({type.dtype, type.dims});
   const Strides given(args.byte_strides, args.byte_strides + args.num_byte_strides);
-  PJRT_Buffer::Storage storage = device->chip.Allocate(type.hbm_bytes(), memory.space);
-  CopyToHbm(type, static_cast<const std::byte*>(args.data), given.empty() ? dense : given,
-            storage->data());
+  PJRT_Buffer::Storage storage = device->Allocate(type.hbm_bytes(), memory.space);
+  storage->Fill([&](std::byte* data) {
+    CopyToHbm(type, static_cast<const std::byte*>(args.data), given.empty() ? dense : given, data);
+  });
+  RecordCrossing(device->target, Space::kHost, memory.space, storage->size());
   args.buffer = new PJRT_Buffer(device, std::move(type), std::move(storage));
   args.done_with_host_buffer = new PJRT_Event;
 }
@@ -93,9 +95,9 @@ void CreateUninitialized(PJRT_Client_CreateUninitializedBuffer_Args& args) {
   ArrayType type =
       WithLayout(ArrayType::FromPjrt(args.shape_element_type, args.shape_dims, args.shape_num_dims),
                  args.shape_layout);
-  PJRT_Buffer::Storage storage = device->chip.Allocate(type.hbm_bytes(), memory.space);
+  PJRT_Buffer::Storage storage = device->Allocate(type.hbm_bytes(), memory.space);
   // Zeros, so that no result depends on what the host's memory last held.
-  std::fill_n(storage->data(), storage->size(), std::byte{0});
+  storage->Fill([&](std::byte* data) { std::fill_n(data, storage->size(), std::byte{0}); });
   args.buffer = new PJRT_Buffer(device, std::move(type), std::move(storage));
 }
 
@@ -111,8 +113,12 @@ void ToHost(PJRT_Buffer_ToHostBuffer_Args& args) {
   if (args.dst_size < bytes) {
     Fail(ErrorCode::kInvalidArgument, type.ToString(), " does not fit ", args.dst_size, " bytes");
   }
-  CopyFromHbm(type, args.src->Share()->data(), static_cast<std::byte*>(args.dst),
-              StridesOf(WithLayout(type, args.host_layout)));
+  const Strides strides = StridesOf(WithLayout(type, args.host_layout));
+  const PJRT_Buffer::Storage storage = args.src->Share();
+  storage->View([&](const std::byte* data) {
+    CopyFromHbm(type, data, static_cast<std::byte*>(args.dst), strides);
+  });
+  RecordCrossing(args.src->device->target, storage->space(), Space::kHost, storage->size());
   args.event = new PJRT_Event;
 }
 
@@ -123,7 +129,8 @@ void CopyRawToHost(PJRT_Buffer_CopyRawToHost_Args& args) {
     Fail(ErrorCode::kInvalidArgument, "cannot copy ", args.transfer_size, " bytes from offset ",
          args.offset, " of ", args.buffer->type.ToString());
   }
-  std::copy_n(storage->data() + args.offset, args.transfer_size, static_cast<std::byte*>(args.dst));
+  storage->Read(args.offset, args.dst, args.transfer_size);
+  RecordCrossing(args.buffer->device->target, storage->space(), Space::kHost, args.transfer_size);
   args.event = new PJRT_Event;
 }
 
@@ -177,12 +184,19 @@ void ReadyEvent(PJRT_Buffer_ReadyEvent_Args& args) {
   args.event = new PJRT_Event{args.buffer->failure};
 }
 
+// Where the host cannot reach the bytes, the handle still tells buffers apart.
+void* AddressOf(const PJRT_Buffer& buffer) {
+  const PJRT_Buffer::Storage storage = buffer.Share();
+  void* const data = storage->data();
+  return data ? data : storage->handle();
+}
+
 void UnsafePointer(PJRT_Buffer_UnsafePointer_Args& args) {
-  args.buffer_pointer = reinterpret_cast<uintptr_t>(args.buffer->Share()->data());
+  args.buffer_pointer = reinterpret_cast<uintptr_t>(AddressOf(*args.buffer));
 }
 
 void OpaquePointer(PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args& args) {
-  args.device_memory_ptr = args.buffer->Share()->data();
+  args.device_memory_ptr = AddressOf(*args.buffer);
 }
 
 void Pin(PJRT_Buffer_IncreaseExternalReferenceCount_Args& args) { args.buffer->Pin(); }

@@ -1,4 +1,4 @@
-// PJRT_Buffer: an array in a chip's HBM or its L2.
+// PJRT_Buffer: an array in one of a chip's memories.
 #ifndef PLUGIN_BUFFER_H_
 #define PLUGIN_BUFFER_H_
 
@@ -9,13 +9,13 @@
 #include <mutex>
 #include <vector>
 
+#include "driver/system.h"
 #include "plugin/array_type.h"
-#include "simulator/memory/pool.h"
 
 // Thread-safe. Whoever reads the bytes shares their ownership, so deleting never pulls them away.
 struct PJRT_Buffer {
  public:
-  using Storage = std::shared_ptr<npu::DeviceBuffer>;
+  using Storage = std::shared_ptr<npu::driver::Buffer>;
 
   PJRT_Buffer(PJRT_Device* device, npu::plugin::ArrayType type, Storage storage);
   // A result of a launch that was interrupted.

@@ -1,53 +1,29 @@
 #include "plugin/client.h"
 
+#include <memory>
 #include <numeric>
-#include <string_view>
-#include <utility>
 
 #include "plugin/abi.h"
 #include "plugin/error.h"
 
-PJRT_Client::PJRT_Client(Options given) : options(std::move(given)) {
-  for (int id = 0; id < options.chip.chips; ++id) {
-    owned_devices_.emplace_back(id, options.chip);
-  }
-  for (PJRT_Device& device : owned_devices_) {
+PJRT_Client::PJRT_Client(const PJRT_NamedValue* options, size_t count) : topology(options, count) {
+  const auto system = std::make_shared<const npu::driver::System>(topology.driver, topology.chip);
+  const auto copies = std::make_shared<npu::plugin::ProgramCache>(system);
+  for (PJRT_DeviceDescription* description : topology.descriptions) {
+    const bool is_own = topology.own_chip < 0 || topology.own_chip == description->id;
+    PJRT_Device& device = owned_devices_.emplace_back(*description, is_own, system, copies);
     devices.push_back(&device);
-    memories.insert(memories.end(), device.memories.begin(), device.memories.end());
+    if (!is_own) continue;
+    own_devices.push_back(&device);
+    own_memories.insert(own_memories.end(), device.memories.begin(), device.memories.end());
   }
 }
 
 namespace npu::plugin {
 namespace {
 
-constexpr std::string_view kPlatformName = "npu";
-
-const PJRT_NamedValue& FindOption(const PJRT_Client_Create_Args& args, std::string_view name,
-                                  PJRT_NamedValue_Type type) {
-  for (size_t i = 0; i < args.num_options; ++i) {
-    const PJRT_NamedValue& option = args.create_options[i];
-    if (std::string_view(option.name, option.name_size) == name && option.type == type) {
-      return option;
-    }
-  }
-  Fail(ErrorCode::kInvalidArgument, "the NPU's client needs the option '", name,
-       "'; load the plugin through libnpu's entry point, which supplies it");
-}
-
 void Create(PJRT_Client_Create_Args& args) {
-  const auto text = [&](std::string_view name) {
-    const PJRT_NamedValue& option = FindOption(args, name, PJRT_NamedValue_kString);
-    return std::string(option.string_value, option.value_size);
-  };
-  const auto number = [&](std::string_view name) {
-    return FindOption(args, name, PJRT_NamedValue_kInt64).int64_value;
-  };
-  Target chip;
-  chip.name = text("target_name");
-#define NPU_READ_KEY(field, key, least, most, required) chip.field = number(key);
-  NPU_TARGET_KEYS(NPU_READ_KEY)
-#undef NPU_READ_KEY
-  args.client = new PJRT_Client({text("version"), text("target"), std::move(chip)});
+  args.client = new PJRT_Client(args.create_options, args.num_options);
 }
 
 void Destroy(PJRT_Client_Destroy_Args& args) { delete args.client; }
@@ -57,21 +33,23 @@ void PlatformName(PJRT_Client_PlatformName_Args& args) {
 }
 
 void PlatformVersion(PJRT_Client_PlatformVersion_Args& args) {
-  Expose(args.client->options.version, args.platform_version, args.platform_version_size);
+  Expose(args.client->topology.version, args.platform_version, args.platform_version_size);
 }
 
-void ProcessIndex(PJRT_Client_ProcessIndex_Args& args) { args.process_index = 0; }
+void ProcessIndex(PJRT_Client_ProcessIndex_Args& args) {
+  args.process_index = args.client->own_devices.front()->description.process;
+}
 
 void Devices(PJRT_Client_Devices_Args& args) {
   Expose(args.client->devices, args.devices, args.num_devices);
 }
 
 void AddressableDevices(PJRT_Client_AddressableDevices_Args& args) {
-  Expose(args.client->devices, args.addressable_devices, args.num_addressable_devices);
+  Expose(args.client->own_devices, args.addressable_devices, args.num_addressable_devices);
 }
 
 void AddressableMemories(PJRT_Client_AddressableMemories_Args& args) {
-  Expose(args.client->memories, args.addressable_memories, args.num_addressable_memories);
+  Expose(args.client->own_memories, args.addressable_memories, args.num_addressable_memories);
 }
 
 void LookupDevice(PJRT_Client_LookupDevice_Args& args) {

@@ -6,25 +6,19 @@
 
 #include <cstdint>
 #include <deque>
-#include <string>
 #include <vector>
 
 #include "plugin/device.h"
+#include "plugin/topology.h"
 
 // There is no global client: each framework in a process creates its own.
 struct PJRT_Client {
-  // The options that libnpu's Python hands to the framework, to create the client with.
-  struct Options {
-    std::string version;
-    std::string target;  // The chip, in a form that only Python reads.
-    npu::Target chip;
-  };
+  PJRT_Client(const PJRT_NamedValue* options, size_t count);
 
-  explicit PJRT_Client(Options options);
-
-  const Options options;
+  const PJRT_TopologyDescription topology;
   std::vector<PJRT_Device*> devices;  // By id.
-  std::vector<PJRT_Memory*> memories;
+  std::vector<PJRT_Device*> own_devices;
+  std::vector<PJRT_Memory*> own_memories;
 
  private:
   std::deque<PJRT_Device> owned_devices_;

@@ -3,12 +3,12 @@
 #include <functional>
 #include <utility>
 
+#include "driver/simulator.h"
 #include "plugin/abi.h"
 #include "plugin/memory.h"
 #include "plugin/protobuf.h"
-#include "simulator/bindings/interrupt.h"
-#include "simulator/device.h"
-#include "simulator/program/binary_reader.h"
+#include "plugin/python/interrupt.h"
+#include "visa/native/binary_reader.h"
 
 namespace npu::plugin {
 namespace {
@@ -67,13 +67,13 @@ CompiledProgram::OutputLists ListsOf(const std::vector<ArrayType>& outputs,
 
 CompiledProgram::CompiledProgram(Compilation compilation, std::string target,
                                  std::string compile_options)
-    : executable_(LoadProgram(std::move(compilation.binary))),
+    : program_(std::make_shared<const Program>(LoadProgram(std::move(compilation.binary)))),
       stablehlo_(std::move(compilation.stablehlo)),
       failure_(std::move(compilation.failure)),
       target_(std::move(target)),
       serialized_options_(std::move(compile_options)),
       options_(serialized_options_),
-      fingerprint_(Concat(std::hex, std::hash<std::string>()(*program().image))) {
+      fingerprint_(Concat(std::hex, std::hash<std::string_view>()(program().image))) {
   for (const BufferSpec& buffer : program().buffers) {
     const ArrayType type{buffer.dtype, buffer.shape, buffer.layout};
     if (buffer.role == Role::kInput) inputs_.push_back({type, buffer.donated});
@@ -85,9 +85,18 @@ CompiledProgram::CompiledProgram(Compilation compilation, std::string target,
   output_lists_ = ListsOf(outputs_, output_spaces_);
 }
 
+std::shared_ptr<const CompiledProgram> CompiledProgram::Compile(const PJRT_Program& program,
+                                                                const std::string& target,
+                                                                std::string_view compile_options) {
+  return std::make_shared<const CompiledProgram>(
+      CallCompiler({program.code, program.code_size}, {program.format, program.format_size}, target,
+                   compile_options),
+      target, std::string(compile_options));
+}
+
 std::string CompiledProgram::Serialize() const {
   std::string message;
-  AppendField(message, kBinary, *program().image);
+  AppendField(message, kBinary, program().image);
   AppendField(message, kStablehlo, stablehlo_);
   AppendField(message, kTarget, target_);
   AppendField(message, kCompileOptions, serialized_options_);
@@ -118,7 +127,7 @@ const std::vector<PJRT_NamedValue>& CompiledProgram::Costs() const {
   options.branches["*"] = false;
   const InterruptScope interrupt;
   options.poll = [&] { interrupt.Check(program().name); };
-  const Work work = Estimate(executable_, {}, options).total;
+  const Work work = driver::Estimate(program_, {}, options).total;
   costs_ = {
       NamedFloat("flops", 2.0 * work.macs + work.vector_elements),
       NamedFloat("bytes accessed", work.hbm_read_bytes + work.hbm_written_bytes),

@@ -16,7 +16,7 @@
 #include "plugin/compile_options.h"
 #include "plugin/compiler.h"
 #include "plugin/layouts_extension.h"
-#include "simulator/program/executable.h"
+#include "visa/native/program.h"
 
 namespace npu::plugin {
 
@@ -40,6 +40,10 @@ class CompiledProgram {
   // `target` is the client's, and `compile_options` the framework's, still serialised.
   CompiledProgram(Compilation compilation, std::string target, std::string compile_options);
 
+  static std::shared_ptr<const CompiledProgram> Compile(const PJRT_Program& program,
+                                                        const std::string& target,
+                                                        std::string_view compile_options);
+
   std::string Serialize() const;
   // Throws kInvalidArgument if the bytes are damaged, newer, or for another target.
   // Compile options, unless they are empty, replace those that were saved.
@@ -50,8 +54,8 @@ class CompiledProgram {
   // From a timing-only run, made at the first call.
   const std::vector<PJRT_NamedValue>& Costs() const;
 
-  const Program& program() const { return executable_.program(); }
-  const Executable& executable() const { return executable_; }
+  const Program& program() const { return *program_; }
+  const std::shared_ptr<const Program>& shared_program() const { return program_; }
   const CompileOptions& options() const { return options_; }
   const std::string& stablehlo() const { return stablehlo_; }
   const std::string& failure() const { return failure_; }
@@ -63,7 +67,7 @@ class CompiledProgram {
   const LayoutList& output_layouts() const { return output_layouts_; }
 
  private:
-  Executable executable_;
+  std::shared_ptr<const Program> program_;
   std::string stablehlo_;
   std::string failure_;
   std::string target_;

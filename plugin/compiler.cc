@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "plugin/compile_options.h"
-#include "simulator/bindings/exit_guard.h"
-#include "simulator/error.h"
+#include "plugin/python/exit_guard.h"
+#include "visa/native/error.h"
 
 namespace npu::plugin {
 namespace {

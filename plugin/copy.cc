@@ -1,8 +1,5 @@
 #include "plugin/copy.h"
 
-#include <map>
-#include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,59 +7,68 @@
 #include "plugin/copy_programs.h"
 #include "plugin/device.h"
 #include "plugin/recording.h"
-#include "plugin/spool.h"
+#include "visa/native/target_rates.h"
 
 namespace npu::plugin {
 namespace {
 
-// Reports tell programs apart by identity, so equal copies must share one.
-std::shared_ptr<const Executable> Load(const std::string& binary) {
-  constexpr size_t kMaxKept = 1024;
-  // Never destroyed, since a framework's threads may still launch while the process exits.
-  static auto& mutex = *new std::mutex;
-  static auto& loaded = *new std::map<std::string, std::shared_ptr<const Executable>>;
-  const std::lock_guard lock(mutex);
-  if (loaded.size() >= kMaxKept) loaded.clear();
-  std::shared_ptr<const Executable>& executable = loaded[binary];
-  if (!executable) executable = std::make_shared<const Executable>(binary);
-  return executable;
-}
+using driver::ChipLaunch;
 
-LaunchResult Launch(const std::string& binary, std::vector<ChipLaunch> chips, bool recorded) {
-  const std::shared_ptr<const Executable> executable = Load(binary);
-  if (!recorded) return LaunchTogether(*executable, chips);
-  for (ChipLaunch& chip : chips) Recording::Prepare(chip.options);
-  Spool(*executable, chips);
-  LaunchResult result = LaunchTogether(*executable, chips);
-  Recording::AddToAll(result.statistics);
-  return result;
+void PutOverLinks(const PJRT_Buffer::Storage& source, const PJRT_Device& from,
+                  const PJRT_Buffer::Storage& copy, const PJRT_Device& to) {
+  const auto program =
+      from.copies->Load(RemoteCopyProgram(from.target, source->size(), from.id, to.id));
+  // The other chips only pass the bytes on, so they need no buffer.
+  std::vector<ChipLaunch> chips;
+  for (int64_t chip = 0; chip < from.target.chips; ++chip) chips.push_back({chip, {nullptr}, {}});
+  chips[from.id].inputs = {source};
+  chips[to.id].inputs = {copy};
+  if (!HasHostLink(from.target)) {
+    LaunchAndRecord(*program, chips);
+    return;
+  }
+  chips.front().options.wants_statistics = true;
+  const Cycle cycles = program->Launch(chips).statistics.total.cycles;
+  Recording::AddToAll(
+      {Transfer::Route::kBetweenChips, source->size(), cycles, from.target.clock_mhz});
 }
 
 }  // namespace
 
+void RecordCrossing(const Target& target, Space from, Space to, int64_t bytes) {
+  if ((from == Space::kHost) == (to == Space::kHost) || bytes == 0) return;
+  const Cycle cycles = HasHostLink(target) ? target.host_latency_cycles +
+                                                 CeilDiv(bytes * kPartsPerByte, HostParts(target))
+                                           : 0;
+  const auto route = to == Space::kHost ? Transfer::Route::kToHost : Transfer::Route::kFromHost;
+  Recording::AddToAll({route, bytes, cycles, target.clock_mhz});
+}
+
 PJRT_Buffer::Storage CopyWithin(const PJRT_Buffer::Storage& source, const PJRT_Device& device,
                                 Space space, bool recorded) {
-  if (source->size() == 0) return device.chip.Allocate(0, space);
-  const std::string binary =
-      LocalCopyProgram(device.target, source->size(), source->space(), space);
-  return Launch(binary, {{&device.chip, {{source}}, {}}}, recorded).outputs.front();
+  const int64_t bytes = source->size();
+  if (bytes == 0) return device.Allocate(0, space);
+  if (source->space() == Space::kHost || space == Space::kHost) {
+    PJRT_Buffer::Storage copy = device.Allocate(bytes, space);
+    copy->Fill([&](std::byte* data) { source->Read(0, data, bytes); });
+    if (recorded) RecordCrossing(device.target, source->space(), space, bytes);
+    return copy;
+  }
+  const auto program =
+      device.copies->Load(LocalCopyProgram(device.target, bytes, source->space(), space));
+  std::vector<ChipLaunch> chips = {{device.id, {source}, {}}};
+  return (recorded ? LaunchAndRecord(*program, chips) : program->Launch(chips).outputs).front();
 }
 
 PJRT_Buffer::Storage Copy(const PJRT_Buffer::Storage& source, const PJRT_Device& from,
                           const PJRT_Device& to, Space space) {
-  const int64_t bytes = source->size();
-  if (&from == &to || bytes == 0) return CopyWithin(source, to, space);
+  const bool is_with_host = source->space() == Space::kHost || space == Space::kHost;
+  if (&from == &to || source->size() == 0 || is_with_host) return CopyWithin(source, to, space);
   // Every chip runs one binary, so the array has one memory at both ends of the links.
   if (source->space() != Space::kHbm)
     return Copy(CopyWithin(source, from, Space::kHbm), from, to, space);
-  const PJRT_Buffer::Storage copy = to.chip.Allocate(bytes);
-  // The other chips only pass the bytes on, so nothing is taken from their HBM.
-  const Device bystander(bytes);
-  const PJRT_Buffer::Storage untouched = bystander.Allocate(from.target.chips > 2 ? bytes : 0);
-  std::vector<ChipLaunch> chips(from.target.chips, {&bystander, {{untouched, true}}, {}});
-  chips[from.id] = {&from.chip, {{source, true}}, {}};
-  chips[to.id] = {&to.chip, {{copy, true}}, {}};
-  Launch(RemoteCopyProgram(from.target, bytes, from.id, to.id), std::move(chips), true);
+  const PJRT_Buffer::Storage copy = to.Allocate(source->size(), Space::kHbm);
+  PutOverLinks(source, from, copy, to);
   return space == Space::kHbm ? copy : CopyWithin(copy, to, space);
 }
 

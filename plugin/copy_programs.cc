@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "simulator/links/topology.h"
-#include "simulator/program/encoder.h"
+#include "visa/native/encoder.h"
+#include "visa/native/topology.h"
 
 namespace npu::plugin {
 namespace {

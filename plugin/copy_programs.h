@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
-#include "simulator/generated/isa.h"
-#include "simulator/generated/target.h"
+#include "visa/native/generated/isa.h"
+#include "visa/native/generated/target.h"
 
 namespace npu::plugin {
 

@@ -1,18 +1,34 @@
 #include "plugin/device.h"
 
+#include <utility>
+
 #include "plugin/abi.h"
 #include "plugin/error.h"
 
-PJRT_Device::PJRT_Device(int id, const npu::Target& target)
-    : id(id),
-      target(target),
-      chip(target.hbm_bytes, target.l2_bytes),
-      description{id, "NPU " + target.name, npu::Concat("npu:", id),
-                  npu::Concat("NpuDevice(id=", id, ", target=", target.name, ")")},
-      hbm{this, npu::Space::kHbm, id, npu::Concat("NpuHbm(id=", id, ")")},
-      l2{this, npu::Space::kL2, static_cast<int>(target.chips) + id,
-         npu::Concat("NpuL2(id=", id, ")")} {
+using npu::Concat, npu::Space;
+
+PJRT_Device::PJRT_Device(PJRT_DeviceDescription& description, bool is_own,
+                         std::shared_ptr<const npu::driver::System> system,
+                         std::shared_ptr<npu::plugin::ProgramCache> copies)
+    : id(description.id),
+      is_own(is_own),
+      description(description),
+      system(std::move(system)),
+      copies(std::move(copies)),
+      target(this->system->target()),
+      hbm{this, Space::kHbm, id, Concat("NpuHbm(id=", id, ")")},
+      l2{this, Space::kL2, static_cast<int>(target.chips) + id, Concat("NpuL2(id=", id, ")")},
+      host{this, Space::kHost, 2 * static_cast<int>(target.chips) + id,
+           Concat("NpuHost(id=", id, ")")} {
   if (target.l2_bytes > 0) memories.push_back(&l2);
+}
+
+PJRT_Memory* PJRT_Device::MemoryOf(Space space) {
+  return space == Space::kL2 ? &l2 : space == Space::kHost ? &host : &hbm;
+}
+
+std::shared_ptr<npu::driver::Buffer> PJRT_Device::Allocate(int64_t bytes, Space space) const {
+  return std::make_shared<npu::driver::Buffer>(system, id, space, bytes);
 }
 
 namespace npu::plugin {
@@ -22,7 +38,9 @@ void GetDescription(PJRT_Device_GetDescription_Args& args) {
   args.device_description = &args.device->description;
 }
 
-void IsAddressable(PJRT_Device_IsAddressable_Args& args) { args.is_addressable = true; }
+void IsAddressable(PJRT_Device_IsAddressable_Args& args) {
+  args.is_addressable = args.device->is_own;
+}
 
 void LocalHardwareId(PJRT_Device_LocalHardwareId_Args& args) {
   args.local_hardware_id = args.device->description.id;
@@ -35,7 +53,7 @@ void AddressableMemories(PJRT_Device_AddressableMemories_Args& args) {
 void DefaultMemory(PJRT_Device_DefaultMemory_Args& args) { args.memory = &args.device->hbm; }
 
 void GetMemoryStats(PJRT_Device_MemoryStats_Args& args) {
-  const MemoryStats stats = args.device->chip.memory_stats();
+  const NpuMemoryStats stats = args.device->system->MemoryStatsOf(args.device->id);
   ClearFrom(args, args.bytes_in_use);
   args.bytes_in_use = stats.bytes_in_use;
   args.peak_bytes_in_use = stats.peak_bytes_in_use;
@@ -44,7 +62,7 @@ void GetMemoryStats(PJRT_Device_MemoryStats_Args& args) {
   args.num_allocs_is_set = true;
   args.largest_alloc_size = stats.largest_allocation;
   args.largest_alloc_size_is_set = true;
-  args.bytes_limit = stats.bytes_limit;
+  args.bytes_limit = args.device->target.hbm_bytes;
   args.bytes_limit_is_set = true;
 }
 

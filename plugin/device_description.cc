@@ -8,7 +8,9 @@ namespace {
 
 void Id(PJRT_DeviceDescription_Id_Args& args) { args.id = args.device_description->id; }
 
-void ProcessIndex(PJRT_DeviceDescription_ProcessIndex_Args& args) { args.process_index = 0; }
+void ProcessIndex(PJRT_DeviceDescription_ProcessIndex_Args& args) {
+  args.process_index = args.device_description->process;
+}
 
 void Attributes(PJRT_DeviceDescription_Attributes_Args& args) {
   args.attributes = nullptr;

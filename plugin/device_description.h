@@ -8,6 +8,7 @@
 
 struct PJRT_DeviceDescription {
   int id;
+  int process;
   std::string kind;
   std::string short_text;
   std::string long_text;

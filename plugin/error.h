@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 struct PJRT_Error {
   PJRT_Error_Code code;

@@ -16,11 +16,10 @@ namespace {
 
 constexpr std::string_view kProgramFormat = "mlir";
 
-// In HBM.
-int64_t BytesOf(const Program& program, Role role) {
+int64_t BytesOf(const Program& program, Role role, Space space = Space::kHbm) {
   int64_t bytes = 0;
   for (const BufferSpec& buffer : program.buffers) {
-    if (buffer.role == role && buffer.space == Space::kHbm) bytes += buffer.bytes;
+    if (buffer.role == role && buffer.space == space) bytes += buffer.bytes;
   }
   return bytes;
 }
@@ -69,7 +68,7 @@ void OutputMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args& args) {
 }
 
 void SizeOfGeneratedCode(PJRT_Executable_SizeOfGeneratedCodeInBytes_Args& args) {
-  args.size_in_bytes = args.executable->compiled->program().image->size();
+  args.size_in_bytes = args.executable->compiled->program().image.size();
 }
 
 void GetCostAnalysis(PJRT_Executable_GetCostAnalysis_Args& args) {
@@ -79,15 +78,18 @@ void GetCostAnalysis(PJRT_Executable_GetCostAnalysis_Args& args) {
 void GetCompiledMemoryStats(PJRT_Executable_GetCompiledMemoryStats_Args& args) {
   const Program& program = args.executable->compiled->program();
   ClearFrom(args, args.generated_code_size_in_bytes);
-  args.generated_code_size_in_bytes = program.image->size();  // Constants included.
+  args.generated_code_size_in_bytes = program.image.size();  // Constants included.
   args.argument_size_in_bytes = BytesOf(program, Role::kInput);
   args.output_size_in_bytes = BytesOf(program, Role::kOutput);
   args.temp_size_in_bytes = BytesOf(program, Role::kScratch);
   for (const BufferSpec& buffer : program.buffers) {
-    if (buffer.alias != BufferSpec::kNoAlias && buffer.space == Space::kHbm) {
-      args.alias_size_in_bytes += buffer.bytes;
-    }
+    if (buffer.alias == BufferSpec::kNoAlias) continue;
+    if (buffer.space == Space::kHbm) args.alias_size_in_bytes += buffer.bytes;
+    if (buffer.space == Space::kHost) args.host_alias_size_in_bytes += buffer.bytes;
   }
+  args.host_argument_size_in_bytes = BytesOf(program, Role::kInput, Space::kHost);
+  args.host_output_size_in_bytes = BytesOf(program, Role::kOutput, Space::kHost);
+  args.host_temp_size_in_bytes = BytesOf(program, Role::kScratch, Space::kHost);
   if (Has(args, args.peak_memory_in_bytes)) {
     args.peak_memory_in_bytes = args.argument_size_in_bytes + args.output_size_in_bytes -
                                 args.alias_size_in_bytes + args.temp_size_in_bytes +

@@ -11,13 +11,13 @@
 #include "plugin/buffer.h"
 #include "plugin/copy.h"
 #include "plugin/device.h"
+#include "plugin/error.h"
 #include "plugin/event.h"
 #include "plugin/host_transfer.h"
 #include "plugin/layout.h"
 #include "plugin/loaded_executable.h"
+#include "plugin/python/interrupt.h"
 #include "plugin/recording.h"
-#include "plugin/spool.h"
-#include "simulator/bindings/interrupt.h"
 
 namespace npu::plugin {
 namespace {
@@ -44,6 +44,11 @@ void CheckArguments(const CompiledProgram& compiled, PJRT_Buffer* const* buffers
   }
 }
 
+// How many of this process's chips.
+size_t ChipsALaunch(const PJRT_LoadedExecutable& loaded) {
+  return loaded.has_peers ? 1 : loaded.compiled->program().target.chips;
+}
+
 bool MayDonate(const PJRT_ExecuteOptions& options, int64_t index) {
   const int64_t* kept = options.non_donatable_input_indices;
   return std::count(kept, kept + options.num_non_donatable_input_indices, index) == 0;
@@ -52,18 +57,17 @@ bool MayDonate(const PJRT_ExecuteOptions& options, int64_t index) {
 // Deletes the buffers that are donated. The program overwrites those, so where the caller, another
 // argument or another thread still holds the bytes, it is given a copy. Chips copy side by side, so
 // `copied` marks the arguments whose cost has been recorded.
-std::vector<Argument> TakeArguments(const CompiledProgram& compiled, PJRT_Buffer* const* buffers,
-                                    const PJRT_ExecuteOptions& options, std::vector<bool>& copied) {
-  std::vector<Argument> arguments(compiled.inputs().size());
-  for (size_t i = 0; i < arguments.size(); ++i) arguments[i].buffer = buffers[i]->Share();
+std::vector<PJRT_Buffer::Storage> TakeArguments(const CompiledProgram& compiled,
+                                                PJRT_Buffer* const* buffers,
+                                                const PJRT_ExecuteOptions& options,
+                                                std::vector<bool>& copied) {
+  std::vector<PJRT_Buffer::Storage> arguments(compiled.inputs().size());
+  for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = buffers[i]->Share();
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!compiled.inputs()[i].donated) continue;
     if (MayDonate(options, i)) buffers[i]->Delete();
-    Argument& argument = arguments[i];
-    argument.donate = true;
-    if (argument.buffer.use_count() == 1) continue;
-    argument.buffer =
-        CopyWithin(argument.buffer, *buffers[i]->device, buffers[i]->space, !copied[i]);
+    if (arguments[i].use_count() == 1) continue;
+    arguments[i] = CopyWithin(arguments[i], *buffers[i]->device, buffers[i]->space, !copied[i]);
     copied[i] = true;
   }
   return arguments;
@@ -81,23 +85,20 @@ std::vector<PJRT_Buffer::Storage> Launch(const PJRT_LoadedExecutable_Execute_Arg
                                          PJRT_Device* const* devices, size_t first,
                                          const InterruptScope& interrupt) {
   const CompiledProgram& compiled = *args.executable->compiled;
+  const driver::LoadedProgram& program = args.executable->Loaded(*devices[first]);
   const auto poll = [&] { interrupt.Check(compiled.program().name); };
-  std::vector<ChipLaunch> chips(compiled.program().target.chips);
+  std::vector<driver::ChipLaunch> chips(ChipsALaunch(*args.executable));
   std::vector<bool> copied(compiled.inputs().size());
   for (size_t index = first; index < first + chips.size(); ++index) {
-    ChipLaunch& chip = chips[index - first];
-    chip.device = &devices[index]->chip;
-    chip.arguments = TakeArguments(compiled, args.argument_lists[index], *args.options, copied);
+    driver::ChipLaunch& chip = chips[index - first];
+    chip.chip = devices[index]->id;
+    chip.inputs = TakeArguments(compiled, args.argument_lists[index], *args.options, copied);
     chip.options.poll = poll;
     chip.options.max_cycles = cycle_limit;
-    Recording::Prepare(chip.options);
     ConnectHost(*args.options, index, chip.options);
   }
-  Spool(compiled.executable(), chips);
   try {
-    LaunchResult result = LaunchTogether(compiled.executable(), chips);
-    Recording::AddToAll(result.statistics);
-    return std::move(result.outputs);
+    return LaunchAndRecord(program, chips);
   } catch (const Error& error) {
     if (IsInterruptedCallback(error, interrupt)) {
       std::raise(SIGINT);  // So that Python raises it again, this time in the caller.
@@ -122,7 +123,7 @@ Outcome LaunchAll(const PJRT_LoadedExecutable_Execute_Args& args, PJRT_Device* c
       Fail(ErrorCode::kCancelled, failure);
     }
     // Replicas that never communicate are launches of their own.
-    const size_t chips = args.executable->compiled->program().target.chips;
+    const size_t chips = ChipsALaunch(*args.executable);
     for (size_t first = 0; first < args.num_devices; first += chips) {
       for (PJRT_Buffer::Storage& result : Launch(args, devices, first, interrupt)) {
         outcome.results.push_back(std::move(result));
@@ -138,7 +139,7 @@ Outcome LaunchAll(const PJRT_LoadedExecutable_Execute_Args& args, PJRT_Device* c
 PJRT_Buffer* Interrupted(PJRT_Device* device, const ArrayType& type, Space space,
                          std::exception_ptr failure) {
   // A token is empty. JAX passes it to the thread's next ordered callback, which must still run.
-  if (type.bytes() == 0) return new PJRT_Buffer(device, type, device->chip.Allocate(0, space));
+  if (type.bytes() == 0) return new PJRT_Buffer(device, type, device->Allocate(0, space));
   return new PJRT_Buffer(device, type, space, std::move(failure));
 }
 
@@ -151,7 +152,7 @@ void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   if (loaded.deleted) Fail(ErrorCode::kFailedPrecondition, "the executable has been deleted");
   PJRT_Device* const* devices = args.execute_device ? &args.execute_device : loaded.devices.data();
   const size_t count = args.execute_device ? 1 : loaded.devices.size();
-  const size_t chips = loaded.compiled->program().target.chips;
+  const size_t chips = ChipsALaunch(loaded);
   if (args.num_devices != count || count % chips != 0) {
     Fail(ErrorCode::kInvalidArgument, "the program runs on ", std::max(count, chips),
          " NPUs, but has arguments for ", args.num_devices);

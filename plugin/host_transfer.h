@@ -6,7 +6,7 @@
 
 #include <cstddef>
 
-#include "simulator/launch_options.h"
+#include "driver/launch_options.h"
 
 namespace npu::plugin {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <type_traits>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu::plugin {
 namespace {

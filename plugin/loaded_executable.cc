@@ -7,7 +7,6 @@
 
 #include "plugin/abi.h"
 #include "plugin/client.h"
-#include "plugin/compiler.h"
 #include "plugin/error.h"
 #include "plugin/executable.h"
 #include "plugin/execute.h"
@@ -15,6 +14,12 @@
 struct PJRT_DeviceAssignmentSerialized {
   std::string bytes;
 };
+
+const npu::driver::LoadedProgram& PJRT_LoadedExecutable::Loaded(const PJRT_Device& device) {
+  const std::lock_guard lock(mutex);
+  if (!loaded) loaded.emplace(device.system, compiled->shared_program());
+  return *loaded;
+}
 
 namespace npu::plugin {
 namespace {
@@ -28,18 +33,17 @@ PJRT_LoadedExecutable* Load(const PJRT_Client& client,
     std::iota(ids.begin(), ids.end(), 0);
   }
   std::vector<PJRT_Device*> devices;
-  for (const int64_t id : ids) devices.push_back(FindDevice(client, id));
-  return new PJRT_LoadedExecutable{std::move(compiled), std::move(devices)};
+  for (const int64_t id : ids) {
+    if (PJRT_Device* device = FindDevice(client, id); device->is_own) devices.push_back(device);
+  }
+  const bool has_peers = devices.size() < ids.size();
+  return new PJRT_LoadedExecutable{std::move(compiled), std::move(devices), has_peers};
 }
 
 void Compile(PJRT_Client_Compile_Args& args) {
-  const PJRT_Program& program = *args.program;
-  const std::string& target = args.client->options.target;
-  const std::string options(args.compile_options, args.compile_options_size);
-  Compilation compilation = CallCompiler({program.code, program.code_size},
-                                         {program.format, program.format_size}, target, options);
-  args.executable = Load(*args.client, std::make_shared<const CompiledProgram>(
-                                           std::move(compilation), target, options));
+  args.executable = Load(
+      *args.client, CompiledProgram::Compile(*args.program, args.client->topology.target,
+                                             {args.compile_options, args.compile_options_size}));
 }
 
 void DeserializeAndLoad(PJRT_Executable_DeserializeAndLoad_Args& args) {
@@ -50,7 +54,7 @@ void DeserializeAndLoad(PJRT_Executable_DeserializeAndLoad_Args& args) {
   }
   const auto compiled =
       CompiledProgram::Deserialize({args.serialized_executable, args.serialized_executable_size},
-                                   args.client->options.target, options);
+                                   args.client->topology.target, options);
   args.loaded_executable = Load(*args.client, compiled);
 }
 

@@ -6,14 +6,23 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <vector>
 
+#include "driver/system.h"
 #include "plugin/compiled_program.h"
 
 struct PJRT_LoadedExecutable {
+  // Hands it to the driver at the first call, since many programs are compiled and never run.
+  const npu::driver::LoadedProgram& Loaded(const PJRT_Device& device);
+
   const std::shared_ptr<const npu::plugin::CompiledProgram> compiled;
-  const std::vector<PJRT_Device*> devices;
+  const std::vector<PJRT_Device*> devices;  // Those of its chips that are this process's.
+  const bool has_peers;                     // Whether other processes have the rest.
   std::atomic<bool> deleted = false;
+  std::mutex mutex = {};
+  std::optional<npu::driver::LoadedProgram> loaded = {};
 };
 
 namespace npu::plugin {

@@ -1,4 +1,4 @@
-// PJRT_Memory: a chip's HBM or its L2, as the frameworks name it.
+// PJRT_Memory: a chip's HBM, its L2 or its host's memory, as the frameworks name it.
 #ifndef PLUGIN_MEMORY_H_
 #define PLUGIN_MEMORY_H_
 
@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "simulator/generated/isa.h"
+#include "visa/native/generated/isa.h"
 
 struct PJRT_Memory {
   PJRT_Device* device;
@@ -19,7 +19,7 @@ struct PJRT_Memory {
 namespace npu::plugin {
 
 constexpr std::string_view MemoryKindOf(Space space) {
-  return space == Space::kL2 ? "l2" : "device";
+  return space == Space::kL2 ? "l2" : space == Space::kHost ? "pinned_host" : "device";
 }
 
 void BindMemory(PJRT_Api& api);

@@ -100,7 +100,8 @@ void Stop(ProfilerArgs& args) {
 void CollectData(CollectArgs& args) {
   Profiler& profiler = *args.profiler;
   if (profiler.recording) {
-    profiler.xspace = SerializeXSpace(profiler.recording->entries(), profiler.start_ns);
+    profiler.xspace = SerializeXSpace(profiler.recording->entries(),
+                                      profiler.recording->transfers().traced, profiler.start_ns);
     profiler.recording.reset();
   }
   if (args.buffer == nullptr) {

@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "plugin/protobuf.h"
-#include "simulator/error.h"
-#include "simulator/links/topology.h"
-#include "simulator/program/program.h"
+#include "visa/native/error.h"
+#include "visa/native/program.h"
+#include "visa/native/topology.h"
 
 namespace npu::plugin {
 namespace {
@@ -26,6 +26,7 @@ enum MapField { kMapKey = 1, kMapValue = 2 };
 constexpr std::string_view kPlaneTitle = "/device:CUSTOM:0";
 constexpr int kLaunchLine = 0;
 constexpr int kFirstLinkLine = 1 << 24;  // Beyond those of all cores.
+constexpr int kTransferLine = kFirstLinkLine - 1;
 
 // Strings that events refer to by number.
 class Names {
@@ -88,6 +89,15 @@ class Plane {
     }
   }
 
+  void Add(const Transfer& transfer) {
+    clock_mhz_ = transfer.clock_mhz;
+    std::string event;
+    AppendField(event, kEventName,
+                event_names_.IdOf(kRouteNames[static_cast<int>(transfer.route)]));
+    AppendStat(event, "bytes", kStatInteger, transfer.bytes);
+    AddEvent(kTransferLine, event, transfer.start, transfer.start + transfer.cycles);
+  }
+
   std::string Serialize(int64_t start_ns) const {
     std::string plane;
     AppendField(plane, kPlaneName, kPlaneTitle);
@@ -105,6 +115,7 @@ class Plane {
 
  private:
   std::string LineName(int id) const {
+    if (id == kTransferLine) return "NPU transfers";
     if (const int link = id - kFirstLinkLine; link >= 0) {
       return Concat("chip ", link / links::kLinksPerChip, " link ", link % links::kLinksPerChip);
     }
@@ -160,11 +171,13 @@ class Plane {
 
 }  // namespace
 
-std::string SerializeXSpace(const std::vector<Recording::Entry>& launches, int64_t start_ns) {
+std::string SerializeXSpace(const std::vector<Recording::Entry>& launches,
+                            const std::vector<Transfer>& transfers, int64_t start_ns) {
   std::string space;
-  if (launches.empty()) return space;
+  if (launches.empty() && transfers.empty()) return space;
   Plane plane;
   for (const Recording::Entry& launch : launches) plane.Add(launch);
+  for (const Transfer& transfer : transfers) plane.Add(transfer);
   AppendField(space, kSpacePlanes, plane.Serialize(start_ns));
   return space;
 }

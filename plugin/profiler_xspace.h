@@ -10,9 +10,11 @@
 
 namespace npu::plugin {
 
-// One plane, with a line for the launches and one for each engine of each core. Launches lie end to
-// end in simulated time, from `start_ns`. If there were none, there is no plane.
-std::string SerializeXSpace(const std::vector<Recording::Entry>& launches, int64_t start_ns);
+// One plane, with a line for the launches, one for transfers, and one for each engine of each core.
+// Launches lie end to end in simulated time, from `start_ns`. If there were none, there is no
+// plane.
+std::string SerializeXSpace(const std::vector<Recording::Entry>& launches,
+                            const std::vector<Transfer>& transfers, int64_t start_ns);
 
 }  // namespace npu::plugin
 

@@ -1,6 +1,6 @@
 #include "plugin/protobuf.h"
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu::plugin {
 namespace {

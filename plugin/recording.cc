@@ -4,6 +4,9 @@
 #include <cstring>
 #include <mutex>
 #include <type_traits>
+#include <utility>
+
+#include "plugin/spool.h"
 
 namespace npu::plugin {
 namespace {
@@ -53,17 +56,34 @@ std::vector<Recording::Entry> Recording::entries() const {
   return entries_;
 }
 
+Recording::Transfers Recording::transfers() const {
+  const std::lock_guard lock(registry.mutex);
+  return transfers_;
+}
+
 void Recording::Prepare(LaunchOptions& options) {
   const std::lock_guard lock(registry.mutex);
   for (const Recording* each : registry.active) {
     options.trace_events = std::max(options.trace_events, each->trace_room_);
-    options.timeline = true;
+    options.timeline = options.wants_statistics = true;
   }
 }
 
 void Recording::AddToAll(const Statistics& statistics) {
   const std::lock_guard lock(registry.mutex);
   for (Recording* recording : registry.active) recording->Add(statistics);
+}
+
+void Recording::AddToAll(Transfer transfer) {
+  const std::lock_guard lock(registry.mutex);
+  for (Recording* recording : registry.active) {
+    TransferTotal& total = recording->transfers_.totals[static_cast<int>(transfer.route)];
+    total = {total.count + 1, total.bytes + transfer.bytes, total.cycles + transfer.cycles};
+    transfer.start = std::exchange(recording->cycles_, recording->cycles_ + transfer.cycles);
+    if (transfer.cycles == 0 || recording->trace_room_ == 0) continue;
+    --recording->trace_room_;
+    recording->transfers_.traced.push_back(transfer);
+  }
 }
 
 void Recording::Add(const Statistics& statistics) {
@@ -89,6 +109,16 @@ void Recording::Add(const Statistics& statistics) {
   if (kept == 0) copy.link_trace = {};
   trace_room_ -= std::min<int64_t>(trace_room_, copy.link_trace.size());
   if (!programs_.insert(copy.program.get()).second) copy.timeline.clear();
+}
+
+std::vector<std::shared_ptr<driver::Buffer>> LaunchAndRecord(
+    const driver::LoadedProgram& program, std::vector<driver::ChipLaunch>& chips) {
+  LaunchOptions& options = chips.front().options;
+  Recording::Prepare(options);
+  Spool(program.program(), chips);
+  driver::LaunchResult result = program.Launch(chips);
+  if (options.wants_statistics) Recording::AddToAll(result.statistics);
+  return std::move(result.outputs);
 }
 
 }  // namespace npu::plugin

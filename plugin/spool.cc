@@ -12,8 +12,12 @@
 #include <string_view>
 #include <utility>
 
+#include "visa/native/error.h"
+
 namespace npu::plugin {
 namespace {
+
+using driver::ChipLaunch;
 
 constexpr char kBinary[] = ".npu", kInputs[] = ".inputs", kHost[] = ".host", kDraft[] = ".partial";
 
@@ -39,25 +43,23 @@ std::string_view BytesOf(const std::byte* data, int64_t size) {
   return {reinterpret_cast<const char*>(data), static_cast<size_t>(size)};
 }
 
-void Append(const std::string& stem, const char* suffix,
-            const std::vector<std::string_view>& parts) {
+void Append(const std::string& stem, const char* suffix, std::string_view bytes) {
   std::ofstream file(stem + suffix, std::ios::binary | std::ios::app);
-  for (const std::string_view part : parts) file << part;
+  file << bytes;
   file.close();
   if (!file) Abandon(stem);
 }
 
-void WriteWhole(const std::string& stem, const char* suffix,
-                const std::vector<std::string_view>& parts) {
-  Append(stem, kDraft, parts);
+void Publish(const std::string& stem, const char* suffix) {
   if (std::rename((stem + kDraft).c_str(), (stem + suffix).c_str()) != 0) Abandon(stem);
 }
 
-void SpoolBinary(const std::string& stem, const Executable& executable) {
-  std::string& earlier = state.binaries[executable.shared_program()];
+void SpoolBinary(const std::string& stem, const std::shared_ptr<const Program>& program) {
+  std::string& earlier = state.binaries[program];
   const std::string path = stem + kBinary;
   if (!earlier.empty() && link(earlier.c_str(), path.c_str()) == 0) return;
-  WriteWhole(stem, kBinary, {*executable.program().image});
+  Append(stem, kDraft, program->image);
+  Publish(stem, kBinary);
   earlier = path;
 }
 
@@ -69,19 +71,27 @@ void SpoolHostTransfers(const std::string& stem, LaunchOptions& options) {
   };
   options.recv = [stem, recv = options.recv](int64_t channel, std::byte* data, int64_t bytes) {
     recv(channel, data, bytes);
-    Append(stem, kHost, {BytesOf(data, bytes)});
+    Append(stem, kHost, BytesOf(data, bytes));
   };
 }
 
-void SpoolInputs(const std::string& stem, const std::vector<ChipLaunch>& chips) {
-  std::vector<std::string_view> parts;
-  for (size_t position = 0; position < chips.front().arguments.size(); ++position) {
+void SpoolInputs(const std::string& stem, const Program& program,
+                 const std::vector<ChipLaunch>& chips) {
+  Append(stem, kDraft, {});
+  size_t position = 0;
+  for (const BufferSpec& input : program.buffers) {
+    if (input.role != Role::kInput) continue;
     for (const ChipLaunch& chip : chips) {
-      const DeviceBuffer& buffer = *chip.arguments[position].buffer;
-      parts.push_back(BytesOf(buffer.data(), buffer.size()));
+      if (const auto& buffer = chip.inputs[position]) {
+        buffer->View(
+            [&](const std::byte* data) { Append(stem, kDraft, BytesOf(data, buffer->size())); });
+      } else {
+        Append(stem, kDraft, std::string(input.bytes, 0));
+      }
     }
+    ++position;
   }
-  WriteWhole(stem, kInputs, parts);
+  Publish(stem, kInputs);
 }
 
 }  // namespace
@@ -93,12 +103,12 @@ void SpoolLaunchesTo(std::string folder) {
   state.binaries.clear();
 }
 
-void Spool(const Executable& executable, std::vector<ChipLaunch>& chips) {
+void Spool(const std::shared_ptr<const Program>& program, std::vector<ChipLaunch>& chips) {
   const std::lock_guard lock(state.mutex);
   if (state.folder.empty()) return;
   const std::string stem = Concat(state.folder, "/", ++state.launches);
-  SpoolBinary(stem, executable);
-  SpoolInputs(stem, chips);
+  SpoolBinary(stem, program);
+  SpoolInputs(stem, *program, chips);
   for (ChipLaunch& chip : chips) SpoolHostTransfers(stem, chip.options);
 }
 

@@ -12,10 +12,11 @@
 #ifndef PLUGIN_SPOOL_H_
 #define PLUGIN_SPOOL_H_
 
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "simulator/device.h"
+#include "driver/system.h"
 
 namespace npu::plugin {
 
@@ -23,7 +24,7 @@ namespace npu::plugin {
 void SpoolLaunchesTo(std::string folder);
 
 // For before the launch, so that one which traps is kept too. Wraps the options' host callbacks.
-void Spool(const Executable& executable, std::vector<ChipLaunch>& chips);
+void Spool(const std::shared_ptr<const Program>& program, std::vector<driver::ChipLaunch>& chips);
 
 }  // namespace npu::plugin
 

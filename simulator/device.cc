@@ -94,8 +94,11 @@ std::vector<Memory> KnownMemories(const Program& program,
 // A program's buffers on one chip, for the length of a launch.
 class BoundBuffers {
  public:
-  BoundBuffers(const Device& device, const Program& program, const std::vector<Argument>& arguments)
+  BoundBuffers(const ChipLaunch& chip, const Program& program)
       : program_(program), held_(program.buffers.size()), memories_(program.buffers.size()) {
+    const Device& device = *chip.device;
+    const std::vector<Argument>& arguments = chip.arguments;
+    auto output = chip.outputs.begin();
     if (arguments.size() != InputCount(program)) FailInputCount(program, arguments.size());
     const std::vector<bool> disposable = FindDisposable(arguments);
 
@@ -120,7 +123,12 @@ class BoundBuffers {
             must_copy ? device.CopyFromHost(given->data(), given->size(), buffer.space) : given;
         ++position;
       } else if (buffer.alias == BufferSpec::kNoAlias) {
-        held_[i] = device.Allocate(buffer.bytes, buffer.space);
+        const bool is_given = buffer.role == Role::kOutput && output != chip.outputs.end();
+        held_[i] = is_given ? *output++ : device.Allocate(buffer.bytes, buffer.space);
+        if (held_[i]->size() != buffer.bytes || held_[i]->space() != buffer.space) {
+          Fail(ErrorCode::kInvalidArgument, "the output '", buffer.name, "' must have ",
+               buffer.bytes, " bytes in ", NameOf(buffer.space));
+        }
       }
       if (held_[i]) memories_[i] = {held_[i]->data(), held_[i]->size()};
     }
@@ -145,8 +153,9 @@ class BoundBuffers {
 };
 
 std::shared_ptr<DeviceBuffer> Device::Allocate(int64_t bytes, Space space) const {
-  // The cores' SRAM holds nothing between launches, and a binary is checked to fit it.
-  if (space == Space::kCores) {
+  // The cores' SRAM holds nothing between launches, and a binary is checked to fit it. The host's
+  // memory is as large as the real host's.
+  if (space == Space::kCores || space == Space::kHost) {
     return std::make_shared<DeviceBuffer>(std::make_shared<Pool>(space, bytes), bytes);
   }
   return std::make_shared<DeviceBuffer>(space == Space::kL2 ? l2_ : hbm_, bytes);
@@ -161,14 +170,7 @@ std::shared_ptr<DeviceBuffer> Device::CopyFromHost(const void* data, int64_t byt
 
 LaunchResult Device::Launch(const Executable& executable, const std::vector<Argument>& arguments,
                             const LaunchOptions& options) const {
-  if (executable.needs_network()) return LaunchTogether(executable, {{this, arguments, options}});
-  CheckHostHasRoom(executable);
-  BoundBuffers buffers(*this, executable.program(), arguments);
-  LaunchResult result;
-  result.statistics =
-      Simulate(Chip(executable, buffers.TakeMemories(), options, /*timing_only=*/false), options);
-  buffers.AppendOutputs(result);
-  return result;
+  return LaunchTogether(executable, {{this, arguments, options}});
 }
 
 LaunchResult LaunchTogether(const Executable& executable, const std::vector<ChipLaunch>& chips) {
@@ -178,31 +180,28 @@ LaunchResult LaunchTogether(const Executable& executable, const std::vector<Chip
          " chips, not ", chips.size());
   }
   const ChipLaunch& first = chips.front();
-  if (!executable.needs_network()) {
-    return first.device->Launch(executable, first.arguments, first.options);
-  }
   CheckHostHasRoom(executable);
+  LaunchResult result;
+  if (!executable.needs_network()) {
+    BoundBuffers buffers(first, program);
+    result.statistics =
+        Simulate(Chip(executable, buffers.TakeMemories(), first.options, /*timing_only=*/false),
+                 first.options);
+    buffers.AppendOutputs(result);
+    return result;
+  }
   std::deque<BoundBuffers> bound;
   std::vector<std::vector<Memory>> memories;
   std::vector<LaunchOptions> options;
   for (const ChipLaunch& chip : chips) {
-    memories.push_back(bound.emplace_back(*chip.device, program, chip.arguments).TakeMemories());
+    memories.push_back(bound.emplace_back(chip, program).TakeMemories());
     options.push_back(chip.options);
   }
-  LaunchResult result;
   result.statistics = Simulate(Cluster(executable, std::move(memories), std::move(options),
                                        /*timing_only=*/false, Cluster::Pace::kInStep),
                                first.options);
   for (const BoundBuffers& buffers : bound) buffers.AppendOutputs(result);
   return result;
-}
-
-std::string_view ShareOf(std::string_view bytes, const BufferSpec& input, const Program& program,
-                         int64_t chip) {
-  const size_t each = bytes.size() / program.target.chips;
-  const bool is_stacked =
-      static_cast<int64_t>(each) == input.bytes && bytes.size() % program.target.chips == 0;
-  return is_stacked ? bytes.substr(chip * each, each) : bytes;
 }
 
 Statistics Estimate(const Executable& executable,

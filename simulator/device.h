@@ -1,4 +1,4 @@
-// The narrow interface to a chip: allocate, copy and launch. A driver for silicon would go here.
+// Simulated chips: their memories, and launches on them. driver.cc puts these behind npu_driver.h.
 //
 // Everything is thread-safe and re-entrant, and fails by throwing npu::Error.
 #ifndef SIMULATOR_DEVICE_H_
@@ -11,11 +11,11 @@
 #include <string_view>
 #include <vector>
 
-#include "simulator/error.h"
-#include "simulator/launch_options.h"
+#include "driver/launch_options.h"
+#include "driver/statistics.h"
+#include "simulator/executable.h"
 #include "simulator/memory/pool.h"
-#include "simulator/program/executable.h"
-#include "simulator/statistics.h"
+#include "visa/native/error.h"
 
 namespace npu {
 
@@ -61,14 +61,12 @@ struct ChipLaunch {
   const Device* device;
   std::vector<Argument> arguments;
   LaunchOptions options;
+  // Where the outputs that alias no input go. If there are none, the launch allocates them.
+  std::vector<std::shared_ptr<DeviceBuffer>> outputs = {};
 };
 
 // Runs a binary on as many chips as its target has. The outputs are each chip's in turn.
 LaunchResult LaunchTogether(const Executable& executable, const std::vector<ChipLaunch>& chips);
-
-// One chip's part of `bytes` if they hold the input for every chip in turn, and otherwise all.
-std::string_view ShareOf(std::string_view bytes, const BufferSpec& input, const Program& program,
-                         int64_t chip);
 
 // A timing-only launch, which needs no device. `inputs` has the bytes of those that are known; it
 // may be shorter than the program's list. Each is the same on all chips, or holds every chip's in

@@ -17,12 +17,16 @@ FORBIDDEN = {
     "npu_compiler.frontend": ["npu_compiler.backend"],
     "npu_compiler.backend": ["npu_compiler.frontend", "jax", "jaxlib"],
     "libnpu._report": ["npu_compiler", "jax", "libnpu.cli"],
+    "visa.native": ["driver", "plugin", "simulator"],
+    "driver": ["plugin", "simulator"],
+    "plugin": ["simulator"],
     "simulator": ["plugin", "xla"],
     "simulator.engines": ["simulator.timing"],
     "simulator.timing": ["simulator.engines"],
 }
 # No two parts of one of these may need each other, however indirectly.
 ACYCLIC = ["npu_visa", "npu_compiler", "npu_compiler.backend", "libnpu", "simulator"]
+NATIVE = ("driver", "plugin", "simulator", "visa")
 
 
 def imports_of(path):
@@ -41,8 +45,8 @@ def all_uses():
     for folder in (ROOT / "visa", ROOT / "compiler", ROOT / "python"):
         for path in folder.rglob("*.py"):
             yield from ((dotted(path.relative_to(folder)), used) for used in imports_of(path))
-    for pattern in ("simulator/**/*.cc", "simulator/**/*.h"):
-        for path in ROOT.glob(pattern):
+    for folder in NATIVE:
+        for path in (*(ROOT / folder).rglob("*.cc"), *(ROOT / folder).rglob("*.h")):
             included = re.findall(r'#include ["<](.*)[">]', path.read_text(encoding="utf-8"))
             yield from ((dotted(path.relative_to(ROOT)), dotted(used)) for used in included)
 
@@ -61,11 +65,15 @@ def test_a_part_uses_nothing_above_or_beside_it(part):
     assert [use for use in uses if any(is_within(use[1], x) for x in FORBIDDEN[part])] == []
 
 
+def test_the_header_of_drivers_stands_alone():
+    assert {used for user, used in USES if user == "driver.npu_driver"} == {"stddef", "stdint"}
+
+
 def test_no_two_python_modules_need_each_other():
     modules = {user.removesuffix(".__init__") for user, _ in USES}
     needs = defaultdict(set)
     for user, used in USES:
-        if user.startswith("simulator"):
+        if user.startswith(NATIVE):
             continue
         # These two only name, for type checkers, what they load on demand.
         if user not in ("libnpu.__init__", "npu_compiler.__init__"):

@@ -69,8 +69,6 @@ class Options:
     # How many of each a framework will launch. With no framework, the program alone says.
     replicas: int | None = None
     partitions: int | None = None
-    # On, each replica is launched without the others, and so cannot wait for them.
-    launches_replicas_apart: bool = False
     # How many schedules of each kernel are simulated. With 1, the cost model alone decides.
     search: int = 1
     # The most that the program may take of L2 for itself, so that other arrays can stay there.

@@ -41,8 +41,7 @@ def compile(
     job = _job(target, options or Options(), simulator)
     job.on_load = on_load
     dump_folder, user_passes = os.environ.get("NPU_DUMP"), all_user_passes()
-    # Whoever asks for dumps wants the passes to run, and no key can tell what a user's pass does.
-    store = None if dump_folder or user_passes else cache.from_environment()
+    store = cache.from_environment() if may_be_cached() else None
     if store is None:
         return _compile(program, job, user_passes, dump_folder)
     key = cache.key_of(program, target, job.options)
@@ -54,6 +53,11 @@ def compile(
         with _compiling(program):
             on_load(load(bytes(program), job.options))
     return compiled
+
+
+def may_be_cached() -> bool:
+    """Whoever asks for dumps wants the passes to run, and no key tells what a user's pass does."""
+    return not (os.environ.get("NPU_DUMP") or all_user_passes())
 
 
 def _job(target: Target, options: Options, simulator: Simulator | None) -> Job:

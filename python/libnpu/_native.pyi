@@ -1,4 +1,4 @@
-"""The simulator and the plugin. simulator/bindings/bindings.h describes the statistics."""
+"""The simulator and the plugin. plugin/python/bindings.h describes the statistics."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ def run(
     binary: _Buffer,
     inputs: Sequence[_Buffer | None],
     *,
+    driver: bytes = b"",
     timing_only: bool = False,
     trace_events: int = 0,
     trace_scalars: bool = False,
@@ -27,7 +28,29 @@ def run(
 ) -> tuple[list[bytes], dict[str, Any]]: ...
 def call_guarded(function: Callable[[], _T]) -> _T: ...
 
-# The plugin's own, from plugin/module.cc.
+class Buffer:
+    def write(self, offset: int, data: bytes, /) -> None: ...
+    def read(self, offset: int, size: int, /) -> bytes: ...
+
+class System:
+    """A driver's chips. The name and the keys are those of the target that is wanted."""
+
+    driver_name: str
+    target_name: str
+    keys: dict[str, int]
+
+    def __init__(self, address: bytes, name: str, keys: Mapping[str, int], /) -> None: ...
+    def allocate(self, chip: int, space: int, size: int, /) -> Buffer: ...
+
+class Server:
+    """Simulated chips for other processes. driver/socket/server.h describes it."""
+
+    def __init__(self, name: str, keys: Mapping[str, int], /) -> None: ...
+    def close(self) -> None: ...
+    def attach(self, descriptor: int, /) -> None: ...
+    def retire(self, chip: int, message: str, /) -> None: ...
+
+# The plugin's own, from plugin/python/module.cc.
 
 MAX_TRACE_EVENTS: int
 
@@ -38,6 +61,10 @@ def spool_launches_to(folder: bytes) -> None: ...
 class Recording:
     def __init__(self, trace_events: int) -> None: ...
     def stop(self) -> None: ...
+    # (route, count, bytes, cycles) of all, and (route, bytes, start, cycles) of each traced one.
+    def transfers(
+        self,
+    ) -> tuple[list[tuple[str, int, int, int]], list[tuple[str, int, int, int]]]: ...
     # (an id of the program, statistics, how many launches cost that, the first one's start)
     # The statistics have a view of the `binary` too, which must not outlive the recording.
     def entries(self) -> list[tuple[int, dict[str, Any], int, int]]: ...

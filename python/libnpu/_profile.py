@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from libnpu import _native
 from libnpu._client import device_target
 from libnpu._outputs import output_or_none
+from libnpu._report.figures import TransferWork
 from libnpu._report.report import Report
 from libnpu._report.tally import Launch, make_report
-from libnpu._report.trace import MAX_EVENTS, write_trace
+from libnpu._report.trace import MAX_EVENTS, Transfer, write_trace
 from libnpu._torch import installation
 from libnpu._torch import launches as torch_launches
 from libnpu._torch.activity import Activity
@@ -37,7 +38,11 @@ class Profile:
 
     def _report_of(self, launches: list[Launch]) -> Report:
         notes = self._activity.notes(sum(launch.times for launch in launches))
-        return make_report(device_target(), launches, notes)
+        transfers = [
+            TransferWork(route=route, count=count, bytes=size, cycles=cycles)
+            for route, count, size, cycles in self._recording.transfers()[0]
+        ]
+        return make_report(device_target(), launches, notes, transfers)
 
     def _launches(self) -> list[Launch]:
         # A function that is compiled for two shapes is two programs of one name.
@@ -56,12 +61,13 @@ class Profile:
             launches.append(Launch(statistics, self._code[program], times, start))
         return launches
 
-    def _finish(self) -> list[Launch]:
+    def _finish(self) -> tuple[list[Launch], list[Transfer]]:
         self._recording.stop()
         launches = self._launches()
         self._final = self._report_of(launches)
+        transfers = [Transfer(*each) for each in self._recording.transfers()[1]]
         del self._recording  # It keeps every program alive, constants and all.
-        return launches
+        return launches, transfers
 
 
 @contextlib.contextmanager
@@ -84,6 +90,6 @@ def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
         installation.explain(error)
         raise
     finally:
-        launches = measured._finish()
+        launches, transfers = measured._finish()
         if output:
-            write_trace(output, device_target(), launches)
+            write_trace(output, device_target(), launches, transfers)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from libnpu import _native
+from libnpu import _driver, _native
 from libnpu._buffers import array_of, bytes_of, inputs_of, outputs_of, type_of
 from libnpu._outputs import Output
 from libnpu._report.report import Report
@@ -38,6 +39,7 @@ def launch(
     binary: bytes,
     inputs: Sequence[Any] = (),
     *,
+    driver: str | None = None,
     timing_only: bool = False,
     is_traced: bool = False,
     check: bool = False,
@@ -47,7 +49,7 @@ def launch(
     log: Callable[[Mapping[str, Any]], object] | None = None,
     host_replies: bytes | None = None,
 ) -> tuple[list[np.ndarray], Target, Launch]:
-    """Launch a binary once, on the target that it names.
+    """Launch a binary once, on the target that it names. The driver is NPU_DRIVER's, unless given.
 
     A timing-only run takes None for an input that is unknown, and may leave out the last ones.
     `log` is given a trace of every instruction, even if the run fails. `host_replies` stands in for
@@ -70,6 +72,7 @@ def launch(
     shards, statistics = _native.run(
         binary,
         contents,
+        driver=os.fsencode(_driver.address() if driver is None else driver),
         timing_only=timing_only,
         trace_events=MAX_EVENTS if is_traced or log else 0,
         trace_scalars=bool(log),

@@ -1,7 +1,7 @@
 #include "simulator/checks/preloads.h"
 
-#include "simulator/error.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu {
 

@@ -7,8 +7,8 @@
 #include <forward_list>
 #include <optional>
 
-#include "simulator/error.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

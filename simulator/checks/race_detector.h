@@ -9,7 +9,7 @@
 
 #include "simulator/memory/byte_set.h"
 #include "simulator/memory/footprint.h"
-#include "simulator/program/program.h"
+#include "visa/native/program.h"
 
 namespace npu {
 

@@ -1,7 +1,7 @@
 #include "simulator/checks/write_checker.h"
 
-#include "simulator/error.h"
 #include "simulator/operations/indexed_rows.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

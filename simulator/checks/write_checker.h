@@ -6,7 +6,7 @@
 
 #include "simulator/memory/byte_set.h"
 #include "simulator/operations/operation.h"
-#include "simulator/program/program.h"
+#include "visa/native/program.h"
 
 namespace npu {
 

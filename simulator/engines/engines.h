@@ -13,8 +13,8 @@
 #include <cstdint>
 #include <functional>
 
-#include "simulator/generated/isa.h"
 #include "simulator/memory/tile.h"
+#include "visa/native/generated/isa.h"
 
 namespace npu::engines {
 

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "simulator/generated/isa.h"
+#include "visa/native/generated/isa.h"
 
 namespace npu::engines {
 

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "simulator/launch_options.h"
-#include "simulator/program/program.h"
-#include "simulator/statistics.h"
+#include "driver/launch_options.h"
+#include "driver/statistics.h"
+#include "visa/native/program.h"
 
 namespace npu::estimate {
 

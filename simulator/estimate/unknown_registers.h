@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "simulator/program/program.h"
+#include "visa/native/program.h"
 
 namespace npu::estimate {
 

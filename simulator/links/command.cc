@@ -1,7 +1,7 @@
 #include "simulator/links/command.h"
 
-#include "simulator/error.h"
-#include "simulator/links/topology.h"
+#include "visa/native/error.h"
+#include "visa/native/topology.h"
 
 namespace npu::links {
 namespace {

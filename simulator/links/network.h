@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "simulator/links/command.h"
-#include "simulator/links/topology.h"
 #include "simulator/links/wires.h"
+#include "visa/native/topology.h"
 
 namespace npu::links {
 

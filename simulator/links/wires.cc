@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "simulator/links/topology.h"
 #include "simulator/memory/channel.h"
+#include "visa/native/topology.h"
 
 namespace npu::links {
 

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "simulator/generated/target.h"
-#include "simulator/statistics.h"
+#include "driver/statistics.h"
+#include "visa/native/generated/target.h"
 
 namespace npu::links {
 

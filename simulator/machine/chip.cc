@@ -5,8 +5,8 @@
 #include <exception>
 #include <thread>
 
-#include "simulator/error.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {
@@ -222,8 +222,9 @@ Statistics Chip::Finish(Cycle least_end) {
   statistics_.kernel_runs = cores_[0].KernelRuns();
   for (const BufferSpec& buffer : launch_.program.buffers) {
     if (buffer.space == Space::kCores) continue;
-    int64_t& peak =
-        buffer.space == Space::kL2 ? statistics_.l2_peak_bytes : statistics_.hbm_peak_bytes;
+    int64_t& peak = buffer.space == Space::kL2     ? statistics_.l2_peak_bytes
+                    : buffer.space == Space::kHost ? statistics_.host_peak_bytes
+                                                   : statistics_.hbm_peak_bytes;
     if (buffer.alias == BufferSpec::kNoAlias && __builtin_add_overflow(peak, buffer.bytes, &peak)) {
       Fail(ErrorCode::kResourceExhausted, "the program's buffers are larger than any HBM");
     }

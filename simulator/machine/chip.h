@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "driver/statistics.h"
+#include "simulator/executable.h"
 #include "simulator/links/command.h"
 #include "simulator/machine/core.h"
 #include "simulator/machine/launch_state.h"
 #include "simulator/machine/thread_pool.h"
-#include "simulator/program/executable.h"
-#include "simulator/statistics.h"
 #include "simulator/timing/chip_timer.h"
 
 namespace npu {

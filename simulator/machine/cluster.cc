@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "simulator/error.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

@@ -5,12 +5,12 @@
 #include <new>
 #include <utility>
 
-#include "simulator/error.h"
 #include "simulator/links/network.h"
 #include "simulator/operations/execute.h"
 #include "simulator/operations/indexed_rows.h"
 #include "simulator/operations/scalar_unit.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
+#include "driver/launch_options.h"
 #include "simulator/checks/race_detector.h"
 #include "simulator/checks/write_checker.h"
 #include "simulator/engines/engines.h"
 #include "simulator/estimate/guesses.h"
 #include "simulator/estimate/known_values.h"
-#include "simulator/launch_options.h"
 #include "simulator/machine/limits.h"
 #include "simulator/operations/operation.h"
 #include "simulator/timing/rates.h"

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "simulator/error.h"
 #include "simulator/machine/core.h"
 #include "simulator/timing/scoreboard.h"
+#include "visa/native/error.h"
 
 namespace npu {
 

@@ -6,9 +6,9 @@
 #include <array>
 #include <cstdint>
 
-#include "simulator/launch_options.h"
-#include "simulator/program/executable.h"
-#include "simulator/statistics.h"
+#include "driver/launch_options.h"
+#include "driver/statistics.h"
+#include "simulator/executable.h"
 
 namespace npu {
 

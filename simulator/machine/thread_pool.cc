@@ -11,7 +11,7 @@
 #include <string_view>
 #include <system_error>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

@@ -6,9 +6,9 @@
 #include <limits>
 #include <vector>
 
-#include "simulator/generated/isa.h"
-#include "simulator/statistics.h"
-#include "simulator/target_rates.h"
+#include "driver/statistics.h"
+#include "visa/native/generated/isa.h"
+#include "visa/native/target_rates.h"
 
 namespace npu {
 

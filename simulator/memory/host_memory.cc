@@ -4,11 +4,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {
@@ -30,6 +31,8 @@ constexpr size_t kMinForHugePages = 4 * kMebibyte;
 // Bounds on what the pool holds back from the host.
 constexpr size_t kMaxPooledBytes = 1024 * kMebibyte;
 constexpr size_t kMaxPooledBlocks = 256;
+
+std::atomic<bool> clears_blocks = false;
 
 bool IsMapped(size_t bytes) { return bytes >= kMinMapped && !kIsExact; }
 
@@ -73,8 +76,14 @@ class Pool {
     return Map(capacity);
   }
 
+  void Empty() {
+    const std::lock_guard lock(mutex_);
+    while (!blocks_.empty()) DropOldest();
+  }
+
   void Give(void* data, size_t capacity) {
-    if (capacity > kMaxPooledBytes) {
+    // A fresh mapping is cleared a page at a time, as it is used.
+    if (capacity > kMaxPooledBytes || clears_blocks) {
       munmap(data, capacity);
       return;
     }
@@ -128,6 +137,12 @@ HostBlock::HostBlock(int64_t bytes) : capacity_(CapacityFor(bytes)) {
     Fail(ErrorCode::kResourceExhausted, "the host has no room for ", bytes,
          " bytes of the chip's memory; a timing-only run needs none");
   }
+  if (clears_blocks && !IsMapped(capacity_)) std::fill_n(data_, capacity_, std::byte{0});
+}
+
+void ClearBlocks() {
+  clears_blocks = true;
+  Pool::Get().Empty();
 }
 
 HostBlock::~HostBlock() {

@@ -30,6 +30,9 @@ class HostBlock {
   size_t capacity_ = 0;
 };
 
+// From now on every block starts as zeros, so that it tells nothing of its last owner.
+void ClearBlocks();
+
 }  // namespace npu
 
 #endif  // SIMULATOR_MEMORY_HOST_MEMORY_H_

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu {
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <mutex>
 
-#include "simulator/generated/isa.h"
 #include "simulator/memory/host_memory.h"
+#include "visa/native/generated/isa.h"
 
 namespace npu {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simulator/generated/isa.h"
+#include "visa/native/generated/isa.h"
 
 namespace npu {
 

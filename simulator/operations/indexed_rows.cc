@@ -1,6 +1,6 @@
 #include "simulator/operations/indexed_rows.h"
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu {
 namespace {

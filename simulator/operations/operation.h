@@ -10,7 +10,7 @@
 #include "simulator/memory/footprint.h"
 #include "simulator/memory/packing.h"
 #include "simulator/memory/tile.h"
-#include "simulator/program/program.h"
+#include "visa/native/program.h"
 
 namespace npu {
 

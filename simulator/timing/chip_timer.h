@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "simulator/launch_options.h"
+#include "driver/launch_options.h"
+#include "simulator/executable.h"
 #include "simulator/links/command.h"
-#include "simulator/program/executable.h"
 #include "simulator/timing/core_timer.h"
 
 namespace npu::timing {

@@ -340,8 +340,7 @@ void CoreTimer::StartTransfer(Unit unit) {
   engine.IdleUntil(entry.issued);
   engine.StallUntil(entry.ready, entry.cause);
   const auto [after_memory, after_network] = fabric_.Submit(core_, unit, entry, engine.until);
-  const bool is_l2 = entry.touch.space == Space::kL2;
-  engine.StallUntil(after_memory, is_l2 ? Stall::kL2Latency : Stall::kHbmLatency);
+  engine.StallUntil(after_memory, fabric_.WaitFor(entry.touch.space));
   engine.StallUntil(after_network, Stall::kNocLatency);
   if (entry.touch.group.count != 0) group_ready_ = engine.until;
 }

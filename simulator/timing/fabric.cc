@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "simulator/error.h"
-#include "simulator/program/describe.h"
+#include "visa/native/describe.h"
+#include "visa/native/error.h"
 
 namespace npu::timing {
 namespace {
@@ -16,20 +16,21 @@ bool AreSame(const Footprint& a, const Footprint& b) {
 
 Fabric::Fabric(const Program& program, Ledger& ledger)
     : program_(program),
-      hbm_(HbmParts(program.target)),
-      l2_(program.target.l2_bytes_per_cycle * kPartsPerByte),
+      memories_{{{Channel(HbmParts(program.target)), program.target.hbm_latency_cycles,
+                  Stall::kHbmLatency, Stall::kHbmBandwidth},
+                 {Channel(program.target.l2_bytes_per_cycle * kPartsPerByte),
+                  program.target.l2_latency_cycles, Stall::kL2Latency, Stall::kL2Bandwidth},
+                 {Channel(HostParts(program.target)), program.target.host_latency_cycles,
+                  Stall::kHostLatency, Stall::kHostBandwidth}}},
       mesh_(program, ledger),
       is_waiting_(program.target.cores) {}
 
 Cycle Fabric::LatencyOf(Space space) const {
-  if (space == Space::kCores) return 0;
-  const Target& target = program_.target;
-  return space == Space::kL2 ? target.l2_latency_cycles : target.hbm_latency_cycles;
+  return space == Space::kCores ? 0 : memories_[IndexOf(space)].latency;
 }
 
 Cycle Fabric::CyclesAlone(Space space, int64_t bytes) const {
-  if (space == Space::kCores) return 0;
-  return (space == Space::kL2 ? l2_ : hbm_).CyclesAlone(bytes);
+  return space == Space::kCores ? 0 : memories_[IndexOf(space)].channel.CyclesAlone(bytes);
 }
 
 Cycle Fabric::CyclesToAccept(uint32_t buffer, const Footprint& footprint, int64_t bytes) {
@@ -40,7 +41,7 @@ Cycle Fabric::CyclesToAccept(uint32_t buffer, const Footprint& footprint, int64_
 }
 
 void Fabric::Submit(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles) {
-  ChannelOf(space).Submit(port, start, bytes, least_cycles);
+  memories_[IndexOf(space)].channel.Submit(port, start, bytes, least_cycles);
   next_event_ = std::min(next_event_, start);
 }
 
@@ -108,7 +109,8 @@ void Fabric::Submit(int core, const Preload& preload, Cycle free_at) {
     job.accesses.emplace_back(preload.destination, preload.written_bytes);
   }
   job.least_cycles = preload.least_cycles;
-  job.start = std::max(preload.issued + LatencyOf(preload.source), free_at);
+  const Cycle outward = preload.destination == Space::kHost ? LatencyOf(Space::kHost) : 0;
+  job.start = std::max(preload.issued + LatencyOf(preload.source) + outward, free_at);
   Schedule(number, Event::Kind::kStart, job.start);
 }
 
@@ -175,8 +177,9 @@ void Fabric::EndLeg(int number, Stall cause) {
 }
 
 void Fabric::FindNextEvent() {
-  next_event_ = std::min(hbm_.next_event(), l2_.next_event());
-  if (!events_.empty()) next_event_ = std::min(next_event_, events_.top().time);
+  next_event_ = events_.empty() ? kNever : events_.top().time;
+  for (const Memory& memory : memories_)
+    next_event_ = std::min(next_event_, memory.channel.next_event());
 }
 
 std::optional<std::string> Fabric::DescribeWaiting() const {

@@ -1,7 +1,8 @@
-// All that lies between the cores and the buffers: HBM, L2, and the network on the chip.
+// All that lies between the cores and the buffers: HBM, L2, the network, and the link to the host.
 #ifndef SIMULATOR_TIMING_FABRIC_H_
 #define SIMULATOR_TIMING_FABRIC_H_
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -58,6 +59,8 @@ class Fabric {
   // Has the core woken at this cycle.
   void SetAlarm(int core, Cycle time);
 
+  // What a transfer waits for until its first byte.
+  Stall WaitFor(Space space) const { return memories_[IndexOf(space)].on_latency; }
   // How long the bytes take with their memory to themselves.
   Cycle CyclesAlone(Space space, int64_t bytes) const;
   // How long the cores take to accept the bytes that a preload writes.
@@ -74,10 +77,9 @@ class Fabric {
   template <typename Finish>
   void Step(Finish finish) {
     now_ = next_event_;
-    for (Channel* channel : {&hbm_, &l2_}) {
-      if (channel->next_event() != now_) continue;
-      const Stall cause = channel == &hbm_ ? Stall::kHbmBandwidth : Stall::kL2Bandwidth;
-      channel->Step([&](Port port, Cycle) {
+    for (Memory& memory : memories_) {
+      if (memory.channel.next_event() != now_) continue;
+      memory.channel.Step([&, cause = memory.on_bandwidth](Port port, Cycle) {
         port.is_job ? EndLeg(port.number, cause) : finish(Done{port, 0, now_, cause});
       });
     }
@@ -90,6 +92,13 @@ class Fabric {
   void Report(Statistics& statistics) const { mesh_.Report(statistics); }
 
  private:
+  struct Memory {
+    Channel channel;
+    Cycle latency;
+    Stall on_latency;
+    Stall on_bandwidth;
+  };
+
   struct Job {
     std::vector<Port> ports;
     uint32_t instruction = 0;
@@ -126,7 +135,9 @@ class Fabric {
   };
 
   Cycle LatencyOf(Space space) const;
-  Channel& ChannelOf(Space space) { return space == Space::kL2 ? l2_ : hbm_; }
+  static int IndexOf(Space space) {
+    return space == Space::kL2 ? 1 : space == Space::kHost ? 2 : 0;
+  }
   int NewJob(uint32_t instruction);
   int JobOfTransfer(int core, Unit unit, const Entry& entry);
   void Schedule(int job, Event::Kind kind, Cycle time);
@@ -136,8 +147,7 @@ class Fabric {
   void FindNextEvent();
 
   const Program& program_;
-  Channel hbm_;
-  Channel l2_;
+  std::array<Memory, 3> memories_;
   Mesh mesh_;
   Cycle now_ = 0;
   Cycle next_event_ = kNever;

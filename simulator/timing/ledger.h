@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "simulator/launch_options.h"
+#include "driver/launch_options.h"
+#include "driver/statistics.h"
+#include "simulator/executable.h"
 #include "simulator/memory/footprint.h"
-#include "simulator/program/executable.h"
-#include "simulator/statistics.h"
 #include "simulator/timing/timeline.h"
 
 namespace npu::timing {
@@ -35,6 +35,7 @@ class Ledger {
     Work& work = WorkOf(SiteOf(instruction));
     const Space space = program_.buffers[buffer].space;
     if (space == Space::kL2) (writes ? work.l2_written_bytes : work.l2_read_bytes) += bytes;
+    if (space == Space::kHost) work.host_bytes += bytes;
     if (space != Space::kHbm) return;
     (writes ? work.hbm_written_bytes : work.hbm_read_bytes) += bytes;
     (writes ? traffic_[buffer].written : traffic_[buffer].read) += bytes;

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "simulator/target_rates.h"
+#include "visa/native/target_rates.h"
 
 namespace npu::timing {
 

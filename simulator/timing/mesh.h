@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "simulator/memory/footprint.h"
-#include "simulator/program/program.h"
 #include "simulator/timing/ledger.h"
 #include "simulator/timing/record.h"
+#include "visa/native/program.h"
 
 namespace npu::timing {
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simulator/generated/target.h"
+#include "driver/statistics.h"
 #include "simulator/memory/footprint.h"
 #include "simulator/operations/operation.h"
-#include "simulator/statistics.h"
-#include "simulator/target_rates.h"
+#include "visa/native/generated/target.h"
+#include "visa/native/target_rates.h"
 
 namespace npu::timing {
 

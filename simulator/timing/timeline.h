@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "simulator/statistics.h"
+#include "driver/statistics.h"
 
 namespace npu::timing {
 

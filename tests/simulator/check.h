@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "simulator/error.h"
+#include "visa/native/error.h"
 
 namespace npu::testing {
 

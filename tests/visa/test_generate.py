@@ -17,9 +17,9 @@ def test_generated_files_are_current():
 
 
 def test_an_edited_table_is_stale(tmp_path):
-    for folder in ("docs", "simulator/generated", "tests/formats"):
+    for folder in ("docs", "visa/native/generated", "tests/formats"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    edited = {tmp_path / "docs/isa.md", tmp_path / "simulator/generated/isa.h"}
+    edited = {tmp_path / "docs/isa.md", tmp_path / "visa/native/generated/isa.h"}
     for path in edited:
         path.write_text(path.read_text().replace("0x44", "0x45"))
     assert stale_files(tmp_path).keys() == edited

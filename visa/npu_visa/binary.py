@@ -1,7 +1,7 @@
 """Final programs as bytes, and back. docs/isa.md gives the layout.
 
 Tables are written in order of first use and hold nothing twice, so a program has one encoding.
-`simulator/program/program.cc` reads the same format.
+`visa/native/program.cc` reads the same format.
 """
 
 from __future__ import annotations

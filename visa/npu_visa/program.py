@@ -107,6 +107,8 @@ class Space(enum.Enum):
     L2 = "l2"
     # Dealt out among the cores' SRAM a page at a time, and reached over the network.
     CORES = "cores"
+    # The host's memory, which is reached over the link to the host.
+    HOST = "host"
 
 
 @dataclass(frozen=True)

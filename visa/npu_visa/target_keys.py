@@ -6,6 +6,7 @@ and a new key's default describes the chip as it was before the key.
 """
 
 import dataclasses
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -234,6 +235,19 @@ class Link:
     queue_entries: int = _count("Instructions that a core can queue on a link.", 16, 2**16, 1024)
 
 
+@dataclass(frozen=True)
+class Host:
+    """The link between a chip and the host's memory. With none, it costs nothing."""
+
+    bytes_per_cycle: int = _size(
+        "Bandwidth, shared by both ways.", 0, 2**30, 0, takes_none=True, is_added=True
+    )
+    bytes_per_second: int | None = _per_second()
+    latency_cycles: int = _count(
+        "From a request to its first byte.", 0, _MAX_CYCLES, 0, is_added=True
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """A chip. Make one with `load_target`, which validates it."""
@@ -253,6 +267,7 @@ class Target:
     noc: Noc
     hbm: Hbm
     link: Link
+    host: Host
     energy: Energy
     area: Area
 
@@ -274,7 +289,12 @@ class Target:
     def link_rate(self) -> float:
         return self._rate_of(self.link)
 
-    def _rate_of(self, part: Hbm | Link) -> float:
+    @property
+    def host_rate(self) -> float:
+        """Infinite if the target gives no link to the host."""
+        return self._rate_of(self.host) or math.inf
+
+    def _rate_of(self, part: Hbm | Link | Host) -> float:
         if part.bytes_per_second is None:
             return part.bytes_per_cycle
         return part.bytes_per_second / (self.clock_mhz * 10**6)
@@ -304,7 +324,9 @@ def _keys_of(section: type, prefix: str = "") -> Iterator[tuple[str, Key]]:
 
 KEYS: dict[str, Key] = dict(_keys_of(Target))
 # Each bandwidth, and the key from which it is worked out if that is given.
-PER_SECOND = {f"{part}.bytes_per_cycle": f"{part}.bytes_per_second" for part in ("hbm", "link")}
+PER_SECOND = {
+    f"{part}.bytes_per_cycle": f"{part}.bytes_per_second" for part in ("hbm", "link", "host")
+}
 
 
 def without_derived(values: Mapping[str, int]) -> dict[str, int]:

@@ -47,6 +47,11 @@ def check_possible(target: Target) -> None:
             "noc.columns must be at least 1 where there is a network; "
             "for a chip without one, set noc.bytes_per_cycle to none"
         )
+    if target.host.latency_cycles and not target.host.bytes_per_cycle:
+        raise TargetError(
+            "host.latency_cycles needs the link's bandwidth too; "
+            "for a host that costs nothing, set it to 0"
+        )
     rows, columns = target.matrix.rows, target.matrix.columns
     if 0 < target.l2.bytes < (least := max(rows * columns * _SUM_BYTES, _MIN_L2_BYTES)):
         raise TargetError(

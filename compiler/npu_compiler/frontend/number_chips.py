@@ -81,14 +81,7 @@ def _replicas_launched_together(
     replicas, stated = (count_of(module, "replicas", given) for given in (options.replicas, None))
     if replicas == stated:
         return replicas
-    dependent = next((op for op in ops if _depends_on_replicas(op, partitions)), None)
-    if dependent is not None and options.launches_replicas_apart:
-        raise unsupported(
-            dependent,
-            "replicas that are launched one by one, as by torch_xla.launch, cannot communicate on "
-            "the NPU; use SPMD mode (torch_xla.runtime.use_spmd) for several chips",
-        )
-    return 1 if dependent is None else replicas
+    return replicas if any(_depends_on_replicas(op, partitions) for op in ops) else 1
 
 
 def _depends_on_replicas(op: ir.Operation, partitions: int) -> bool:

@@ -40,7 +40,7 @@ def require() -> None:
 
 def _register() -> None:
     from libnpu import _client
-    from libnpu._jax import lowerings
+    from libnpu._jax import lowerings, persistent_cache, topology
 
     xla_bridge.register_plugin(
         PLATFORM,
@@ -52,6 +52,8 @@ def _register() -> None:
     registration.experimental = False  # Or JAX prints a warning.
     registration.fail_quietly = True  # JAX raises a bad NPU_TARGET when the NPU is asked for.
     lowerings.register(PLATFORM)
+    persistent_cache.register(PLATFORM)
+    topology.register(PLATFORM)
 
 
 def _refuse(reason: str) -> None:

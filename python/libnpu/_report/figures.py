@@ -29,6 +29,7 @@ class Work:
     l2_read_bytes: int = 0
     l2_written_bytes: int = 0
     noc_bytes: int = 0
+    host_bytes: int = 0
 
     @property
     def hbm_bytes(self) -> int:
@@ -71,6 +72,8 @@ class KernelWork(Work):
         """What keeps it far from its bound, or "" if it is near that."""
         bound, limit = self.cycles - self.excess_cycles, self.limited_by
         if self.cycles <= _FAR * bound:
+            return ""
+        if limit == "host_bandwidth":  # The program asked for these transfers.
             return ""
         if limit in ("latency", "scalar"):
             return "waiting" if limit == "latency" else "scalar work"
@@ -122,6 +125,16 @@ class HostTransfer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TransferWork:
+    """The arrays that were moved one way, outside any launch."""
+
+    route: str
+    count: int
+    bytes: int
+    cycles: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class LinkWork:
     """What left a chip by one of its links."""
 
@@ -160,6 +173,7 @@ class Figures(Work):
     sram_peak_bytes: int
     hbm_peak_bytes: int
     l2_peak_bytes: int = 0
+    host_peak_bytes: int = 0
     hbm_least_bytes: int
     chips: int
     exposed_communication_cycles: int
@@ -176,6 +190,7 @@ class Figures(Work):
     links: tuple[LinkWork, ...] = field(repr=False)
     noc_links: tuple[NocLinkWork, ...] = field(default=(), repr=False)
     host_callbacks: tuple[HostTransfer, ...] = field(repr=False)
+    transfers: tuple[TransferWork, ...] = field(default=(), repr=False)
     _appendix: Appendix | list[Material] = field(repr=False, compare=False)
 
     @property
@@ -185,6 +200,18 @@ class Figures(Work):
     @property
     def launches(self) -> int:
         return sum(program.launches for program in self.programs)
+
+    @property
+    def transfer_cycles(self) -> int:
+        """They are no part of `cycles`."""
+        return sum(row.cycles for row in self.transfers)
+
+    @property
+    def free_host_bytes(self) -> int:
+        """What crossed to or from the host at no cost, since the target gives no link."""
+        if self.target.host.bytes_per_cycle:
+            return 0
+        return self.host_bytes + sum(row.bytes for row in (*self.transfers, *self.host_callbacks))
 
     @property
     def compute_cycles(self) -> int:

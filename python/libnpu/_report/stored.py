@@ -32,6 +32,7 @@ _DERIVED = (
     ),
     *("estimated_joules", "estimated_watts", "estimated_area_mm2", "estimated_area_mm2_by_part"),
     *("excess_cycles", "hbm_intermediate_bytes", "hbm_repeated_bytes"),
+    *("transfer_cycles", "free_host_bytes"),
 )
 
 

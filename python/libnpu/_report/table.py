@@ -21,7 +21,8 @@ Row = TypeVar("Row", bound=Work)
 
 def render(report: Figures) -> str:
     if not report.launches:
-        return paragraphs([[title(report)], notes(report)])
+        moved = [f"{name}: {line}" for name, line in _with_the_host(report).items()]
+        return paragraphs([[title(report)], moved, notes(report)])
     several = len(report.programs) > 1
     figures = _text.columns([["", *row] for row in summary(report).items()], left=(1, 2))
     sections = [[title(report), *figures], _text.columns(engines(report))]
@@ -77,6 +78,7 @@ def summary(report: Figures) -> dict[str, str]:
         f"{excess}{bandwidth} of the bandwidth",
         **({"traffic": traffic(report)} if is_bounded else {}),
         **_on_the_chip(report),
+        **_with_the_host(report),
         "memory": f"{size(report.hbm_peak_bytes)} of {size(target.hbm.bytes)} HBM, {l2}"
         f"{size(report.sram_peak_bytes)} of {size(target.sram.bytes)} SRAM a core",
         "energy": f"{_text.energy(report.estimated_joules)}, an estimate{parts and ': '}{parts}",
@@ -101,6 +103,20 @@ def _on_the_chip(report: Figures) -> dict[str, str]:
             f"{percent(busiest, report.cycles)} of the time"
         )
     return rows
+
+
+def _with_the_host(report: Figures) -> dict[str, str]:
+    rows, free = {}, report.free_host_bytes
+    if report.transfer_cycles:
+        routes = (f"{size(row.bytes)} {row.route.replace('_', ' ')}" for row in report.transfers)
+        time = _text.time(report.transfer_cycles / (report.target.clock_mhz * 1e6))
+        rows["transfers"] = f"{report.transfer_cycles:,} cycles more, {time}: {', '.join(routes)}"
+    host = [
+        *[f"{size(report.host_peak_bytes)} of its memory"] * bool(report.host_peak_bytes),
+        *[f"{size(report.host_bytes)} moved by launches"] * bool(report.host_bytes),
+        *[f"{size(free)} crossed free, since the target gives no link"] * bool(free),
+    ]
+    return rows | ({"host": ", ".join(host)} if host else {})
 
 
 def blame(kernel: KernelWork) -> str:

@@ -22,6 +22,7 @@ from libnpu._report.figures import (
     NocLinkWork,
     ProgramWork,
     ScopeWork,
+    TransferWork,
     Work,
 )
 from libnpu._report.needs import with_needs
@@ -78,6 +79,8 @@ def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[st
     if target.l2.bytes:
         traffic = kernel["l2_read_bytes"] + kernel["l2_written_bytes"]
         busy["l2_bandwidth"] = math.ceil(traffic / target.l2.bytes_per_cycle)
+    if kernel["host_bytes"] and target.host.bytes_per_cycle:
+        busy["host_bandwidth"] = math.ceil(kernel["host_bytes"] / target.host_rate)
     if target.has_noc:
         busy["noc_bandwidth"] = kernel["busiest_link"]
     if kernel["communicates"]:  # Its puts go on after it, so its traffic says nothing of its time.
@@ -102,12 +105,25 @@ def _materials(
     return [materials[program.name] for program in programs]
 
 
+def _uncounted(launches: Sequence[Launch]) -> list[str]:
+    lacking = dict.fromkeys(name for launch in launches for name in launch.statistics["lacking"])
+    if not lacking:
+        return []
+    tables = ", ".join(lacking)
+    return [f"The driver lacks these counters, so the figures that need them are 0: {tables}."]
+
+
 def named_scope(name_stack: str) -> str:
     """The scopes that the user named, without the `jit(f)` that JAX adds for every call."""
     return "/".join(part for part in name_stack.split("/") if not part.startswith("jit("))
 
 
-def make_report(target: Target, launches: Sequence[Launch], notes: Sequence[str] = ()) -> Report:
+def make_report(
+    target: Target,
+    launches: Sequence[Launch],
+    notes: Sequence[str] = (),
+    transfers: Sequence[TransferWork] = (),
+) -> Report:
     """The cost of launches that ran one after another. `notes` are about their framework."""
     launches = [
         each._replace(statistics=with_needs(each.statistics, each.code, target))
@@ -140,6 +156,7 @@ def make_report(target: Target, launches: Sequence[Launch], notes: Sequence[str]
         sram_peak_bytes=peak("sram_peak_bytes"),
         hbm_peak_bytes=peak("hbm_peak_bytes"),
         l2_peak_bytes=peak("l2_peak_bytes"),
+        host_peak_bytes=peak("host_peak_bytes"),
         chips=max(peak("chips"), 1),
         exposed_communication_cycles=sum(kernel.busy.get("links", 0) for kernel in kernels),
         activity=Activity(
@@ -151,7 +168,7 @@ def make_report(target: Target, launches: Sequence[Launch], notes: Sequence[str]
         assumptions=tuple(
             text for launch in launches for text in assumptions_of(launch.statistics)
         ),
-        ignored=tuple(dict.fromkeys([*notes, *ignored])),
+        ignored=tuple(dict.fromkeys([*notes, *_uncounted(launches), *ignored])),
         programs=programs,
         kernels=kernels,
         scopes=_add_up(ScopeWork, scopes, _WORK),
@@ -160,6 +177,7 @@ def make_report(target: Target, launches: Sequence[Launch], notes: Sequence[str]
         links=_add_up(LinkWork, rows("links"), ("bytes", "busy"), ranked=False),
         noc_links=_add_up(NocLinkWork, rows("noc_links"), ("bytes", "busy"), ranked=False),
         host_callbacks=_add_up(HostTransfer, rows("host_callbacks"), ("count", "bytes")),
+        transfers=tuple(transfers),
         _appendix=_materials(launches, programs, kernels),
     )
     counts = Counts(

@@ -1,9 +1,9 @@
 """A timeline in the Trace Event format, which Perfetto opens.
 
 Each core is a process and each of its engines a track. A slice is one instruction's time on its
-engine, named for the user's op. One more process shows the launches. With several chips, each
-has a process for its links too, with a track for each. So has the network on the chip, where a
-transfer shows on the link that it left last.
+engine, named for the user's op. One more process shows the launches and the transfers between them.
+With several chips, each has a process for its links too, with a track for each. So has the network
+on the chip, where a transfer shows on the link that it left last.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from libnpu import _native
 from libnpu._outputs import Output
@@ -24,14 +24,23 @@ MAX_EVENTS = _native.MAX_TRACE_EVENTS
 Event = dict[str, Any]
 
 
-def write_trace(output: Output, target: Target, launches: Sequence[Launch]) -> None:
+class Transfer(NamedTuple):
+    route: str
+    bytes: int
+    start: int
+    cycles: int
+
+
+def write_trace(
+    output: Output, target: Target, launches: Sequence[Launch], transfers: Sequence[Transfer] = ()
+) -> None:
     dropped = sum(map(_dropped, launches))
     about = {"target": target.name, "clock_mhz": target.clock_mhz, "dropped_events": dropped}
     encode = json.JSONEncoder(separators=(",", ":")).encode
     head = f'{{"displayTimeUnit":"ns","otherData":{encode(about)},"traceEvents":[\n'
     with output.open() as file:
         file.write(head.encode())
-        for index, event in enumerate(_events(target, launches, dropped)):
+        for index, event in enumerate(_events(target, launches, transfers, dropped)):
             file.write((b",\n" if index else b"") + encode(event).encode())
         file.write(b"\n]}\n")
 
@@ -63,14 +72,18 @@ class _Tracks:
     def of_launches(self) -> Event:
         return _track(self._cores + 1, 0)
 
+    def of_transfers(self) -> Event:
+        return _track(self._cores + 1, 1)
+
     def of_link(self, chip: int, link: int) -> Event:
         return _track(self._cores + 2 + chip, link)
 
     def of_noc_link(self, *ends: int) -> Event:
         return _track(self._cores + 2 + self._chips, self._noc_links[ends])
 
-    def names(self, title: str) -> Iterator[Event]:
-        yield from _names(title, {"launches": self.of_launches()})
+    def names(self, title: str, has_transfers: bool) -> Iterator[Event]:
+        transfers = {"transfers": self.of_transfers()} if has_transfers else {}
+        yield from _names(title, {"launches": self.of_launches(), **transfers})
         for core in range(self._cores):
             chip, index = divmod(core, self._cores_a_chip)
             name = f"chip {chip} core {index}" if self._chips > 1 else f"core {index}"
@@ -94,20 +107,30 @@ def _names(process: str, threads: Mapping[str, Event]) -> Iterator[Event]:
         yield {"ph": "M", "name": "thread_name", **track, "args": {"name": name}}
 
 
-def _events(target: Target, launches: Sequence[Launch], dropped: int) -> Iterator[Event]:
+def _events(
+    target: Target, launches: Sequence[Launch], transfers: Sequence[Transfer], dropped: int
+) -> Iterator[Event]:
     tracks = _Tracks(target, launches)
     remark = f" ({dropped:,} later instructions dropped)" if dropped else ""
-    yield from tracks.names(f"NPU {target.name}{remark}")
+    yield from tracks.names(f"NPU {target.name}{remark}", bool(transfers))
+    for route, size, start, cycles in transfers:
+        span = _span(start, start + cycles, target.clock_mhz)
+        details = {"bytes": size, "cycle": start, "cycles": cycles}
+        yield {"name": route, **tracks.of_transfers(), **span, "args": details}
     for launch in launches:
         if launch.statistics["trace"]["events"]:
             yield from _slices(launch, tracks, target.clock_mhz)
 
 
+def _span(start: int, end: int, clock_mhz: int) -> Event:
+    # Perfetto counts whole nanoseconds. Rounding both ends keeps neighbours from overlapping.
+    first, last = (cycle * 1000 // clock_mhz for cycle in (start, end))
+    return {"ph": "X", "ts": first / 1000, "dur": (last - first) / 1000}
+
+
 def _slices(launch: Launch, tracks: _Tracks, clock_mhz: int) -> Iterator[Event]:
     def span(start: int, end: int) -> Event:
-        # Perfetto counts whole nanoseconds. Rounding both ends keeps neighbours from overlapping.
-        first, last = ((launch.start + cycle) * 1000 // clock_mhz for cycle in (start, end))
-        return {"ph": "X", "ts": first / 1000, "dur": (last - first) / 1000}
+        return _span(launch.start + start, launch.start + end, clock_mhz)
 
     def slice_of(track: Event, number: int, start: int, end: int) -> Event:
         about = instructions[number]

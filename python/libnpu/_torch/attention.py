@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch_xla
 from torch import Tensor
 
 from libnpu._torch.scopes import as_op
@@ -95,8 +96,15 @@ def _needs_plain_ops() -> bool:
 
 @contextlib.contextmanager
 def _fused(name: str) -> Iterator[None]:
-    with as_op(name), torch.autocast("xla", enabled=False):
-        yield
+    # A replica turns this off, and a subtraction would then scale by a 1 that is an argument.
+    bindings = torch_xla._XLAC
+    had_literals = bindings._get_xla_handle_special_scalars()
+    bindings._set_xla_handle_special_scalars(True)
+    try:
+        with as_op(name), torch.autocast("xla", enabled=False):
+            yield
+    finally:
+        bindings._set_xla_handle_special_scalars(had_literals)
 
 
 def _wide(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""torch_xla compiles every program for as many replicas as there are chips, and launches one."""
+"""torch_xla compiles every program for as many replicas as there are chips, even if it launches one."""
 
 from __future__ import annotations
 
@@ -15,5 +15,5 @@ def as_launched(options: Options, code_format: str) -> Options:
     if not bindings or (code_format != "hlo" and "XLA_STABLEHLO_COMPILE" not in os.environ):
         return options
     if bindings._xla_get_replication_devices_count() > 1:  # As under `torch_xla.launch`.
-        return dataclasses.replace(options, launches_replicas_apart=True)
+        return options
     return dataclasses.replace(options, replicas=None)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import libnpu
-from libnpu.cli import _commands
+from libnpu.cli import _commands, _conform
 
 _PURPOSE = "Compile programs for the NPU, run them and measure them."
 
@@ -96,6 +96,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_sweep(add("sweep", _commands.sweep))
     _add_study(add("gains", _commands.gains))
     _add_llm(add("llm", _commands.llm))
+
+    sub = add("device", _commands.device)
+    sub.add_argument("socket", help="the path to listen on")
+    _add_target(sub)
+
+    _conform.add_arguments(add("conform", _commands.conform))
     add("doctor", _commands.doctor)
     return parser
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from libnpu._outputs import Output, check_distinct
 from libnpu._text import columns, printable
-from libnpu.cli import _inputs, _programs
+from libnpu.cli import _conform, _inputs, _programs
 from npu_visa import binary, listing
 from npu_visa.target import KEYS, built_in_targets, load_target
 
@@ -57,7 +57,7 @@ def disassemble(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """Run a program on the simulator, and print what it cost."""
+    """Run a program, and print what it cost."""
     from libnpu.cli import _run
 
     _run.run(args)
@@ -139,6 +139,21 @@ def llm(args: argparse.Namespace) -> None:
     from libnpu.cli._llm import command
 
     command.llm(args)
+
+
+def device(args: argparse.Namespace) -> None:
+    """Serve simulated chips on a Unix socket, for processes with NPU_DRIVER=unix:SOCKET.
+
+    NPU_CHIPS or `--set chips=N` says how many. It runs until it is interrupted.
+    """
+    from libnpu.cli import _serve
+
+    _serve.serve(args)
+
+
+def conform(args: argparse.Namespace) -> int:
+    """Test a driver against the simulator: its memory, every instruction, traps and programs."""
+    return _conform.command(args)
 
 
 def doctor(args: argparse.Namespace) -> int:

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 import libnpu
-from libnpu import _client, _versions
+from libnpu import _client, _driver, _versions
 from libnpu._text import counted, printable
 from libnpu._torch import installation
 
@@ -22,9 +22,9 @@ _REINSTALL = "install libnpu again, with pip"
 _TRIAL_SECONDS = 120
 
 # Each trial prints the cycles that it took. Sums of small integers are exact on any chip.
-_SIMULATOR_TRIAL = '''
+_KERNEL_TRIAL = '''
 import numpy as np
-from libnpu import _runtime, load_target
+from libnpu import _client, _driver, _runtime, load_target
 from libnpu.cli._programs import Recipe
 
 listing = b"""
@@ -36,7 +36,9 @@ listing = b"""
     store f32[8]@y, f32[8]@t
 """
 x = np.arange(8, dtype=np.float32)
-result = _runtime.run(Recipe("trial.visa", listing).build(load_target("edge")), [x])
+target = _client.device_target() if _driver.address() else load_target("edge")
+binary = Recipe("trial.visa", listing).build(load_target(target, {"chips": 1}))
+result = _runtime.run(binary, [x])
 assert (result.outputs[0] == 2 * x).all(), "the result is wrong"
 print(result.report.cycles)
 '''
@@ -71,6 +73,7 @@ def examine() -> bool:
     checks: dict[str, Callable[[], str]] = {
         "libnpu": _package,
         "simulator": _simulator,
+        "driver": _driver_in_use,
         "target": _target,
         "jax": _jax,
         "cache": _cache,
@@ -96,7 +99,14 @@ def _package() -> str:
 
 
 def _simulator() -> str:
-    return f"a kernel gave the right values in {_trial(_SIMULATOR_TRIAL)}"
+    return f"a kernel gave the right values in {_trial(_KERNEL_TRIAL, NPU_DRIVER='')}"
+
+
+def _driver_in_use() -> str:
+    if not (address := _driver.address()):
+        header = metadata.distribution("libnpu").locate_file("libnpu/include/npu_driver.h")
+        raise _Absent(f"NPU_DRIVER is unset; to write one, include {header}")
+    return f"{address} gave a kernel's right values in {_trial(_KERNEL_TRIAL)}"
 
 
 def _target() -> str:

@@ -20,8 +20,8 @@
 #endif
 
 #include "simulator/engines/kernels.h"
-#include "simulator/error.h"
-#include "simulator/generated/isa.h"
+#include "visa/native/error.h"
+#include "visa/native/generated/isa.h"
 
 #define NPU_PRAGMA(text) _Pragma(#text)
 

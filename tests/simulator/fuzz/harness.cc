@@ -13,8 +13,8 @@
 #include "simulator/device.h"
 #include "simulator/engines/kernels.h"
 #include "simulator/machine/thread_pool.h"
-#include "simulator/program/binary_reader.h"
-#include "simulator/program/describe.h"
+#include "visa/native/binary_reader.h"
+#include "visa/native/describe.h"
 
 namespace npu::fuzz {
 namespace {

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "simulator/error.h"
 #include "simulator/memory/packing.h"
-#include "simulator/program/encoder.h"
-#include "simulator/program/program.h"
+#include "visa/native/encoder.h"
+#include "visa/native/error.h"
+#include "visa/native/program.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

@@ -12,8 +12,8 @@ from npu_visa.generate import frozen, headers, manual
 
 # For each file, its new text given its old. The manual's pages keep their prose.
 _FILES: dict[str, Callable[[str], str]] = {
-    "simulator/generated/isa.h": lambda _: headers.isa_header(),
-    "simulator/generated/target.h": lambda _: headers.target_header(),
+    "visa/native/generated/isa.h": lambda _: headers.isa_header(),
+    "visa/native/generated/target.h": lambda _: headers.target_header(),
     "docs/isa.md": manual.fill_tables,
     "docs/targets.md": manual.fill_tables,
     "tests/formats/frozen.txt": frozen.extend,

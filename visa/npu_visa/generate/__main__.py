@@ -11,7 +11,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m npu_visa.generate", description=__doc__)
     parser.add_argument("--check", action="store_true", help="change nothing")
     check = parser.parse_args().check
-    if not Path("simulator/generated").is_dir():
+    if not Path("visa/native/generated").is_dir():
         sys.exit(f"run {parser.prog} from the root of the repository")
     stale = stale_files(Path())
     if check and stale:

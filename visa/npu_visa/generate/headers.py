@@ -188,7 +188,7 @@ def isa_header() -> str:
         accumulators=_accumulators(),
         lists=_opcode_lists(),
     )
-    return _HEADER.substitute(source="the ISA table", guard="SIMULATOR_GENERATED_ISA_H_", body=body)
+    return _HEADER.substitute(source="the ISA table", guard="VISA_NATIVE_GENERATED_ISA_H_", body=body)
 
 
 def target_header() -> str:
@@ -202,7 +202,7 @@ def target_header() -> str:
         ),
     )
     body = _TARGET.substitute(fields=fields, keys=keys)
-    guard = "SIMULATOR_GENERATED_TARGET_H_"
+    guard = "VISA_NATIVE_GENERATED_TARGET_H_"
     return _HEADER.substitute(source="the target's keys", guard=guard, body=body)
 
 

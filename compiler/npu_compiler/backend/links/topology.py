@@ -1,7 +1,7 @@
 """How the target's chips are wired, and the rings that run through a group of them.
 
 Chips are numbered row by row. Links 0 and 1 lead to the next and the previous column, and 2 and 3
-likewise to rows. `simulator/links/topology.h` routes by the same numbers.
+likewise to rows. `visa/native/topology.h` routes by the same numbers.
 """
 
 from __future__ import annotations

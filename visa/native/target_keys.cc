@@ -1,0 +1,73 @@
+#include "visa/native/target_keys.h"
+
+#include <string_view>
+#include <utility>
+
+#include "visa/native/error.h"
+#include "visa/native/target_rates.h"
+
+namespace npu {
+namespace {
+
+template <typename Field>
+void Take(const TargetKeys& keys, const char* key, int64_t least, int64_t most, bool required,
+          Field& field) {
+  const auto found = keys.find(key);
+  if (found == keys.end()) {
+    if (required) Fail(ErrorCode::kInvalidArgument, "its target has no value for ", key);
+  } else if (found->second < least || found->second > most) {
+    Fail(ErrorCode::kInvalidArgument, key, " must be from ", least, " to ", most, ", not ",
+         found->second);
+  } else {
+    field = static_cast<Field>(found->second);
+  }
+}
+
+}  // namespace
+
+TargetKeys KeysOf(const Target& target) {
+  TargetKeys keys;
+#define NPU_PUT_KEY(field, key, least, most, required) \
+  if (int64_t{target.field} != kNotGiven) keys[key] = target.field;
+  NPU_TARGET_KEYS(NPU_PUT_KEY)
+#undef NPU_PUT_KEY
+  return keys;
+}
+
+Target TargetOf(std::string name, const TargetKeys& keys) {
+  if (const std::string key = FirstUnknown(keys); !key.empty()) {
+    Fail(ErrorCode::kInvalidArgument, "its target has the key '", key,
+         "', which this release does not know; upgrade libnpu");
+  }
+  Target target;
+  target.name = std::move(name);
+#define NPU_TAKE_KEY(field, key, least, most, required) \
+  Take(keys, key, least, most, required, target.field);
+  NPU_TARGET_KEYS(NPU_TAKE_KEY)
+#undef NPU_TAKE_KEY
+  if (HasNoc(target) && target.noc_columns == 0) {
+    Fail(ErrorCode::kInvalidArgument, "its network has no noc.columns");
+  }
+  return target;
+}
+
+std::string FirstUnknown(const TargetKeys& keys) {
+  for (const auto& [name, value] : keys) {
+#define NPU_SKIP_KEY(field, key, least, most, required) \
+  if (name == key) continue;
+    NPU_TARGET_KEYS(NPU_SKIP_KEY)
+#undef NPU_SKIP_KEY
+    return name.empty() ? " " : name;
+  }
+  return "";
+}
+
+std::string FirstDifference(const Target& a, const Target& b) {
+#define NPU_COMPARE_KEY(field, key, least, most, required) \
+  if (a.field != b.field && std::string_view(key) != "chips") return key;
+  NPU_TARGET_KEYS(NPU_COMPARE_KEY)
+#undef NPU_COMPARE_KEY
+  return "";
+}
+
+}  // namespace npu
