@@ -1,0 +1,1 @@
+"""The conformance suite: programs that a driver must run to the simulator's bits."""
