@@ -85,15 +85,6 @@ CompiledProgram::CompiledProgram(Compilation compilation, std::string target,
   output_lists_ = ListsOf(outputs_, output_spaces_);
 }
 
-std::shared_ptr<const CompiledProgram> CompiledProgram::Compile(const PJRT_Program& program,
-                                                                const std::string& target,
-                                                                std::string_view compile_options) {
-  return std::make_shared<const CompiledProgram>(
-      CallCompiler({program.code, program.code_size}, {program.format, program.format_size}, target,
-                   compile_options),
-      target, std::string(compile_options));
-}
-
 std::string CompiledProgram::Serialize() const {
   std::string message;
   AppendField(message, kBinary, program().image);

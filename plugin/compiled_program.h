@@ -40,10 +40,6 @@ class CompiledProgram {
   // `target` is the client's, and `compile_options` the framework's, still serialised.
   CompiledProgram(Compilation compilation, std::string target, std::string compile_options);
 
-  static std::shared_ptr<const CompiledProgram> Compile(const PJRT_Program& program,
-                                                        const std::string& target,
-                                                        std::string_view compile_options);
-
   std::string Serialize() const;
   // Throws kInvalidArgument if the bytes are damaged, newer, or for another target.
   // Compile options, unless they are empty, replace those that were saved.

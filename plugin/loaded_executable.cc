@@ -7,6 +7,7 @@
 
 #include "plugin/abi.h"
 #include "plugin/client.h"
+#include "plugin/compiler.h"
 #include "plugin/error.h"
 #include "plugin/executable.h"
 #include "plugin/execute.h"
@@ -41,9 +42,13 @@ PJRT_LoadedExecutable* Load(const PJRT_Client& client,
 }
 
 void Compile(PJRT_Client_Compile_Args& args) {
-  args.executable = Load(
-      *args.client, CompiledProgram::Compile(*args.program, args.client->topology.target,
-                                             {args.compile_options, args.compile_options_size}));
+  const PJRT_Program& program = *args.program;
+  const std::string& target = args.client->topology.target;
+  const std::string options(args.compile_options, args.compile_options_size);
+  Compilation compilation = CallCompiler({program.code, program.code_size},
+                                         {program.format, program.format_size}, target, options);
+  args.executable = Load(*args.client, std::make_shared<const CompiledProgram>(
+                                           std::move(compilation), target, options));
 }
 
 void DeserializeAndLoad(PJRT_Executable_DeserializeAndLoad_Args& args) {

@@ -1,7 +1,9 @@
 #include "plugin/topology.h"
 
+#include <future>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "plugin/abi.h"
 #include "plugin/error.h"
@@ -78,12 +80,37 @@ void Serialize(PJRT_TopologyDescription_Serialize_Args& args) {
   Expose(args.serialized_topology->bytes, args.serialized_bytes, args.serialized_bytes_size);
 }
 
+using Compiled = std::shared_ptr<const CompiledProgram>;
+
+// Python makes one such call at a time.
+auto& deferred = *new std::packaged_task<Compiled()>;
+auto& outcome = *new std::future<Compiled>;
+
 void Compile(PJRT_Compile_Args& args) {
-  args.executable = new PJRT_Executable{CompiledProgram::Compile(
-      *args.program, args.topology->target, {args.compile_options, args.compile_options_size})};
+  if (outcome.valid()) {
+    args.executable = new PJRT_Executable{outcome.get()};
+    return;
+  }
+  const PJRT_Program& program = *args.program;
+  deferred = std::packaged_task<Compiled()>(
+      [code = std::string(program.code, program.code_size),
+       format = std::string(program.format, program.format_size), target = args.topology->target,
+       options = std::string(args.compile_options, args.compile_options_size)] {
+        return std::make_shared<const CompiledProgram>(CallCompiler(code, format, target, options),
+                                                       target, options);
+      });
+  Fail(ErrorCode::kUnavailable, "only JAX can compile for a topology of NPUs");
 }
 
 }  // namespace
+
+bool CompileDeferred() {
+  if (!deferred.valid()) return false;
+  std::packaged_task<Compiled()> task = std::move(deferred);
+  outcome = task.get_future();
+  task();
+  return true;
+}
 
 void BindTopology(PJRT_Api& api) {
   api.PJRT_TopologyDescription_Create = Entry<Create>;

@@ -35,6 +35,11 @@ namespace npu::plugin {
 
 inline constexpr std::string_view kPlatformName = "npu";
 
+// JAX holds the GIL while another thread calls PJRT_Compile, which therefore cannot reach the
+// compiler. So a first call only keeps the program, and fails. This compiles it, if there is one,
+// and the next call gives the outcome.
+bool CompileDeferred();
+
 void BindTopology(PJRT_Api& api);
 
 }  // namespace npu::plugin

@@ -12,6 +12,7 @@
 #include "plugin/python/interrupt.h"
 #include "plugin/recording.h"
 #include "plugin/spool.h"
+#include "plugin/topology.h"
 
 namespace py = pybind11;
 
@@ -29,6 +30,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("set_stablehlo_version", npu::plugin::SetStablehloVersion, py::arg("version"));
   module.def("limit_launches_to", npu::plugin::LimitLaunchesTo, py::arg("cycles"));
   module.def("spool_launches_to", npu::plugin::SpoolLaunchesTo, py::arg("folder"));
+  module.def("compile_deferred", npu::plugin::CompileDeferred);
   module.attr("MAX_TRACE_EVENTS") = npu::plugin::kMaxTraceEvents;
   py::class_<Recording>(module, "Recording")
       .def(py::init<int64_t>(), py::arg("trace_events"))

@@ -9,6 +9,7 @@ from typing import Any
 from jax._src import compilation_cache
 
 from libnpu import _client
+from libnpu._jax.topology import is_compile_only
 
 
 def register(platform: str) -> None:
@@ -19,7 +20,7 @@ def register(platform: str) -> None:
             return stock_is_used(backend)
         # JAX has a fixed list of the platforms whose executables can be stored.
         stand_in: Any = types.SimpleNamespace(platform="cpu")
-        return stock_is_used(stand_in) and _may_store()
+        return stock_is_used(stand_in) and not is_compile_only(backend) and _may_store()
 
     def get_cache_key(
         module: Any, devices: Any, options: Any, backend: Any, *rest: Any, **more: Any
