@@ -6,7 +6,7 @@
 #   make test-frontends  run those of TensorFlow, Keras and torchax, likewise
 #   make test-package  build the sdist and its wheel, and try that outside the checkout
 #   make test-threads  run the simulator's C++ tests under ThreadSanitizer
-#   make fuzz          fuzz the simulator with FUZZ_RUNS damaged binaries, or for FUZZ_SECONDS
+#   make fuzz          fuzz binaries and the socket, each FUZZ_RUNS times or for FUZZ_SECONDS
 #   make acceptance    run the conformance and acceptance suites in SUITES
 #   make lint          run ruff, mypy and clang-format, and check the generated files
 #   make format        apply ruff's and clang-format's fixes
@@ -71,12 +71,14 @@ test-threads: $(VENV)/build.txt
 # A run of FUZZ_RUNS has a fixed seed. A binary that fails is left in build/fuzz, and
 # `build/fuzz/fuzzer FILE` runs it again.
 fuzz: LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=$(FUZZ_RUNS))
+fuzz: FUZZ_FLAGS = -max_len=8192 -timeout=60 -verbosity=0 -print_funcs=0 -print_final_stats=1
 fuzz: install
 	$(call build_with_clang,build/fuzz,-DNPU_FUZZER=ON)
-	rm -rf build/fuzz/corpus
+	rm -rf build/fuzz/corpus build/fuzz/sessions
+	$(BIN)/python tests/driver/socket_seeds.py build/fuzz/sessions
 	$(BIN)/python tests/simulator/fuzz/seeds.py build/fuzz/corpus
-	cd build/fuzz && ./fuzzer corpus $(LENGTH) -max_len=8192 -timeout=60 \
-		-verbosity=0 -print_funcs=0 -print_final_stats=1
+	cd build/fuzz && ./fuzzer corpus $(LENGTH) $(FUZZ_FLAGS)
+	cd build/fuzz && ASAN_OPTIONS=allocator_may_return_null=1 ./socket_fuzzer sessions $(LENGTH) $(FUZZ_FLAGS)
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance

@@ -1,0 +1,29 @@
+// Gives libFuzzer's bytes to a session of `npu device`, as a client's calls. Any answer is fine.
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "driver/socket/session.h"
+#include "tests/simulator/machine_testing.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using npu::driver::socket::Connection;
+  static const auto system = [] {
+    npu::Target target = npu::testing::Tiny(2, 2);
+    target.hbm_bytes = 1 << 20;
+    return std::make_shared<const npu::driver::System>("", target);
+  }();
+  // Nobody reads the answers, so a session ends if they fill the socket.
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) != 0) std::abort();
+  const Connection client(ends[0]), lane(ends[1]);
+  if (write(ends[0], data, size) != static_cast<ssize_t>(size)) std::abort();
+  shutdown(ends[0], SHUT_WR);
+  npu::driver::socket::Session(system).Serve(lane);
+  for (int64_t chip = 0; chip < 2; ++chip) {
+    if (system->MemoryStatsOf(chip).bytes_in_use != 0) std::abort();
+  }
+  return 0;
+}
