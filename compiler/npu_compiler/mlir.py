@@ -22,6 +22,7 @@ from npu_visa.dtypes import DTYPES, PRED, DType, Kind
 
 __all__ = [
     "KEEP",
+    "MEMORY",
     "PassManager",
     "bytecode_of",
     "bytes_of",
@@ -48,6 +49,8 @@ refine_polymorphic_shapes = _jax.mlir.refine_polymorphic_shapes
 
 # The attribute of an `optimization_barrier` whose operands are computed even if nothing uses them.
 KEEP = "npu.keep"
+# That of one whose results lie in another memory than its operands may: "host" or "hbm".
+MEMORY = "npu.memory"
 
 # A context costs milliseconds to make, but never frees an attribute. So one is kept for the next
 # compilation until it has read this many bytes of programs.

@@ -24,10 +24,11 @@ from npu_compiler.frontend.blocks import (
 from npu_compiler.frontend.guard_partitioning import guard_partitioning
 from npu_compiler.frontend.layouts import put_layouts, take_layouts
 from npu_compiler.frontend.list_ignored import hand_on, ignored_in
-from npu_compiler.frontend.memory_kinds import in_l2, mark_in_l2
+from npu_compiler.frontend.memory_kinds import kinds_of, mark_kinds
 from npu_compiler.frontend.number_chips import count_of
 from npu_compiler.frontend.rules.precision import expand_dot_algorithms
 from npu_compiler.frontend.seal_kernels import seal_kernels, unseal_kernels
+from npu_compiler.frontend.seal_placements import seal_placements, unseal_placements
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir
 from npu_compiler.run_partitioner import (
@@ -87,18 +88,21 @@ def split(module: ir.Module, count: int, framework_options: bytes = b"") -> ir.M
     expand_dot_algorithms(module)
     donors = _take_donors(main)
     layouts = take_layouts(module)
-    mark_in_l2(module, on_chip := in_l2(module), is_marked=False)
+    mark_kinds(module, kinds := kinds_of(module), is_marked=False)
     _plant_stop(main)
     seal_kernels(module)
+    has_placements = seal_placements(module, kinds)
     guard_partitioning(module, count)
     mlir.run_pipeline(f"stablehlo-compatibility-expander{{target={_DENSE_GROUPS}}}", module)
     local = _split_or_replicate(module, settings)
     _remove_stop(local)
+    if has_placements:
+        unseal_placements(local)
     unseal_kernels(local)
     hand_on(ignored + ignored_in(local), local)
     hlo.mark_donors(mlir.main_of(local), donors)
     put_layouts(local, layouts)
-    mark_in_l2(local, on_chip)
+    mark_kinds(local, kinds)
     attributes = local.operation.attributes
     attributes[_PARTITIONS] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), count)
     attributes[_DONE] = ir.UnitAttr.get()

@@ -18,6 +18,7 @@ from npu_compiler.backend.keep_resident import keep_resident
 from npu_compiler.backend.limit_registers import limit_registers
 from npu_compiler.backend.mark_bands import mark_bands
 from npu_compiler.backend.overlap import overlap
+from npu_compiler.backend.overlap_transfers import overlap_transfers
 from npu_compiler.backend.pipeline_loops import pipeline_loops
 from npu_compiler.backend.place_barriers import place_barriers
 from npu_compiler.backend.plan_hbm import plan_hbm
@@ -25,6 +26,7 @@ from npu_compiler.backend.prefetch import prefetch
 from npu_compiler.backend.running_sums import running_sums
 from npu_compiler.backend.settle_preloads import settle_preloads
 from npu_compiler.backend.simulate_schedules import simulate_schedules
+from npu_compiler.backend.skip_fills import skip_fills
 from npu_compiler.backend.structure import structure
 from npu_compiler.backend.tile import tile
 from npu_compiler.frontend.alias_donated import alias_donated
@@ -81,6 +83,8 @@ PASSES = (
     Pass(discount_masks, is_optional=True),
     Pass(tile, is_repeatable=True),
     Pass(fit_grids),
+    Pass(skip_fills, is_optional=True, is_repeatable=True),
+    Pass(overlap_transfers, is_optional=True),
     Pass(overlap, is_optional=True),
     Pass(limit_registers, is_repeatable=True),
     Pass(keep_on_chip, is_optional=True),

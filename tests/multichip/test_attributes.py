@@ -9,6 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import npu_compiler
 from npu_compiler.pipeline import partitioned
 from npu_visa import binary
+from npu_visa.program import Space
 from npu_visa.target import load_target
 
 
@@ -25,10 +26,11 @@ def test_a_dot_keeps_its_algorithm(x, preset, element):
     np.testing.assert_array_equal(jnp.dot(x, x, precision=preset), 8 * element)
 
 
-def test_offloading_is_still_listed(x):
+def test_an_offload_outlasts_the_partitioner(x):
     def fn(x):
         return jax.device_put(jax.device_put(x, jax.memory.Space.Host), jax.memory.Space.Device) + 1
 
     program = partitioned(jax.jit(fn).lower(x).as_text(debug_info=True).encode(), 2, b"")
-    [sentence] = binary.decode(npu_compiler.compile(program, load_target("tiny"))).ignored
-    assert sentence.startswith(f"Offloading to pinned_host memory at {__file__}:")
+    compiled = binary.decode(npu_compiler.compile(program, load_target("tiny")))
+    [shard] = [buffer.bytes for buffer in compiled.buffers if buffer.space is Space.HOST]
+    assert (shard, list(compiled.ignored)) == (x.nbytes // 2, [])

@@ -1,6 +1,6 @@
 """The static rules of VISA, for virtual and final programs alike.
 
-`simulator/program/rules.cc` holds binaries to the same ones. What depends on the values of extents,
+`visa/native/rules.cc` holds binaries to the same ones. What depends on the values of extents,
 strides and offsets is left to run time, but for the bounds of tiles, which are gone by then.
 """
 
@@ -71,11 +71,13 @@ def operand_fault(instr: Instr, arguments: tuple[Any, ...]) -> str | None:
     return None
 
 
-def target_fault(instr: Instr, arguments: tuple[Any, ...], target: Target) -> str | None:
-    """What the chip lacks for an instruction whose operands are right."""
+def target_fault(
+    instr: Instr, arguments: tuple[Any, ...], target: Target, on_host: bool = False
+) -> str | None:
+    """What the chip lacks for an instruction whose operands are right. One may lie `on_host`."""
     if instr.multicast_of and not target.has_noc:
         return f"{instr.name} needs a network, and noc.bytes_per_cycle of {target.name} is none"
-    if instr.name == "preload" and not (target.l2.bytes or target.has_noc):
+    if instr.name == "preload" and not (target.l2.bytes or target.has_noc or on_host):
         return f"preload needs an L2 or a network, and {target.name} has neither"
     if instr.name == "matmul":
         operands = array_type_of(arguments[1].dtype, arguments[2].dtype)
@@ -181,9 +183,9 @@ class _Verifier:
             self._sram_left -= buffer.bytes_in_each(target.cores)
             if self._sram_left < 0:
                 raise _Broken(f"it overflows sram.bytes by {-self._sram_left} in each core")
+        elif buffer.space is not Space.HBM and buffer.role is Role.CONSTANT:
+            raise _Broken("a constant lies in HBM")
         elif buffer.space is Space.L2:
-            if buffer.role is Role.CONSTANT:
-                raise _Broken("a constant lies in HBM")
             if not target.l2.bytes:
                 raise _Broken(f"it lies in L2, and l2.bytes of {target.name} is none")
             self._l2_left -= 0 if buffer.alias else buffer.bytes
@@ -213,15 +215,21 @@ class _Verifier:
                 self._argument(operand, value)
             except _Broken as broken:
                 raise _Broken(f"{operand.name} of {instr.name} {broken}") from None
-        target = self._program.target
+        reached = [
+            (operand, self._buffers[value.place].space)
+            for operand, value in zip(instr.operands, item.arguments, strict=True)
+            if isinstance(value, Region) and value.place in self._buffers
+        ]
+        on_host = any(space is Space.HOST for _, space in reached)
         if fault := operand_fault(instr, item.arguments) or target_fault(
-            instr, item.arguments, target
+            instr, item.arguments, self._program.target, on_host
         ):
             raise _Broken(fault)
-        for operand, value in zip(instr.operands, item.arguments, strict=True):
-            buffer = self._buffers.get(value.place) if isinstance(value, Region) else None
-            if buffer and buffer.page and not rules.may_lie_in_cores(instr, operand):
+        for operand, space in reached:
+            if space is Space.CORES and not rules.may_lie_in_cores(instr, operand):
                 raise _Broken(f"{operand.name} of {instr.name} cannot lie in the cores")
+            if space is Space.HOST and instr.unit is isa.Unit.LINK:
+                raise _Broken(f"{operand.name} of {instr.name} cannot lie in the host")
 
     def _argument(self, operand: Operand, value: Any) -> None:
         if operand.form in (Form.LABEL, Form.TILE) and isinstance(value, str):

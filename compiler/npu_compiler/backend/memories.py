@@ -1,4 +1,4 @@
-"""What the cost model knows of HBM, of L2 and of the network between the cores."""
+"""What the cost model knows of HBM, of L2, of the host and of the network between the cores."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ def exchange_load(target: Target) -> LinkLoad:
 def bandwidth_of(target: Target, space: Space) -> float:
     if space is Space.CORES:
         return target.noc.bytes_per_cycle / (max(exchange_load(target)) or 1)
+    if space is Space.HOST:
+        return target.host_rate
     return target.l2.bytes_per_cycle if space is Space.L2 else target.hbm_rate
 
 
@@ -47,6 +49,8 @@ def latency_of(target: Target, space: Space) -> int:
     if space is Space.CORES:
         # From a typical core, the farthest is three quarters of the way across.
         return 3 * (sum(mesh_of(target)) - 2) * target.noc.hop_cycles // 2
+    if space is Space.HOST:
+        return target.host.latency_cycles
     return target.l2.latency_cycles if space is Space.L2 else target.hbm.latency_cycles
 
 

@@ -5,24 +5,34 @@
     section reads %a                 →          section writes %a:  settle 1
                                                 section reads %a
 
-A settle counts as the write, so `place_barriers` then orders it with the other cores.
+A settle counts as the write, so `place_barriers` then orders it with the other cores. What a
+trip of a loop has started to or from the host may be left for the next trip to settle.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.graph import Case, Graph, Placement, VisaCall, While
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
-from npu_compiler.backend.dialect.scheduled import MemRef, Section, TileOp
+from npu_compiler.backend.dialect.scheduled import If, MemRef, Section, TileOp
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.job import Job
+from npu_visa.program import Space
+from npu_visa.target import Target
 
 
 class _Pending(NamedTuple):
     destination: Tensor
     origin: Tensor
+    # A loop has left it, if the loop ran at all. So no settle can count on its being there.
+    is_due: bool = False
+
+
+def transferring_core(target: Target) -> int:
+    """A core's preloads go in order, so the host's slow ones keep out of the first core's way."""
+    return min(1, target.cores - 1)
 
 
 def settle_preloads(graph: Graph, job: Job) -> None:
@@ -31,20 +41,54 @@ def settle_preloads(graph: Graph, job: Job) -> None:
 
 def add_settles(graph: Graph, job: Job) -> list[Op]:
     """Add only those that are lacking, and give the ops that needed one."""
-    settler = _Settler(graph.placements, job.target.cores)
-    if job.target.l2.bytes or job.target.has_noc:
+    target, guarded = job.target, []
+    issuers = {0} if target.l2.bytes or target.has_noc else set()
+    if any(buffer.space is Space.HOST for buffer in graph.buffers):
+        issuers |= {0, transferring_core(target)}
+    for core in sorted(issuers):
+        settler = _Settler(graph.placements, core, target.cores)
         settler.block(graph.main)
-    return settler.guarded
+        guarded += settler.guarded
+    return guarded
 
 
 class _Settler:
-    def __init__(self, placements: Mapping[Tensor, Placement], cores: int) -> None:
-        self._placements, self._cores = placements, cores
+    """For the preloads of one core."""
+
+    def __init__(self, placements: Mapping[Tensor, Placement], core: int, cores: int) -> None:
+        self._placements, self._core, self._cores = placements, core, cores
         self.guarded: list[Op] = []
 
     def block(self, block: Block) -> None:
         """Each block settles its own. They are done in order, so outer ones can only gain."""
-        pending: list[_Pending] = []
+        if pending := self._follow_block(block, ()):
+            self._settle(block.ops, pending, len(pending), block.ops[-1])
+
+    def _loop(self, loop: While) -> list[_Pending]:
+        """What its last trip leaves."""
+        self.block(loop.condition)
+        pending = self._follow_block(loop.body, ())
+        if due := [i for i, each in enumerate(pending) if not self._may_linger(each, loop)]:
+            self._settle(loop.body.ops, pending, due[-1] + 1, loop.body.ops[-1])
+        if pending:
+            self._follow_block(loop.body, pending)
+        return [each._replace(is_due=True) for each in pending]
+
+    def _may_linger(self, pending: _Pending, loop: While) -> bool:
+        """Only a transfer may, and only if nothing else in the loop takes its ends' memory."""
+        ends, places = (pending.destination, pending.origin), self._placements
+        if pending.is_due or not any(end.is_on_host for end in ends):
+            return False
+        tested = [touch for op in loop.condition.ops for touch in _touches(op)]
+        return not self._races(pending, tested) and not any(
+            self._overlap(tensor, end) and places[tensor].home != places[end].home
+            for tensor, _ in _touches(loop)
+            for end in ends
+        )
+
+    def _follow_block(self, block: Block, earlier: Sequence[_Pending]) -> list[_Pending]:
+        """Settle what its ops need, and give what is left."""
+        pending = [*earlier]
         ops: list[Op] = []
         for op in block.ops:
             if not (isinstance(op, Section) and op.resumes and _is_settle(op)):
@@ -52,26 +96,41 @@ class _Settler:
                 needed = [i for i, each in enumerate(pending) if self._races(each, touches)]
                 if needed:
                     self._settle(ops, pending, needed[-1] + 1, op)
-            for inner in op.regions() if isinstance(op, While | Case) else ():
+            if isinstance(op, While):
+                pending += self._loop(op)
+            for inner in op.branches if isinstance(op, Case) else ():
                 self.block(inner)
             if isinstance(op, Section):
-                _follow(op, pending)
+                self._follow(op, pending)
             ops.append(op)
-        if pending:
-            self._settle(ops, pending, len(pending), ops[-1])
         block.ops = ops
+        return pending
+
+    def _follow(self, section: Section, pending: list[_Pending]) -> None:
+        core, body = _issuer(section)
+        for op in all_ops(body) if core == self._core else ():
+            match op:
+                case TileOp(
+                    "preload", (MemRef(memory=Tensor() as to), MemRef(memory=Tensor() as of))
+                ):
+                    pending.append(_Pending(to, of))
+                case TileOp("settle", (int(left),)) if op in body.ops:
+                    del pending[: max(len(pending) - left, 0)]
 
     def _settle(self, ops: list[Op], pending: list[_Pending], count: int, user: Op) -> None:
         done, pending[:] = pending[:count], pending[count:]
         origins, destinations = [each.origin for each in done], [each.destination for each in done]
-        section = Section("settle", 1, [*dict.fromkeys(origins)], destinations, None, resumes=True)
+        cores, reads = self._core + 1, [*dict.fromkeys(origins)]
+        section = Section("settle", cores, reads, destinations, None, resumes=True)
         section.core = Register() if self._cores > 1 else None
-        section.body.ops.append(TileOp("settle", (len(pending),), None))
+        section.body.ops.append(settle := TileOp("settle", (len(pending),), None))
+        if section.core and self._core:
+            section.body.ops = [If("eq", section.core, self._core, Block([settle]), None)]
         ops.append(section)
         self.guarded.append(user)
 
     def _races(self, pending: _Pending, touches: list[tuple[Tensor, bool]]) -> bool:
-        return any(
+        return pending.is_due or any(
             self._overlap(tensor, pending.destination)
             or (writes and self._overlap(tensor, pending.origin))
             for tensor, writes in touches
@@ -94,13 +153,12 @@ def _touches(op: Op) -> Iterator[tuple[Tensor, bool]]:
 
 
 def _is_settle(section: Section) -> bool:
-    return [getattr(op, "instruction", "") for op in section.body.ops] == ["settle"]
+    return [getattr(op, "instruction", "") for op in _issuer(section)[1].ops] == ["settle"]
 
 
-def _follow(section: Section, pending: list[_Pending]) -> None:
-    for op in all_ops(section.body):
-        match op:
-            case TileOp("preload", (MemRef(memory=Tensor() as to), MemRef(memory=Tensor() as of))):
-                pending.append(_Pending(to, of))
-            case TileOp("settle", (int(left),)) if op in section.body.ops:
-                del pending[: max(len(pending) - left, 0)]
+def _issuer(section: Section) -> tuple[int, Block]:
+    """The core whose preloads and settles it has, and what that core runs."""
+    match section.body.ops:
+        case [If("eq", core, int(number), body)] if core is section.core:
+            return number, body
+    return 0, section.body

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from npu_compiler.frontend.blocks import results_of
 from npu_compiler.frontend.core import ELEMENTWISE, qualified
 from npu_compiler.job import Job
-from npu_compiler.mlir import ir, main_of
+from npu_compiler.mlir import MEMORY, ir, main_of
 from npu_visa.program import Buffer
 
 _KEEPS_POSITIONS = ELEMENTWISE | qualified("reshape broadcast_in_dim dynamic_update_slice scatter")
@@ -52,13 +52,17 @@ def _alike(result: Buffer, argument: Buffer) -> bool:
     )
 
 
+def _keeps_positions(op: ir.Operation) -> bool:
+    return op.name in _KEEPS_POSITIONS or MEMORY in op.attributes
+
+
 def _updated_by(result: ir.Value) -> Iterator[tuple[int, int]]:
     """The arguments whose elements reach the result in position, as (ops between, number)."""
     shape, seen, queue = result.type.shape, {result}, [(0, result)]
     for distance, value in queue:
         if isinstance(value, ir.BlockArgument):
             yield distance, value.arg_number
-        elif len(seen) < _MAX_VALUES_SEARCHED and value.owner.operation.name in _KEEPS_POSITIONS:
+        elif len(seen) < _MAX_VALUES_SEARCHED and _keeps_positions(value.owner.operation):
             for operand in value.owner.operands:
                 if operand not in seen and operand.type.shape == shape:
                     seen.add(operand)

@@ -7,6 +7,7 @@ Besides being listed here, an op of the core has static shapes and no complex nu
 - the region of a `scatter` is elementwise;
 - a `sort` is marked `npu.is_total`: its comparator is elementwise, captures only constants, ties
   only equal elements, and puts last an element whose operands are all the greatest of their types;
+- an `optimization_barrier` that is marked `npu.memory` moves its operands to that memory;
 - `npu.ragged_dot` is our own, which `rules/ragged_dot.py` describes;
 - a token goes from `create_token` straight to a `send` or `recv`. These happen in program order.
 """

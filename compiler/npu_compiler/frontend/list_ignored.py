@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import results_of
-from npu_compiler.frontend.memory_kinds import MEMORY_KIND, in_l2
+from npu_compiler.frontend.memory_kinds import MEMORY_KIND, PLACEMENT, SPACES, kinds_of, text_in
 from npu_compiler.frontend.rules.precision import meets_its_accuracy
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir, main_of, stablehlo
@@ -22,7 +22,7 @@ from npu_visa.program import Space
 
 _HANDED_ON = "npu.ignored"
 _MAX_LINES = 3
-_IN_HBM = "every array stays in HBM"
+_IN_HBM = "only pinned_host leaves HBM"
 
 
 class _Request(NamedTuple):
@@ -50,7 +50,8 @@ def ignored_in(module: ir.Module) -> list[str]:
     # Each request has one sentence, however many ops carry it.
     lines: dict[_Request, dict[str, None]] = defaultdict(dict)
 
-    honoured = [results_of(main_of(module))[position] for position in in_l2(module)[1]]
+    in_l2 = (position for position, kind in kinds_of(module)[1].items() if kind == Space.L2.value)
+    honoured = [results_of(main_of(module))[position] for position in in_l2]
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         if op.attributes:
@@ -87,22 +88,20 @@ def _requests_of(op: ir.Operation) -> Iterator[_Request]:
         yield _Request("The hidden state of stablehlo.rng", "every run draws the same numbers")
     elif name == "stablehlo.custom_call":
         target = value_of(op, "call_target_name")
-        if target == "MoveToHost":
-            yield _Request("Offloading to the host (MoveToHost)", _IN_HBM)
-        elif target == "LayoutConstraint" and not _is_row_major(op):
+        if target == "LayoutConstraint" and not _is_row_major(op):
             yield _Request("The layout constraint", "the compiler lays out intermediate arrays")
 
 
 def _placements(hints: ir.Attribute) -> Iterator[_Request]:
     if not isinstance(hints, ir.DictAttr):
         return
-    if (memory := _text(hints, "_xla_buffer_placement")) == Space.L2.value:
+    if (memory := text_in(hints, PLACEMENT)) == Space.L2.value:
         yield _IN_L2
-    elif memory not in (None, "device"):
+    elif memory not in (None, *SPACES):
         yield _Request(f"Offloading to {memory} memory", _IN_HBM)
-    if (unit := _text(hints, "_xla_compute_type")) not in (None, "dense"):
+    if (unit := text_in(hints, "_xla_compute_type")) not in (None, "dense"):
         yield _Request(f"compute_on {unit}", "the NPU's cores do the work")
-    if (stream := _text(hints, "_xla_stream_annotation")) is not None:
+    if (stream := text_in(hints, "_xla_stream_annotation")) is not None:
         yield _Request(f"compute_on stream {stream}", "the NPU has one stream")
 
 
@@ -110,16 +109,11 @@ def _memory_kinds(main: ir.OpView) -> Iterator[_Request]:
     for role, name in (("argument", "arg_attrs"), ("result", "res_attrs")):
         positions: dict[str, list[str]] = defaultdict(list)
         for position, annotation in enumerate(attribute(main, name, ())):
-            if (memory := _text(annotation, MEMORY_KIND)) not in (None, "device", Space.L2.value):
+            if (memory := text_in(annotation, MEMORY_KIND)) not in (None, *SPACES):
                 positions[str(memory)].append(str(position))
         for memory, found in positions.items():
             which = f"{len(found)} {role}s" if len(found) > 1 else f"{role} {found[0]}"
             yield _Request(f"Offloading {which} to {memory} memory", _IN_HBM)
-
-
-def _text(entries: ir.DictAttr, name: str) -> str | None:
-    is_text = name in entries and isinstance(entries[name], ir.StringAttr)
-    return entries[name].value if is_text else None
 
 
 def _is_row_major(constraint: ir.Operation) -> bool:

@@ -9,7 +9,7 @@ from npu_compiler.errors import CompileError, UnsupportedError
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import arguments_of, drop_annotations, leaf_types, results_of
 from npu_compiler.frontend.layouts import layouts_of, parse_layout
-from npu_compiler.frontend.memory_kinds import in_l2
+from npu_compiler.frontend.memory_kinds import SPACES, Kinds, kinds_of
 from npu_compiler.job import Job, Signature
 from npu_compiler.mlir import dtype_of, ir, main_of
 from npu_visa.program import Buffer, Role, Space
@@ -22,7 +22,7 @@ def read_signature(module: ir.Module, job: Job) -> None:
     results = _buffers(results_of(main), layouts.results, "out", Role.OUTPUT, job)
     # Annotations count arguments before tuples are flattened.
     if len(arguments) == len(arguments_of(main)):
-        _move_to_l2([arguments, results], in_l2(module), job)
+        _place([arguments, results], kinds_of(module), job)
         for donor, result in _donations(module, main):
             if donor not in range(len(arguments)):
                 raise CompileError(f"the program donates argument {donor}, which it does not have")
@@ -38,13 +38,16 @@ def read_signature(module: ir.Module, job: Job) -> None:
     job.signature = Signature(tuple(arguments), tuple(results))
 
 
-def _move_to_l2(sides: list[list[Buffer]], positions: list[list[int]], job: Job) -> None:
-    if any(positions) and not job.target.l2.bytes:
+def _place(sides: list[list[Buffer]], kinds: Kinds, job: Job) -> None:
+    lacks_l2 = False
+    for buffers, marked in zip(sides, kinds):
+        for position, kind in marked.items():
+            if SPACES[kind] is Space.L2 and not job.target.l2.bytes:
+                lacks_l2 = True
+            else:
+                buffers[position] = dataclasses.replace(buffers[position], space=SPACES[kind])
+    if lacks_l2:
         job.ignored.append(f"The memory kind l2 is ignored: {job.target.name} has no L2.")
-        return
-    for buffers, marked in zip(sides, positions):
-        for position in marked:
-            buffers[position] = dataclasses.replace(buffers[position], space=Space.L2)
 
 
 def _check_l2(buffers: list[Buffer], job: Job) -> None:

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 import jax
-from jax._src import core, dispatch
+from jax._src import config, core, dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
 from jax._src.lib.mlir.dialects import hlo
@@ -23,16 +23,27 @@ def register(platform: str) -> None:
 
 
 def _lower_device_put(ctx: Any, *arrays: Any, devices: Any, **_: Any) -> list[Any]:
-    def lower(x: Any, place: Any, aval: Any) -> Any:
+    def lower(x: Any, place: Any, given: Any, aval: Any) -> Any:
         if isinstance(place, core.MemorySpace):
             memory = core.mem_space_to_kind(place)
         else:
             memory = place.memory_kind if isinstance(place, jax.sharding.Sharding) else None
-        if memory in (None, "device"):
+        if memory is None or (memory == "device" and ctx.module_context.all_default_mem_kind):
             return x
+        crosses = memory == "pinned_host" or given.memory_space is core.MemorySpace.Host
+        if crosses and isinstance(place, jax.sharding.NamedSharding) and place.mesh.size > 1:
+            x = _constrained(ctx, x, place, aval)
         return mlir.wrap_with_memory_kind(ctx.module_context, x, memory, aval)
 
-    return list(map(lower, arrays, devices, ctx.avals_out))
+    return list(map(lower, arrays, devices, ctx.avals_in, ctx.avals_out))
+
+
+def _constrained(ctx: Any, x: Any, sharding: Any, aval: Any) -> Any:
+    if config.use_shardy_partitioner.value:
+        spelled = sharding._to_sdy_sharding(aval.ndim)
+    else:
+        spelled = sharding._to_xla_hlo_sharding(aval.ndim).to_proto()
+    return mlir.wrap_with_sharding_op(ctx, x, aval, spelled)
 
 
 def _lower_function(usual: Any, accurate: Any, ctx: Any, x: Any, *, accuracy: Any) -> Any:

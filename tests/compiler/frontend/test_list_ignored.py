@@ -24,16 +24,7 @@ def on_host(fn):
     return compute_on.compute_on("device_host")(jax.jit(fn))
 
 
-def offloads_residuals(x):
-    policy = jax.checkpoint_policies.offload_dot_with_no_batch_dims("device", "pinned_host")
-    return jax.grad(jax.checkpoint(lambda x: jnp.sin(x @ x).sum(), policy=policy))(x)
-
-
 REQUESTS = {
-    "Offloading to pinned_host": lambda x: jax.device_put(
-        jax.device_put(x, Space.Host), Space.Device
-    ),
-    "Offloading to pinned_host memory": offloads_residuals,
     "compute_on host": lambda x: on_host(lambda y: jnp.sin(y) + 1)(x),
     "layout constraint": lambda x: with_layout_constraint(x, Layout((1, 0))) + 1,
     "rtol=1e-09.*exponential": lambda x: lax.exp(x, accuracy=lax.Tolerance(rtol=1e-9)),
@@ -51,10 +42,10 @@ def test_a_request_is_named_once_with_its_line(front, words):
 
 def test_results_and_options_are_named(front):
     program = """func.func @main(%x: tensor<f32> {mhlo.memory_kind = "device"})
-        -> (tensor<f32> {mhlo.memory_kind = "pinned_host"}) { return %x : tensor<f32> }"""
+        -> (tensor<f32> {mhlo.memory_kind = "unpinned_host"}) { return %x : tensor<f32> }"""
     options = Options.from_overrides({"npu_fuse": True, "xla_allow_excess_precision": False})
     assert front.transform(program, foreign=options.foreign)[1].ignored == [
-        "Offloading result 0 to pinned_host memory is ignored: every array stays in HBM.",
+        "Offloading result 0 to unpinned_host memory is ignored: only pinned_host leaves HBM.",
         "The option xla_allow_excess_precision is ignored: it is XLA's.",
     ]
 
@@ -63,6 +54,7 @@ def test_hints_and_what_is_honoured_are_not_listed(front):
     def fn(x):
         with set_xla_metadata(owner="me"):
             x = jnp.dot(x, jax.device_put(x, Space.Device), precision="highest")
+        x = jax.device_put(jax.device_put(x, Space.Host), Space.Device)
         x = with_layout_constraint(x, Layout((0, 1))).at[jnp.arange(2)].add(1, unique_indices=True)
         return lax.exp(x, accuracy=lax.Tolerance(ulps=1)), jax.random.normal(jax.random.key(0))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.sort import lower_sort
-from npu_compiler.backend.dialect.graph import Arithmetic, Case, Keep, While
+from npu_compiler.backend.dialect.graph import Arithmetic, Case, Keep, Reserve, While
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.sort import Sort
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
@@ -45,7 +45,7 @@ class BlockLowering(abc.ABC):
                     code.append(Case(index, self._blocks(op.branches), [], op.source))
                 case Sort():
                     lower_sort(code, op)
-                case Keep():
+                case Keep() | Reserve():
                     pass
                 case _:
                     self._lower(op, following)

@@ -11,16 +11,27 @@ from npu_compiler.backend.build_loops.ragged_dot import lower_ragged_dot
 from npu_compiler.backend.build_loops.scatter_rows import lower_scatter_rows
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.collective import Collective
-from npu_compiler.backend.dialect.graph import Copy, Preload, Read, Receive, Reside, Send, VisaCall
+from npu_compiler.backend.dialect.graph import (
+    Copy,
+    Preload,
+    Read,
+    Receive,
+    Reside,
+    Send,
+    Transfer,
+    VisaCall,
+)
 from npu_compiler.backend.dialect.grid import Grid
 from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
-from npu_compiler.backend.dialect.kernel import Kernel
+from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Op
 from npu_compiler.backend.dialect.scheduled import Allocate, MemRef
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor
-from npu_visa.dtypes import U8
+from npu_compiler.backend.settle_preloads import transferring_core
+from npu_visa.dtypes import U8, DType
 
 _COPIES = {"load": "fetch", "store": "spill", "vmov": "carry"}
+_GOES_ON = "It goes on beside the kernels that follow. Its cycles are those that one waits."
 
 
 class ProgramLowering(BlockLowering):
@@ -48,6 +59,8 @@ class ProgramLowering(BlockLowering):
                 self._copy(op)
             case Preload():
                 self._preload(op)
+            case Transfer():
+                self._transfer(op)
             case ScatterRows():
                 lower_scatter_rows(code, op)
             case RaggedDot():
@@ -101,14 +114,32 @@ class ProgramLowering(BlockLowering):
     def _preload(self, op: Preload) -> None:
         code, (dtype, shape) = self._code, (op.destination.dtype, op.destination.shape)
         name = f"preload {dtype}[{','.join(map(str, shape))}]"
-        note = "It goes on beside the kernels that follow. Its cycles are those that one waits."
-        with code.section(section_of(op, name, 1, note)):
-            steps, width = dict(op.access.flat.terms), dtype.bytes
-            shifts = [(code.value(register), step * width) for register, step in op.access.shifts]
-            address = code.linear(op.access.flat.offset * width, shifts)
-            strides = tuple([steps.get(axis, 0) for axis in range(len(shape))])
+        with code.section(section_of(op, name, 1, _GOES_ON)):
             dense = MemRef(dtype, op.destination, None, 0, shape, row_major_strides(shape))
-            code.issue("preload", dense, MemRef(dtype, op.origin, *address, shape, strides))
+            code.issue("preload", dense, self._region(dtype, op.origin, op.access, shape))
+
+    def _transfer(self, op: Transfer) -> None:
+        code, dtype, core = self._code, op.destination.dtype, transferring_core(self._code.target)
+        way = "to" if op.destination.is_on_host else "from"
+        name = f"transfer {dtype}[{','.join(map(str, op.extents))}] {way} host"
+        with (
+            code.section(section_of(op, name, core + 1, _GOES_ON)),
+            code.when(code.core, "eq", core),
+        ):
+            # One that is not wanted is issued empty, since a settle counts those after its own.
+            outer = code.compute("select", code.value(op.condition), op.extents[0], 0)
+            ends = (op.destination, op.written), (op.origin, op.read)
+            extents = outer, *op.extents[1:]
+            code.issue("preload", *[self._region(dtype, *end, extents) for end in ends])
+
+    def _region(
+        self, dtype: DType, tensor: Tensor, access: Access, extents: tuple[Integer, ...]
+    ) -> MemRef:
+        code, steps, width = self._code, dict(access.flat.terms), dtype.bytes
+        shifts = [(code.value(register), step * width) for register, step in access.shifts]
+        address = code.linear(access.flat.offset * width, shifts)
+        strides = tuple([steps.get(axis, 0) for axis in range(len(extents))])
+        return MemRef(dtype, tensor, *address, extents, strides)
 
     def _read(self, op: Read) -> None:
         code, width = self._code, op.dtype.bytes

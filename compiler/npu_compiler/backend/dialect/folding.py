@@ -48,3 +48,11 @@ def known_result(instruction: str, args: Sequence[int | Name]) -> int | Name | N
     if b == _RIGHT_IDENTITIES.get(instruction):
         return a
     return 0 if (instruction, b) in (("mul", 0), ("rem", 1)) else None
+
+
+def evaluate(instruction: str, args: Sequence[int]) -> int | None:
+    """Likewise, when every argument is known."""
+    if instruction == "sext" and 0 < args[1] <= 64:
+        sign = 1 << args[1] - 1
+        return (args[0] + sign) % (2 * sign) - sign
+    return args[0] if instruction == "mov" else known_result(instruction, args)

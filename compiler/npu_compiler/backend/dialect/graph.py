@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, values_among
-from npu_compiler.backend.dialect.schema import Argument, Carried, Declarations, Natural, Result
+from npu_compiler.backend.dialect.schema import (
+    Argument,
+    Carried,
+    Declarations,
+    Natural,
+    Positive,
+    Result,
+)
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_visa.dtypes import DType
 from npu_visa.program import Buffer, Source
@@ -126,6 +134,48 @@ class Preload(Op):
 
     def operands(self) -> list[Value]:
         return [self.origin, *(register for register, _ in self.access.shifts)]
+
+
+@dataclass(slots=True, eq=False)
+class Transfer(Op):
+    """Starts a copy to or from the host's memory, which goes on beside the ops that follow.
+
+    It copies from `read` to `written` along axes of the given `extents`, unless `condition` is 0.
+    The rest of the destination is as in `prior`, or else unwritten. One that `lingers` may go on
+    into the next trip of its loop, so its origin keeps its memory all through the loop.
+    """
+
+    destination: Result[Tensor]
+    origin: Tensor
+    extents: tuple[Positive, ...]
+    written: Access
+    read: Access
+    source: Source | None
+    prior: Tensor | None = None
+    condition: Integer = 1
+    lingers: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.extents) * self.destination.dtype.bytes
+
+    def results(self) -> list[Value]:
+        return [self.destination]
+
+    def operands(self) -> list[Value]:
+        shifts = (register for register, _ in (*self.written.shifts, *self.read.shifts))
+        return values_among([self.origin, *overwritten_by(self), *shifts, self.condition])
+
+
+@dataclass(slots=True, eq=False)
+class Reserve(Op):
+    """Gives a tensor whose elements are yet to be written. It takes no instruction."""
+
+    tensor: Result[Tensor]
+    source: Source | None
+
+    def results(self) -> list[Value]:
+        return [self.tensor]
 
 
 @dataclass(slots=True, eq=False)
@@ -253,6 +303,8 @@ def overwritten_by(op: Op) -> list[Value]:
     """What it could update in place. A read of one that moved past it would force a copy."""
     if isinstance(op, Kernel):
         return [prior for prior in op.updates.values() if prior is not None]
+    if isinstance(op, Transfer):
+        return [op.prior] if op.prior else []
     return values_among(op.initial) if isinstance(op, While) else []
 
 

@@ -55,6 +55,10 @@ class Tensor:
         return range(start, start + partition.bytes_of(self))
 
     @property
+    def is_on_host(self) -> bool:
+        return self.space is Space.HOST
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

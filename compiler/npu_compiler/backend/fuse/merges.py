@@ -147,7 +147,8 @@ class _Fuser:
     def producers(self, test: Callable[[Kernel], bool]) -> list[int]:
         """The positions of such kernels, from last to first."""
         kernels = ((at, op) for at, op in enumerate(self.ops) if isinstance(op, Kernel))
-        return [at for at, kernel in kernels if not kernel.updates and test(kernel)][::-1]
+        free = ((at, op) for at, op in kernels if not any(t.is_on_host for t in op.outputs))
+        return [at for at, kernel in free if not kernel.updates and test(kernel)][::-1]
 
     def result_bytes(self, position: int) -> int:
         return sum(store.tensor.bytes for store in self._kernel(position).stores)

@@ -67,7 +67,7 @@ def groups_in(
             continue
         result = kernel.outputs[0]
         loaded = [node.tensor for node in kernel.nodes() if node.op == LOAD]
-        can_move = len(kernel.stores) == 1 and not kernel.updates
+        can_move = len(kernel.stores) == 1 and not kernel.updates and not result.is_on_host
         is_map = can_move and not reduces(kernel)
         sizes = [tensor.size for tensor in loaded if tensor in large]
         groups = [*dict.fromkeys(owners[tensor] for tensor in loaded if tensor in owners)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.collective import Collective
-from npu_compiler.backend.dialect.graph import Call, Case, Graph, Receive, Send, While
+from npu_compiler.backend.dialect.graph import Call, Case, Graph, Receive, Send, Transfer, While
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
@@ -100,6 +100,8 @@ class Claims:
         values = [*op.operands(), *op.results()]
         if isinstance(op, Send | Receive | Collective):
             self._barred.update(values)
+        elif isinstance(op, Transfer):
+            self._barred.add(op.origin)
         for value in values:
             if isinstance(value, Tensor):
                 self._uses[value].append((len(self.ops), loops))
@@ -133,7 +135,8 @@ class Claims:
             home = self._homes.setdefault(tensor, [tensor])
             homes[id(home)] = home
         for home in homes.values():
-            if not self._barred.isdisjoint(home) or not home[0].size:
+            is_barred = not self._barred.isdisjoint(home) or any(t.is_on_host for t in home)
+            if is_barred or not home[0].size:
                 continue
             uses = [use for tensor in home for use in self._uses.get(tensor, ())]
             # It lasts through every loop that it outlives.

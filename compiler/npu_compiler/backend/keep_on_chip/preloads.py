@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.collective import Collective
-from npu_compiler.backend.dialect.graph import Case, Preload, While
+from npu_compiler.backend.dialect.graph import Case, Preload, Transfer, While
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
@@ -90,7 +90,9 @@ class Planner:
                 stretch = stretch or _Stretch(position)
                 way = self._op(op, position, stretch, copies)
                 stretch.idle[position] = max(way.cycles - way.hbm_cycles, 0)
-                stretch.defined |= dict.fromkeys(op.results(), position + 1)
+                # A preload of what is still on its way from the host would have to wait for it.
+                there = len(self._claims.ops) if isinstance(op, Transfer) else position + 1
+                stretch.defined |= dict.fromkeys(op.results(), there)
                 if isinstance(op, Collective) or isinstance(way.ops[-1], While):
                     stretch = None
                 planned.append((position, way.ops))
@@ -187,7 +189,7 @@ class Planner:
             if 0 <= (oldest := number - depth) < len(stretch.readers):
                 start = max(start, stretch.readers[oldest] + 1)
             needs: list[Value] = [operand.load.tensor, *operand.load.registers]
-            start = max(start, *(stretch.defined.get(value, 0) for value in needs))
+            start = max(start, *(min(stretch.defined.get(value, 0), position) for value in needs))
             size += self._length(operand.bytes)
             start = self._room.free_since(space, size, Life(start, position))
             starts.append(start)

@@ -15,7 +15,9 @@ from npu_compiler.backend.dialect.graph import (
     Preload,
     Read,
     Receive,
+    Reserve,
     Send,
+    Transfer,
     While,
 )
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node
@@ -27,7 +29,7 @@ from npu_compiler.backend.tile.search import is_chosen_by_search
 from npu_visa.target import Target
 
 # Ops that need next to no SRAM. Any other but a kernel may take all of it.
-FRUGAL = Arithmetic, Read, Send, Receive, Keep, Preload
+FRUGAL = Arithmetic, Read, Send, Receive, Keep, Preload, Transfer, Reserve
 # A loop's body counts as this many runs.
 TRIPS = 16
 
@@ -201,6 +203,8 @@ class Uses:
     def _chain_for(self, store: Port, chains: dict[Tensor, Chain]) -> Chain | None:
         """An update joins its prior's chain, if nothing else has a use for the prior."""
         site = store.site
+        if store.node.tensor.is_on_host:
+            return None
         if (prior := site.kernel.updates.get(store.node.tensor)) is None:
             return Chain([])
         span = site.loops[-1] if site.loops else None

@@ -1,4 +1,4 @@
-"""Give every tensor its place in HBM or on the chip, and so leave single assignment.
+"""Give every tensor its place in HBM, on the chip or on the host, and so leave single assignment.
 
     %t = kernel %x                           %t = place scratch + 0;  %y = place result + 0
     %u = kernel %t, %t               →       kernel %x into %t
@@ -26,7 +26,7 @@ from npu_visa.dtypes import U8
 from npu_visa.program import Buffer, Role, Space
 from npu_visa.rules import MAX_BUFFER_BYTES
 
-SCRATCHES = {Space.HBM: "scratch", Space.L2: "scratch_in_l2", Space.CORES: "scratch_in_cores"}
+SCRATCHES = {space: f"scratch_in_{space.value}" for space in Space} | {Space.HBM: "scratch"}
 _MAX_TRIES = 40
 
 
@@ -53,12 +53,16 @@ def plan_hbm(graph: Graph, job: Job) -> None:
         names |= dict.fromkeys(granted, SCRATCHES[space])
         lengths = {home: length for home, length in lengths.items() if home not in granted}
 
-    in_hbm, size = first_fit(lengths)
-    if size > MAX_BUFFER_BYTES:
-        raise _too_large(graph, max(lengths, key=lengths.__getitem__), size)
-    if in_hbm:
-        graph.buffers.append(Buffer(SCRATCHES[Space.HBM], Role.SCRATCH, U8, (size,)))
-    graph.placements = placements_of(homes, offsets | in_hbm, SCRATCHES[Space.HBM], names)
+    for space in (Space.HBM, Space.HOST):
+        own = {home: n for home, n in lengths.items() if home.is_on_host == (space is Space.HOST)}
+        granted, size = first_fit(own)
+        if size > MAX_BUFFER_BYTES:
+            raise _too_large(graph, max(own, key=own.__getitem__), size)
+        if granted:
+            graph.buffers.append(Buffer(SCRATCHES[space], Role.SCRATCH, U8, (size,), space=space))
+        offsets |= granted
+        names |= dict.fromkeys(granted, SCRATCHES[space])
+    graph.placements = placements_of(homes, offsets, SCRATCHES[Space.HBM], names)
 
 
 def _constant_buffers(graph: Graph, homes: list[Home]) -> list[Buffer]:

@@ -11,7 +11,7 @@ from npu_compiler.backend.dialect.op import Op, all_blocks
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.intervals import Intervals
 from npu_compiler.backend.plan_hbm.liveness import Liveness
-from npu_compiler.backend.plan_hbm.moves import insert_moves, parallel_moves
+from npu_compiler.backend.plan_hbm.moves import insert_moves, parallel_moves, stand_in
 from npu_visa.packing import pack
 from npu_visa.program import Buffer, Role, Source
 
@@ -28,6 +28,10 @@ class Home:
     named: list[Tensor] = field(default_factory=list)
 
     @property
+    def is_on_host(self) -> bool:
+        return self.tensors[0].is_on_host
+
+    @property
     def is_read_only(self) -> bool:
         buffer = self.buffer
         return buffer is not None and buffer.role is not Role.OUTPUT and not buffer.donated
@@ -41,7 +45,7 @@ def share_homes(
 ) -> list[Home]:
     """Give the ends of each move one home, or else make it a copy. A hint is never a copy."""
     main = graph.main
-    outputs = [Tensor(t.dtype, t.shape) for t in main.yields if isinstance(t, Tensor)]
+    outputs = [stand_in(t) for t in main.yields if isinstance(t, Tensor)]
     insert_moves(main)
     main.ops += parallel_moves(outputs, main.yields, Source("copy"))
     main.yields = [value for value in main.yields if not isinstance(value, Tensor)]
@@ -54,6 +58,8 @@ def share_homes(
         first, second = homes[move.origin], homes[move.destination]
         if first is not second and _may_share(first, second, homes, liveness):
             _merge(first, second, homes)
+    for tensor, first_point, end_point in liveness.lingering:
+        homes[tensor].life.add(first_point, end_point)
     for block in all_blocks(main):
         block.ops = [copy for op in block.ops if (copy := _realize(op, homes))]
     copies = (move for move, _ in moves if homes[move.origin] is not homes[move.destination])
@@ -101,7 +107,11 @@ def _pin_to_buffers(
 
 
 def _may_share(first: Home, second: Home, homes: dict[Tensor, Home], liveness: Liveness) -> bool:
-    if first.is_read_only or (first.buffer and second.buffer):
+    if (
+        first.is_read_only
+        or (first.buffer and second.buffer)
+        or first.is_on_host != second.is_on_host
+    ):
         return False
     if not first.life.isdisjoint(second.life):
         return False

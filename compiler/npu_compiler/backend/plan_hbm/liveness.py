@@ -10,7 +10,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from npu_compiler.backend.dialect.graph import Call, Case, Move, While
+from npu_compiler.backend.dialect.graph import Call, Case, Move, Transfer, While
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel, Node, free_axes
 from npu_compiler.backend.dialect.op import Block
 from npu_compiler.backend.dialect.values import Tensor, Value
@@ -26,6 +26,8 @@ class Liveness:
         self.moves: list[tuple[Move, int]] = []
         # The tensors that any other op names.
         self.named: set[Value] = set()
+        # Tensors whose memory a transfer may read all through a loop, and that loop's points.
+        self.lingering: list[tuple[Tensor, int, int]] = []
         self._now = 0
         # The last point of each life that is still being traced back.
         self._open: dict[Tensor, int] = {}
@@ -52,9 +54,12 @@ class Liveness:
             self._now += 1
             if isinstance(op, While):
                 self._read([*op.carried, *op.operands()])
+                last = self._now
                 self._trace(op.body, depth + 1)
                 self._read(op.carried)
                 self._trace(op.condition, depth + 1)
+                transfers = (each for each in op.body.ops if isinstance(each, Transfer))
+                self.lingering += [(t.origin, last, self._now + 1) for t in transfers if t.lingers]
             elif isinstance(op, Case):
                 self._trace_branches(op, depth)
             else:

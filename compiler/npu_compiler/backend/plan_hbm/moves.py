@@ -6,17 +6,19 @@ Most moves vanish when their tensors are coalesced. The rest become copies.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from npu_compiler.backend.dialect.graph import Call, Case, Move, While
+from npu_compiler.backend.dialect.graph import Call, Case, Move, Reserve, Transfer, While
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_visa.program import Source
+from npu_visa.program import Source, Space
 
 
 def insert_moves(block: Block) -> None:
     ops: list[Op] = []
     pieced: set[Tensor] = set()  # Those that are written piece by piece, with no prior contents.
+    reserved: set[Tensor] = set()
     for op in block.ops:
         if isinstance(op, Kernel):
             for output, prior in op.updates.items():
@@ -25,12 +27,21 @@ def insert_moves(block: Block) -> None:
                 if prior is not None:
                     ops.append(Move(output, prior, op.source, prior in pieced))
                     op.updates[output] = output
+        elif isinstance(op, Transfer):
+            if op.prior is None or op.prior in pieced:
+                pieced.add(op.destination)
+            if op.prior is not None:
+                ops.append(Move(op.destination, op.prior, op.source, op.prior in pieced))
+                op.prior = op.destination
+        elif isinstance(op, Reserve):
+            reserved.add(op.tensor)
         elif isinstance(op, Call):
             for result, operand in op.aliases.items():
                 ops += _moves([op.outputs[result]], [op.inputs[operand]], op.source)
                 op.inputs[operand] = op.outputs[result]
         elif isinstance(op, While):
-            ops += _moves(op.carried, op.initial, op.source)
+            moves = _moves(op.carried, op.initial, op.source)
+            ops += (replace(move, is_partial=move.origin in reserved) for move in moves)
             _carry_by_moves(op)
         elif isinstance(op, Case):
             for branch in op.branches:
@@ -61,9 +72,14 @@ def _moves(
     ]
 
 
+def stand_in(tensor: Tensor) -> Tensor:
+    """Another like it, which lies on the host if it does."""
+    return Tensor(tensor.dtype, tensor.shape, space=Space.HOST if tensor.is_on_host else Space.HBM)
+
+
 def parallel_moves(
     targets: Sequence[Value], values: Sequence[Value | int], source: Source | None
 ) -> list[Move]:
     """All values are read before any target is written, since a target may be another's value."""
-    staged = [Tensor(t.dtype, t.shape) if isinstance(t, Tensor) else t for t in targets]
+    staged = [stand_in(t) if isinstance(t, Tensor) else t for t in targets]
     return _moves(staged, values, source) + _moves(targets, staged, source)

@@ -10,6 +10,8 @@ that steer loops, branches and slices are computed in registers.
 
 from __future__ import annotations
 
+from itertools import chain, repeat
+
 from npu_compiler.backend.dialect.canonical import canonicalize
 from npu_compiler.backend.dialect.graph import Graph, all_kernels, remove_dead_ops
 from npu_compiler.backend.dialect.values import Tensor
@@ -28,11 +30,12 @@ from npu_compiler.backend.structure import (  # noqa: F401  (Importing them regi
     scatter,
     sort,
 )
+from npu_compiler.backend.structure.host import materialize_in, values_on_host
 from npu_compiler.backend.structure.rules import Lowering
 from npu_compiler.backend.structure.views import View
 from npu_compiler.job import Job
 from npu_compiler.mlir import ir, main_of
-from npu_visa.program import Source
+from npu_visa.program import Source, Space
 
 
 def structure(module: ir.Module, job: Job) -> Graph:
@@ -42,9 +45,12 @@ def structure(module: ir.Module, job: Job) -> Graph:
     graph.arguments += [Tensor(*lowering.type_of(argument)) for argument in entry.arguments]
     for tensor, buffer in zip(graph.arguments, job.signature.arguments):
         tensor.space = buffer.space
+    given = (value for value, tensor in zip(entry.arguments, graph.arguments) if tensor.is_on_host)
+    lowering.on_host = values_on_host(main_of(module).operation, given)
     results = lowering.lower_block(entry, [View.of(tensor) for tensor in graph.arguments])
     lowering.source = lowering.source or Source("copy")
-    graph.main.yields = [lowering.materialize(view) for view in results]
+    spaces = chain((buffer.space for buffer in job.signature.results), repeat(Space.HBM))
+    graph.main.yields = [materialize_in(lowering, *each) for each in zip(results, spaces)]
     remove_dead_ops(graph.main)
     for kernel in all_kernels(graph.main):
         canonicalize(kernel)

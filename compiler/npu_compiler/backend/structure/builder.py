@@ -48,6 +48,7 @@ class _Scope:
     # Work that this block has done already, for itself and the blocks in it.
     registers: dict[Hashable, Register] = field(default_factory=dict)
     copies: dict[View, Tensor] = field(default_factory=dict)
+    offloaded: dict[Tensor, Tensor] = field(default_factory=dict)
 
 
 def _identity(op: str, dtype: DType) -> int | None:
@@ -93,6 +94,11 @@ class Builder:
     def carried_registers(self) -> int:
         """How many the enclosing loops have."""
         return sum(scope.carried_registers for scope in self._scopes)
+
+    @property
+    def offloaded(self) -> dict[Tensor, Tensor]:
+        """The tensors that this block has made on the host, and what each is a copy of."""
+        return self._scopes[-1].offloaded
 
     def append(self, op: Op) -> None:
         self._scopes[-1].block.ops.append(op)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from npu_compiler.backend.dialect.graph import Case, Receive, Send, While
 from npu_compiler.backend.dialect.kernel import BITCAST
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
+from npu_compiler.backend.structure.host import materialize_in
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.scalars import has_scalar_form
 from npu_compiler.backend.structure.views import View
@@ -56,16 +57,19 @@ def while_loop(lowering: Lowering, op: ir.Operation, *operands: View) -> list[Vi
     ]
     counters = _counters(lowering, body, changing)
     views = list(operands)
+    spaces = [lowering.space_of(value) for value in op.results]
     carried: list[Tensor | Register] = []
     for i in changing:
         x = operands[i]
-        value = Register() if i in counters else Tensor(x.dtype, x.shape)
+        value = Register() if i in counters else Tensor(x.dtype, x.shape, space=spaces[i])
         views[i] = View.of(value) if isinstance(value, Tensor) else View.splat(value, x.dtype)
         carried.append(value)
 
     def passed(values: Sequence[View]) -> list[Tensor | Integer]:
         return [
-            lowering.scalar(values[i]) if i in counters else lowering.materialize(values[i])
+            lowering.scalar(values[i])
+            if i in counters
+            else materialize_in(lowering, values[i], spaces[i])
             for i in changing
         ]
 
@@ -86,13 +90,15 @@ def case(lowering: Lowering, op: ir.Operation, selector: View) -> list[View]:
     index = lowering.scalar(selector)
     if isinstance(index, int):
         return lowering.lower_block(branches[index if 0 <= index < len(branches) else -1], [])
+    outputs = [Tensor(*lowering.type_of(x), space=lowering.space_of(x)) for x in op.results]
     blocks = []
     for branch in branches:
         with lowering.block() as block:
             results = lowering.lower_block(branch, [])
-            block.yields = [lowering.materialize(view) for view in results if view.size]
+            block.yields = [
+                materialize_in(lowering, x, t.space) for x, t in zip(results, outputs) if x.size
+            ]
         blocks.append(block)
-    outputs = [Tensor(*lowering.type_of(value)) for value in op.results]
     lowering.append(Case(index, blocks, [t for t in outputs if t.size], lowering.source))
     return [View.of(tensor) for tensor in outputs]
 

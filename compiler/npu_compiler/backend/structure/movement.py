@@ -9,6 +9,7 @@ from npu_compiler.backend.dialect.bits import integer_range
 from npu_compiler.backend.dialect.graph import Keep
 from npu_compiler.backend.dialect.values import Integer, Register
 from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.host import materialize_in, update_on_host
 from npu_compiler.backend.structure.padding import read_padded, spread, update
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import View, index_type
@@ -70,12 +71,13 @@ def dynamic_update_slice(
 ) -> View:
     if part.size in (0, x.size):
         return part if part.size else x
-    prior = lowering.materialize(x)
+    prior = materialize_in(lowering, x, lowering.space_of(op.result))
     if part.base is prior:
         # Staging the part is cheaper than losing the right to update in place.
         part = View.of(lowering.copy(part))
     offsets = _clamped_starts(lowering, starts, x.shape, part.shape)
-    return View.of(update(lowering, prior, x.shape, part, offsets))
+    write = update_on_host if prior.is_on_host else update
+    return View.of(write(lowering, prior, x.shape, part, offsets))
 
 
 def _clamped_starts(
@@ -108,7 +110,9 @@ def concatenate(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     offsets = accumulate((part.shape[dim] for part in parts), initial=0)
     corners = [[offset if d == dim else 0 for d in range(len(shape))] for offset in offsets]
     largest = max(parts, key=lambda part: part.size)
-    if len(parts) <= _MAX_SELECTED_PARTS and largest.base in lowering.graph.arguments:
+    on_host = op.result in lowering.on_host
+    is_given = largest.base in lowering.graph.arguments
+    if len(parts) <= _MAX_SELECTED_PARTS and is_given and not on_host:
         # No producer could write this part into place, so let the users read it where it lies.
         position = lowering.read(View.counting(index_type(shape[dim]), (shape[dim],)), [dim])
         value = read_padded(lowering, parts[0], corners[0], shape, 0)
@@ -121,6 +125,6 @@ def concatenate(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
         return lowering.compute(value, shape)
     result = None
     for part, corner in zip(parts, corners):
-        result = update(lowering, result, shape, part, corner)
+        result = (update_on_host if on_host else update)(lowering, result, shape, part, corner)
     assert result is not None
     return View.of(result)

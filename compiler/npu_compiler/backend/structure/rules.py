@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 from npu_compiler.backend.dialect.graph import Function
 from npu_compiler.backend.structure.builder import Builder
+from npu_compiler.backend.structure.host import fetch, needs_on_device, offload
 from npu_compiler.backend.structure.views import View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import dtype_of, ir
 from npu_compiler.sources import source_of
 from npu_visa.dtypes import DType
+from npu_visa.program import Space
 from npu_visa.target import Target
 
 # A rule takes the lowering, the op and a view of each operand. It gives a view of each result.
@@ -42,6 +44,7 @@ class Lowering(Builder):
     def __init__(self, graph: Function, target: Target) -> None:
         super().__init__(graph, target)
         self.views: dict[ir.Value, View] = {}
+        self.on_host: set[ir.Value] = set()
         self._types: dict[ir.Type, tuple[DType, tuple[int, ...]]] = {}
 
     def type_of(self, value: ir.Value) -> tuple[DType, tuple[int, ...]]:
@@ -49,6 +52,9 @@ class Lowering(Builder):
         if type_ not in self._types:
             self._types[type_] = dtype_of(type_), tuple(getattr(type_, "shape", (0,)))
         return self._types[type_]
+
+    def space_of(self, value: ir.Value) -> Space:
+        return Space.HOST if value in self.on_host else Space.HBM
 
     def zeros(self, value: ir.Value) -> View:
         return View.splat(0, *self.type_of(value))
@@ -69,5 +75,14 @@ class Lowering(Builder):
             self.views.update((value, self.zeros(value)) for value in results)
             return
         self.source = source_of(op)
-        views = RULES[name](self, op, *[self.views[value] for value in op.operands])
+        operands = [self.views[value] for value in op.operands]
+        views = RULES[name](self, op, *(self._fetched(op, operands) if self.on_host else operands))
         self.views.update(zip(results, [views] if isinstance(views, View) else views))
+        for value in filter(self.on_host.__contains__, results if self.on_host else ()):
+            self.views[value] = offload(self, self.views[value])
+
+    def _fetched(self, op: ir.Operation, operands: list[View]) -> list[View]:
+        """A later op fetches them again, since a copy that waited for it would take HBM."""
+        needed = {i: view for i, view in enumerate(operands) if needs_on_device(op, i)}
+        copies = {view: fetch(self, view) for view in dict.fromkeys(needed.values())}
+        return [copies[view] if i in needed else view for i, view in enumerate(operands)]

@@ -135,6 +135,8 @@ TABLE = (
     Row("reside", graph.Reside, _PROGRAM, residents.check_reside),
     Row("copy", graph.Copy, _PROGRAM, residents.check_copy),
     Row("preload", graph.Preload, _PROGRAM, kernels.check_preload),
+    Row("transfer", graph.Transfer, _PROGRAM, kernels.check_transfer),
+    Row("reserve", graph.Reserve, _PROGRAM),
     Row("send", graph.Send, _PROGRAM),
     Row("recv", graph.Receive, _PROGRAM),
     Row("collective", Collective, _PROGRAM, calls.check_collective),

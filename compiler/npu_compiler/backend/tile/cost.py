@@ -50,7 +50,7 @@ _ENGINES = "matrix", "vector"
 _ON_CORES = *_ENGINES, "scalar", "dma in", "dma out"
 # The busiest links of the mesh's rows and of its columns, and the link that leads into a core.
 _LINKS = "noc across", "noc down", "noc port"
-_SHARED = "hbm", "l2", *_LINKS
+_SHARED = "hbm", "l2", "host", *_LINKS
 # Transfers that wait for their first byte, each in an entry of the scoreboard.
 _REQUESTS = "requests"
 # A queue is held while its transfer waits for anything. Cores go about in step, so the other

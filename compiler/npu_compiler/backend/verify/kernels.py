@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.affine import Affine
-from npu_compiler.backend.dialect.graph import Preload, Read
+from npu_compiler.backend.dialect.graph import Preload, Read, Transfer
 from npu_compiler.backend.dialect.kernel import (
     BITCAST,
     LOAD,
@@ -98,6 +98,23 @@ def check_preload(op: Preload, scope: Scope) -> None:
     is_plain = not op.access.windows and all(0 <= axis < len(shape) for axis in op.access.axes)
     require(is_plain and len(shape) <= MAX_RANK, op, "it can walk only its destination's axes")
     check_bounds(op, dtype, op.origin, op.access, shape)
+
+
+def check_transfer(op: Transfer, scope: Scope) -> None:
+    dtype, rank, ends = op.destination.dtype, len(op.extents), (op.destination, op.origin)
+    require(any(end.is_on_host for end in ends), op, "one of its ends must lie in the host")
+    require(op.origin.space is not Space.CORES, op, "its origin cannot lie in the cores")
+    require(not dtype.is_packed, op, "it must copy whole bytes")
+    require(0 < rank <= MAX_RANK, op, f"it needs from 1 to {MAX_RANK} extents")
+    for end, access in zip(ends, (op.written, op.read)):
+        is_plain = not access.windows and all(0 <= axis < rank for axis in access.axes)
+        require(is_plain, op, f"it can walk only its {rank} axes")
+        check_bounds(op, dtype, end, access, op.extents)
+    walks_all = all(axis in op.written.axes for axis in range(rank) if op.extents[axis] > 1)
+    is_once = walks_all and _is_injective(op.written.flat, op.extents)
+    require(is_once, op, "it may write each element only once")
+    is_alike = op.prior is None or op.prior.bytes == op.destination.bytes
+    require(is_alike, op, "its prior must be of the size of its destination")
 
 
 def _elements(dtype: DType, tensor: Tensor) -> int:

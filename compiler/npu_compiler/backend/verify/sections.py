@@ -79,7 +79,8 @@ def check_tile_op(op: TileOp, scope: Scope) -> None:
             _check_bounds(arg)
     arguments = tuple(map(_as_in_visa, op.args))
     fault = verifier.operand_fault(instr, arguments)
-    if fault := fault or verifier.target_fault(instr, arguments, scope.job.target):
+    on_host = any(isinstance(value, Tensor) and value.is_on_host for value in op.operands())
+    if fault := fault or verifier.target_fault(instr, arguments, scope.job.target, on_host):
         raise OpError(op, fault)
     if op.instruction == "matmul":
         _check_product(op)

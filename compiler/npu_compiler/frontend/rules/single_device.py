@@ -1,4 +1,4 @@
-"""Shardings and placements, which leave nothing to do once a program is that of one chip.
+"""Shardings, which leave nothing to do once a program is that of one chip, and placements.
 
 `list_ignored` has noted the placements and layouts that are not honoured.
 """
@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.memory_kinds import SPACES, placement_of
 from npu_compiler.frontend.rules.table import decomposes, implements
-from npu_compiler.mlir import ir
+from npu_compiler.mlir import MEMORY, ir
 from npu_visa.dtypes import U32
+from npu_visa.program import Space
 
 
 @decomposes(
@@ -19,10 +21,19 @@ from npu_visa.dtypes import U32
 )
 @implements(
     """Sharding SPMDFullToShardShape SPMDShardToFullShape xla.sdy.FuncResultSharding
-    LayoutConstraint annotate_device_placement MoveToHost MoveToDevice"""
+    LayoutConstraint"""
 )
 def annotation(op: ir.Operation, *operands: Tensor) -> tuple[Tensor, ...]:
     return operands
+
+
+@implements("annotate_device_placement MoveToHost MoveToDevice")
+def placement(op: ir.Operation, x: Tensor) -> Tensor:
+    space = SPACES.get(placement_of(op) or "")
+    if space not in (Space.HOST, Space.HBM):
+        return x
+    memory = {MEMORY: ir.StringAttr.get(space.value)}
+    return Tensor.of(b.create("optimization_barrier", [x], [x.value.type], **memory).result)
 
 
 @decomposes("sdy.sharding_group")
