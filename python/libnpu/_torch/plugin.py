@@ -61,6 +61,7 @@ class NpuPlugin(DevicePlugin):
 
             _check_chips_are_shared(local_world_size)
             processes.trace_alike()
+            processes.reduce_through_views()
             self._own_chip = local_rank
 
 

@@ -100,3 +100,18 @@ def trace_alike() -> None:
     xla_model._all_gather_using_all_reduce = lambda value, dim, groups, pin_layout: (
         xla_model.all_gather(value, dim, groups, pin_layout=False)
     )
+
+
+def reduce_through_views() -> None:
+    """An all-reduce in place would leave views as they were, and DDP's gradients may be views."""
+    stock = xla_model.all_reduce
+
+    @functools.wraps(stock)
+    def all_reduce(reduce_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        result = stock(reduce_type, inputs, *args, **kwargs)
+        with torch.no_grad():
+            for tensor in () if isinstance(inputs, torch.Tensor) else inputs:
+                tensor.copy_(tensor.clone())
+        return result
+
+    xla_model.all_reduce = all_reduce
