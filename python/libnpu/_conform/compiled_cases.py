@@ -12,6 +12,8 @@ from libnpu._buffers import inputs_of
 from libnpu._conform import values
 from libnpu._conform.trial import Trial, Unfit
 from npu_visa import binary
+from npu_visa.dtypes import U32
+from npu_visa.program import SRAM, Instruction, Kernel, Program, Region, Splat, Tile
 from npu_visa.target import Target
 
 _FOLDER = Path(__file__).with_name("programs")
@@ -34,9 +36,18 @@ def trial(text: str, name: str, target: Target, rng: np.random.Generator) -> Tri
     except npu_compiler.CompileError as error:
         raise Unfit(f"it does not compile for this target: {error}") from None
     program = dataclasses.replace(binary.decode(compiled), name=name)
+    program.kernels.insert(0, _wipe(program))
     inputs = []
     for buffer in inputs_of(program):
         shape = (chips, *buffer.shape) if chips > 1 else buffer.shape
         bits = values.ordinary(rng, buffer.dtype, math.prod(shape))
         inputs.append(bits.view(buffer.dtype.numpy).reshape(shape))
     return Trial(program, inputs)
+
+
+def _wipe(program: Program) -> Kernel:
+    """What an earlier run left in SRAM might stand in for a write that is lost."""
+    size = max((tile.bytes for kernel in program.kernels for tile in kernel.tiles), default=0)
+    everything = Region(U32, SRAM, None, 0, (size // U32.bytes,), (1,))
+    fill = Instruction("vmov", (everything, Splat(U32, 0x5A5A5A5A)))
+    return Kernel("wipe", [Tile(SRAM, size)], [fill])

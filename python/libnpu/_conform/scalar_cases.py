@@ -51,7 +51,7 @@ def read(w: Writer, instr: Instr, dtype: DType) -> None:
 
 
 def write(w: Writer, instr: Instr, dtype: DType) -> None:
-    results = w.tile(dtype, _ELEMENTS)
+    results = w.fill(w.tile(dtype, _ELEMENTS))
     for i, value in enumerate(values.noise(w.rng, I64, _ELEMENTS)):
         w.test(instr.name, results[i], value)
     w.keep(results)

@@ -11,7 +11,8 @@ from npu_visa.isa import Instr
 from npu_visa.target import Target
 
 _ELEMENTS = 601
-_PAGE_BYTES = 64
+_BUFFERS = 3
+_IN_L2, _IN_CORES = "in l2", "in cores page 64"
 
 
 def first_store(w: Writer) -> None:
@@ -25,7 +26,7 @@ def first_store(w: Writer) -> None:
 
 def load(w: Writer, instr: Instr, dtype: DType, _: DType, memory: str = "") -> None:
     w.on_every_core = bool(instr.multicast_of)
-    size = w.room(dtype.bytes, _ELEMENTS)
+    size = _size(w, dtype, memory)
     tile, source = w.tile(dtype, size), w.noise(dtype, size, memory)
     whole, nothing = View((size,), (1,)), View((0, 3), (3, 1))
     for to, view, *_rest in [[whole, whole], *walks(w, size), [nothing, nothing]]:
@@ -47,7 +48,7 @@ def padded_load(w: Writer, instr: Instr, dtype: DType, *_: DType) -> None:
 
 
 def store(w: Writer, instr: Instr, dtype: DType, _: DType, memory: str = "") -> None:
-    tile = w.fill(w.tile(dtype, w.room(dtype.bytes, _ELEMENTS)))
+    tile = w.fill(w.tile(dtype, _size(w, dtype, memory)))
     for to, view, *_rest in walks(w, tile.size):
         result = w.noise(dtype, tile.size, f"{memory} donated")
         w.test(instr.name, result[to], tile[view])
@@ -87,9 +88,10 @@ def receive(w: Writer, instr: Instr, dtype: DType) -> None:
 
 
 def preload(w: Writer, instr: Instr, dtype: DType, _: DType) -> None:
-    size = _shared_size(w, dtype)
+    memory = w.rng.choice(near_memories(w.target))
+    size = _size(w, dtype, memory)
     tile, source = w.tile(dtype, size), w.noise(dtype, size)
-    near = w.scratch(dtype, size, w.rng.choice(near_memories(w.target)))
+    near = w.scratch(dtype, size, memory)
     for to, view, *_rest in walks(w, size):
         w.emit(f"store {near}, {w.fill(tile)}")
         w.test(instr.name, near[to], source[view])
@@ -98,8 +100,9 @@ def preload(w: Writer, instr: Instr, dtype: DType, _: DType) -> None:
 
 
 def settle(w: Writer, instr: Instr) -> None:
-    size = _shared_size(w, U32) // 2
-    tile, memory = w.tile(U32, size), near_memories(w.target)[0]
+    memory = near_memories(w.target)[0]
+    size = _size(w, U32, memory)
+    tile = w.tile(U32, size)
     older, younger = w.scratch(U32, size, memory), w.scratch(U32, size, memory)
     w.emit(f"preload {older}, {w.noise(U32, size)}\npreload {younger}, {w.noise(U32, size)}")
     for left, near in (1, older), (0, younger):
@@ -112,7 +115,7 @@ def meeting(w: Writer, instr: Instr, memory: str = "") -> None:
     """Each core reads what the next one stored. Later cores have more to do first."""
     w.on_every_core = True
     cores = w.target.cores
-    size = min(_shared_size(w, U32), 37, w.target.l2.bytes // (4 * cores) or _ELEMENTS)
+    size = max(_size(w, U32, memory) // cores, 1)
     tile, source = w.tile(U32, size), w.noise(U32, cores * size)
     shared = w.scratch(U32, cores * size, memory)
     w.emit(f"""
@@ -151,6 +154,9 @@ def relay(w: Writer, instr: Instr) -> None:
     _find_next_chip(w)
     tile = w.tile(U32, w.room(U32.bytes, _ELEMENTS))
     source, halfway, end = (w.noise(U32, tile.size, "donated") for _ in range(3))
+    # One chip is late, or the data would be there in time with no waiting.
+    slowly = View(("delay", tile.size), (0, 1))
+    w.emit(f"select delay, next, 0, 64\nload {tile[slowly]}, {source[slowly]}")
     for name, *operands in (
         ("put", halfway, source, "next", 0),
         ("signal", 7, "next", 0),
@@ -166,13 +172,15 @@ def relay(w: Writer, instr: Instr) -> None:
 
 def near_memories(target: Target) -> list[str]:
     """How a listing names the memories that the chip has between HBM and a core's own SRAM."""
-    in_l2 = ["in l2"] if target.l2.bytes else []
-    return in_l2 + ([f"in cores page {_PAGE_BYTES}"] if target.has_noc else [])
+    has = {_IN_L2: target.l2.bytes, _IN_CORES: target.has_noc}
+    return [memory for memory in has if has[memory]]
 
 
-def _shared_size(w: Writer, dtype: DType) -> int:
-    """Of a tile, and of a buffer that lies in L2 or takes as much again of SRAM."""
-    return w.room(2 * dtype.bytes, min(_ELEMENTS, w.target.l2.bytes // dtype.bytes or _ELEMENTS))
+def _size(w: Writer, dtype: DType, memory: str) -> int:
+    """Of a tile, and of each of a few buffers in this memory."""
+    if memory == _IN_L2:
+        return w.room(dtype.bytes, min(_ELEMENTS, w.target.l2.bytes // dtype.bytes // _BUFFERS))
+    return w.room(dtype.bytes * (1 + _BUFFERS if memory == _IN_CORES else 1), _ELEMENTS)
 
 
 def _issue(w: Writer, instr: Instr, *operands: Array | str) -> None:

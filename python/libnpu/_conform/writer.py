@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from libnpu._conform import values
-from libnpu._conform.trial import Subject, Trial
+from libnpu._conform.trial import Subject, Trial, Unfit
 from npu_visa import assembler
 from npu_visa.dtypes import U8, DType
+from npu_visa.errors import AssemblyError
 from npu_visa.program import TILE_ALIGNMENT, Scalar
 from npu_visa.target import Target
 
@@ -144,7 +145,10 @@ class Writer:
         heading = [".version 2", *self._declarations, ".kernel case", *self._tiles, ".source"]
         text = "\n".join([*heading, "coreid core", choice, *self._code, "done:"])
         target = self.target if self.on_every_chip else dataclasses.replace(self.target, chips=1)
-        program = dataclasses.replace(assembler.parse(text, target=target), name=self.name)
+        try:
+            program = dataclasses.replace(assembler.parse(text, target=target), name=self.name)
+        except AssemblyError as error:
+            raise Unfit(f"it does not assemble for this target: {error}") from None
         blamed, replies = self._last_tested, self.host_replies
         return Trial(program, self._inputs, self._subjects, blamed, replies, self.traps)
 

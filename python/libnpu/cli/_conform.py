@@ -60,7 +60,8 @@ def command(args: argparse.Namespace) -> int:
     if run.failed:
         _say(f"The driver does not conform: it differs in {counted(run.failed, 'case')}.")
         return 1
-    _say(f"The driver conforms in {counted(run.passed, 'case')}.")
+    skipped = f", with {len(checks) - run.passed:,} skipped" if run.passed < len(checks) else ""
+    _say(f"The driver conforms in {counted(run.passed, 'case')}{skipped}.")
     return 0
 
 
