@@ -16,15 +16,15 @@ from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.views import View
-from npu_compiler.frontend.core import qualified
 from npu_compiler.mlir import MEMORY, ir
 from npu_visa.isa import MAX_RANK
 from npu_visa.program import Space
 
 _BARRIER = "stablehlo.optimization_barrier"
+_VIEWS = "broadcast_in_dim", "reshape", "transpose", "reverse", "slice", "dynamic_slice"
 # For each op that only moves elements, how many of its first operands give them. None is all.
 _MOVERS: dict[str, int | None] = {
-    **dict.fromkeys(qualified("broadcast_in_dim reshape transpose reverse slice dynamic_slice"), 1),
+    **{f"stablehlo.{name}": 1 for name in _VIEWS},
     "stablehlo.dynamic_update_slice": 2,
     "stablehlo.concatenate": None,
 }
