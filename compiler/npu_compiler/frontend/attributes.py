@@ -25,6 +25,14 @@ def integers_of(op: ir.Operation, name: str, default: Sequence[int] = ()) -> lis
     return list(attribute(op, name, default))
 
 
+def config_of(call: ir.Operation) -> dict[str, ir.Attribute]:
+    """A custom call's named attributes, which JAX and XLA keep in different places."""
+    for name in ("backend_config", "mhlo.backend_config"):
+        if isinstance(config := attribute(call, name), ir.DictAttr):
+            return {entry.name: entry.attr for entry in config}
+    return {}
+
+
 def enum_of(op: ir.Operation, name: str) -> str:
     """The case of an attribute such as `#stablehlo<fft_type RFFT>`, or "" if there is none."""
     return str(attribute(op, name, "")).rpartition(" ")[2].rstrip(">")

@@ -19,6 +19,7 @@ from npu_compiler.errors import CompileError, unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import ops_within, replace
+from npu_compiler.frontend.expand_exchanges import expand_exchange, is_exchange
 from npu_compiler.frontend.form_reduce_scatters import form_reduce_scatters
 from npu_compiler.frontend.rules.collectives import CHIPS, COLLECTIVES
 from npu_compiler.job import Job
@@ -29,8 +30,7 @@ from npu_visa.dtypes import U32
 _HAS_GLOBAL_IDS = ("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter")
 _TRANSFERS = ("stablehlo.send", "stablehlo.recv")
 _HOST_CHANNELS = (2, 3)  # The types of channel to the host, and from it.
-# The second is the form on tuples, which StableHLO lacks.
-_NOT_LOWERED = ("stablehlo.collective_reduce", "mhlo.all_to_all")
+_NOT_LOWERED = ("stablehlo.collective_reduce",)
 _ONE_DEVICE = re.compile(r"maximal device=(\d+)")
 
 
@@ -45,6 +45,10 @@ def count_of(module: ir.Module, what: str, given: int | None) -> int:
 def number_chips(module: ir.Module, job: Job) -> None:
     ops = ops_within(main_of(module))
     partitions = value_of(module.operation, "mhlo.num_partitions", 1)
+    if exchanges := list(filter(is_exchange, ops)):
+        for op in exchanges:
+            expand_exchange(op, count_of(module, "replicas", job.options.replicas), partitions)
+        ops = ops_within(main_of(module))
     replicas = _replicas_launched_together(module, ops, partitions, job.options)
     chips = max(replicas, partitions, 1)
     if min(replicas, partitions) > 1:
