@@ -16,6 +16,9 @@ from pathlib import Path
 import jaxlib.version
 
 import npu_visa
+from npu_compiler import mlir
+from npu_compiler.bodies import all_bodies
+from npu_compiler.frontend.load import load
 from npu_compiler.options import Options
 from npu_visa.files import replacing
 from npu_visa.target import Target
@@ -28,9 +31,20 @@ _OUR_FILE = re.compile(r"[0-9a-f]{64}\.npu-cache")
 
 
 def key_of(program: bytes | memoryview, target: Target, options: Options) -> str:
+    """A body is known by the StableHLO that it gives for this program's calls."""
     digest = hashlib.sha256(repr((_compiler_version(), target, options)).encode())
     digest.update(program)
+    if all_bodies():
+        digest.update(_with_bodies(bytes(program), options))
     return digest.hexdigest()
+
+
+def _with_bodies(program: bytes, options: Options) -> bytes:
+    try:
+        with mlir.context(len(program)):
+            return mlir.bytecode_of(load(program, options))
+    except Exception:  # It matches no entry, and the compile then says what is wrong.
+        return os.urandom(32)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from npu_compiler import cache, mlir
 from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.simulate_schedules import simulate_schedules
+from npu_compiler.bodies import all_bodies
 from npu_compiler.compilation import Compilation
 from npu_compiler.dump import Dump
 from npu_compiler.errors import CompileError, not_utf8
@@ -44,11 +45,12 @@ def compile(
     store = cache.from_environment() if may_be_cached() else None
     if store is None:
         return _compile(program, job, user_passes, dump_folder)
-    key = cache.key_of(program, target, job.options)
+    bodies, key = all_bodies(), cache.key_of(program, target, job.options)
     compiled = store.get(key)
     if compiled is None:
         compiled = _compile(program, job, [], None)
-        store.put(key, compiled)
+        if all_bodies() == bodies:  # Another thread may have changed one since the key was made.
+            store.put(key, compiled)
     elif on_load:
         with _compiling(program):
             on_load(load(bytes(program), job.options))

@@ -19,17 +19,17 @@ def register_pass(
     passes, and the IR that each works on. Returns a function that takes the pass out again.
     """
     added = user_passes.register(function, before, after)
-    _forget_executables()
+    forget_executables("passes")
 
     def unregister() -> None:
         user_passes.unregister(added)
-        _forget_executables()
+        forget_executables("passes")
 
     return unregister
 
 
-def _forget_executables() -> None:
-    """The frameworks keep what they have compiled, and know nothing of our passes."""
+def forget_executables(what: str) -> None:
+    """The frameworks keep what they have compiled, and know nothing of passes or bodies."""
     if not user_passes.in_use.is_set():
         return
     if jax := sys.modules.get("jax"):
@@ -38,8 +38,8 @@ def _forget_executables() -> None:
         "CompileTime"
     ):
         warnings.warn(
-            "torch_xla cannot forget the graphs that it has compiled, and they keep the passes "
-            "that they had; register passes before the first step",
+            f"torch_xla cannot forget the graphs that it has compiled, and they keep the {what} "
+            f"that they had; register {what} before the first step",
             RuntimeWarning,
             stacklevel=3,
         )

@@ -128,6 +128,8 @@ def _why_not(op: ir.Operation) -> str:
     for pattern, reason in _OTHER_PLATFORMS.items():
         if re.match(pattern, target):
             return reason
+    if target:
+        return "the NPU has no lowering for it; give it a body with libnpu.kernels.register"
     if origin := why_foreign(op.name.partition(".")[0]):
         return f"it is {origin}"
     return "the NPU has no lowering for it"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from npu_compiler import bytecode
+from npu_compiler.bodies import Body, all_bodies
 from npu_compiler.errors import CompileError, first_words, from_diagnostic
 from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import arguments_of, results_of
@@ -11,6 +14,7 @@ from npu_compiler.frontend.exported import is_exported, read_export, restore_arg
 from npu_compiler.frontend.generic_globals import with_generic_globals
 from npu_compiler.frontend.import_dialects import import_dialects, naming_other_dialects
 from npu_compiler.frontend.layouts import settle_layouts
+from npu_compiler.frontend.link_bodies import CARRIER, link_bodies
 from npu_compiler.frontend.lower_quantized import lower_quantized
 from npu_compiler.frontend.parse_text import NO_FILE, parse_text, utf8_text_of
 from npu_compiler.frontend.read_hlo import convert_hlo, is_hlo_proto, is_hlo_text
@@ -23,6 +27,10 @@ DUMP_VERSION, DUMP_AFTER, DUMP_JOB = "npu.version", "npu.after", "npu.job"
 
 def load(program: bytes, options: Options) -> ir.Module:
     """Parse into the current context. A dump has had the rest done to it, and is left alone."""
+    return _load(program, options, all_bodies())
+
+
+def _load(program: bytes, options: Options, bodies: Mapping[str, Body]) -> ir.Module:
     export = read_export(program) if is_exported(program) else None
     with naming_other_dialects():
         module = _read(export.bytecode if export else program, options.file_name)
@@ -36,7 +44,11 @@ def load(program: bytes, options: Options) -> ir.Module:
     settle_layouts(module, is_file=bool(options.file_name))
     is_polymorphic = _settle_arguments(module, options.input_shapes)
     lower_quantized(module, types)
-    return _refine_shapes(module) if is_polymorphic else module
+    if is_polymorphic:
+        module = _refine_shapes(module)
+    if bodies or CARRIER.encode() in program:  # Most programs are spared the walk.
+        link_bodies(module, bodies, lambda body, others: _load(body, Options(), others))
+    return module
 
 
 def is_dump(module: ir.Module) -> bool:

@@ -37,7 +37,7 @@ def unseal_kernels(module: ir.Module) -> None:
             case _:
                 raise unsupported(call, "its kernel is damaged")
         prefix = f"{SEALED}.{number}."
-        for function in _renamed_functions(library, prefix):
+        for function in renamed_symbols(library.body, prefix):
             function.clone(ip=ir.InsertionPoint(module.body))
         _retarget(call, GRID, config, [f"{prefix}{name}" for name in names])
 
@@ -66,14 +66,15 @@ def _json_or_none(text: str) -> object:
         return None
 
 
-def _renamed_functions(library: ir.Module, prefix: str) -> list[ir.OpView]:
-    functions = [op for op in library.body if op.operation.name == "func.func"]
-    for function in functions:
-        name = function.name.value
-        ir.SymbolTable.set_symbol_name(function, prefix + name)
-        for user in functions:
+def renamed_symbols(library: ir.Block, prefix: str) -> list[ir.OpView]:
+    """A module's functions and meshes, under names that let them join another's."""
+    symbols = [op for op in library if "sym_name" in op.attributes]
+    for symbol in symbols:
+        name = symbol.attributes["sym_name"].value
+        ir.SymbolTable.set_symbol_name(symbol, prefix + name)
+        for user in symbols:
             ir.SymbolTable.replace_all_symbol_uses(name, prefix + name, user)
-    return functions
+    return symbols
 
 
 def _retarget(call: ir.Operation, target: str, config: str, functions: list[str]) -> None:

@@ -39,7 +39,7 @@ class NpuPlugin(DevicePlugin):
 
     def client_create_options(self) -> dict[str, str | int]:
         from libnpu import _client
-        from libnpu._torch import lowerings, scopes
+        from libnpu._torch import lowerings, pallas, scopes
 
         group = torch.distributed
         if self._own_chip is None and group.is_initialized() and group.get_backend() == "xla":
@@ -47,6 +47,7 @@ class NpuPlugin(DevicePlugin):
         _record_sources()
         autocast.register()
         scopes.register()
+        pallas.register()
         lowerings.register()  # The variable may have been set since the import.
         # For a limit of the TPU's, torch_xla wraps long argument lists, and garbles source lines.
         os.environ.setdefault("XLA_PARAMETER_WRAPPING_THREADSHOLD", str(2**31 - 1))
@@ -88,7 +89,8 @@ def _check_chips_are_shared(processes: int) -> None:
     if not _driver.address():
         raise NotImplementedError(
             f"each of these {processes} processes would simulate chips of its own; use "
-            "torch_xla.launch or SPMD mode, or start `npu device SOCKET` and set NPU_DRIVER=unix:SOCKET"
+            "torch_xla.launch or SPMD mode, or start `npu device SOCKET` and set "
+            "NPU_DRIVER=unix:SOCKET"
         )
     if (chips := _client.device_target().chips) != processes:
         raise ValueError(f"there are {processes} processes for {chips} chips; each takes one")

@@ -27,6 +27,7 @@ def subjects(recipe: Recipe, counts: Sequence[int]) -> dict[int, Subject | str]:
 
     The function is called here and not in the workers, which may have none of the script's files.
     """
+    from npu_compiler.bodies import all_bodies
     from npu_compiler.user_passes import all_user_passes
 
     path, _, name = recipe.path.rpartition(".py")
@@ -35,11 +36,12 @@ def subjects(recipe: Recipe, counts: Sequence[int]) -> dict[int, Subject | str]:
         raise ValueError(f"name the function of the chip count too, as in {path}:build")
     # So that the script may make its meshes of real devices.
     os.environ.setdefault("NPU_CHIPS", str(max(counts, default=1)))
-    installed, function = all_user_passes(), _load(path, name)
+    passes, bodies, function = all_user_passes(), all_bodies(), _load(path, name)
     found = {count: _subject(recipe, function, count) for count in counts}
-    if all_user_passes() != installed:
+    if all_user_passes() != passes or all_bodies() != bodies:
+        what = "pass" if all_user_passes() != passes else "body"
         raise ValueError(
-            f"{path} registers a pass, which a sweep's workers get only by entry point"
+            f"{path} registers a {what}, which a sweep's workers get only by entry point"
         )
     return found
 
