@@ -13,8 +13,7 @@ void ProcessIndex(PJRT_DeviceDescription_ProcessIndex_Args& args) {
 }
 
 void Attributes(PJRT_DeviceDescription_Attributes_Args& args) {
-  args.attributes = nullptr;
-  args.num_attributes = 0;
+  Expose(args.device_description->attributes, args.attributes, args.num_attributes);
 }
 
 void Kind(PJRT_DeviceDescription_Kind_Args& args) {

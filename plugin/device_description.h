@@ -5,6 +5,7 @@
 #include <pjrt_c_api.h>
 
 #include <string>
+#include <vector>
 
 struct PJRT_DeviceDescription {
   int id;
@@ -12,6 +13,7 @@ struct PJRT_DeviceDescription {
   std::string kind;
   std::string short_text;
   std::string long_text;
+  std::vector<PJRT_NamedValue> attributes;
 };
 
 namespace npu::plugin {

@@ -37,9 +37,12 @@ PJRT_TopologyDescription::PJRT_TopologyDescription(const PJRT_NamedValue* option
   driver = text("driver");
   own_chip = number("own_chip");
   for (int id = 0; id < chip.chips; ++id) {
-    owned_descriptions_.push_back({id, own_chip < 0 ? 0 : id, "NPU " + chip.name,
+    owned_descriptions_.push_back({id,
+                                   own_chip < 0 ? 0 : id,
+                                   "NPU " + chip.name,
                                    Concat("npu:", id),
-                                   Concat("NpuDevice(id=", id, ", target=", chip.name, ")")});
+                                   Concat("NpuDevice(id=", id, ", target=", chip.name, ")"),
+                                   {npu::plugin::NamedInteger("num_cores", chip.cores)}});
     descriptions.push_back(&owned_descriptions_.back());
   }
 }

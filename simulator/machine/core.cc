@@ -140,6 +140,13 @@ inline bool Core::Step(const Instruction& instruction) {
     case Opcode::kSt:
       AccessSram(instruction);
       break;
+    case Opcode::kRequire:
+      if (read(0) < 0 && !launch_.guesses) {
+        Fail(ErrorCode::kFailedPrecondition, "deadlock: it waits on a semaphore that is ",
+             -static_cast<uint64_t>(read(0)), " short, and that nothing will signal");
+      }
+      EndScalar(pc_ + 1);
+      break;
     case Opcode::kJump:
       EndScalar(read(0));
       break;
@@ -403,11 +410,11 @@ void Core::DescribeTransfer(Record& record) {
   }
   if (!preloads_.empty()) preloads_.Check(launch_.program, by, record.footprint);
   if (operation_.is_multicast) record.touch.group = DescribeGroup();
-  if (record.touch.group.count == 0 || record.touch.group.sender == id_) {
-    CountTraffic(buffer.space, bytes);
-  }
+  const bool crosses = operation_.IsHostTransfer() && HasHostLink(launch_.program.target);
+  const Space space = crosses ? Space::kHost : buffer.space;
+  if (record.touch.group.count == 0 || record.touch.group.sender == id_) CountTraffic(space, bytes);
   record.cost.buffer_bytes = bytes;
-  record.touch.space = buffer.space;
+  record.touch.space = space;
   record.touch.buffer = by.buffer;
   record.touch.is_host_transfer = operation_.IsHostTransfer();
   if (is_writable) record.touch.access = by.writes ? Touch::Access::kWrites : Touch::Access::kReads;

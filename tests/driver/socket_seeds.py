@@ -28,7 +28,9 @@ def message(kind, *numbers, data=b""):
 def session():
     yield message(ALLOCATE, 0, 0, 32) * 2
     yield message(WRITE, 1, 0, data=bytes(32))
-    yield message(LOAD, data=binary.encode(finalizer.finalize(assembler.parse(LISTING, "s", "tiny"))))
+    yield message(
+        LOAD, data=binary.encode(finalizer.finalize(assembler.parse(LISTING, "s", "tiny")))
+    )
     yield message(LAUNCH, 3, 4000, 10, 1, 1, 0, 1, 0, 1, 2)
     yield message(WAIT, 4) + message(DONE, 0) + message(DONE, 0, data=bytes(32))
     yield message(COUNTERS, 4, data=b"totals")

@@ -102,47 +102,40 @@ def test_a_steps_own_block_of_an_input_may_be_written(run, aliases):
     np.testing.assert_array_equal(run(doubles_its_input, X, grid=(8,), **options), 2 * X)
 
 
-@pytest.mark.parametrize("spec", [FIRST, row(lambda i: i // 2)])
-def test_a_write_to_an_input_that_a_later_step_reads_is_refused(run, spec):
-    with pytest.raises(jax.errors.JaxRuntimeError, match=f"{LINE}.*doubles_its_input writes to"):
-        run(doubles_its_input, X, grid=(8,), in_specs=[spec], out_specs=EACH)
+@pytest.mark.parametrize("steps", [8, 2])
+def test_a_write_to_an_input_lasts_while_its_block_stays(run, steps):
+    got = run(doubles_its_input, X, grid=(8,), in_specs=[row(lambda i: i // steps)], out_specs=EACH)
+    np.testing.assert_array_equal(got, [X[i // steps] * 2 ** (i % steps + 1) for i in range(8)])
 
 
-def test_a_write_to_a_table_is_refused(run):
+def test_a_write_to_a_table_lasts(run):
     def kernel(count, y):
         pl.when(count[0] < 5)(lambda: count.__setitem__(0, count[0] + 1))
         y[...] = jnp.full(y.shape, count[0], y.dtype)
 
     grid = pltpu.PrefetchScalarGridSpec(1, (8,), [], row(lambda i, _: i))
-    with pytest.raises(NotImplementedError, match=f"{LINE}.*writing to scalar-prefetch operand 0"):
-        run(kernel, np.int32([0]), grid_spec=grid)
+    assert run(kernel, np.int32([0]), grid_spec=grid)[:, 0].tolist() == [1, 2, 3, 4, 5, 5, 5, 5]
 
 
 @pytest.mark.parametrize("spec", [HBM, pl.BlockSpec()])
-def test_a_write_through_an_aliased_input_is_refused(run, spec):
+def test_a_write_through_an_aliased_input_reaches_the_output(run, spec):
     def kernel(new, cache, _):
         pltpu.sync_copy(new, cache.at[pl.ds(0, 2)])
 
     options = {"in_specs": [pl.BlockSpec(), spec], "out_specs": spec}
-    with pytest.raises((NotImplementedError, RuntimeError), match=f"{LINE}.*to the aliased input"):
-        run(kernel, X[:2], X, input_output_aliases={1: 0}, **options)
+    got = run(kernel, -X[:2], X, input_output_aliases={1: 0}, **options)
+    np.testing.assert_array_equal(got, [*-X[:2], *X[2:]])
 
 
-def test_one_buffer_is_read_through_its_input_only_before_it_is_written(run):
-    def copies(*moves):
-        def kernel(x, y):
-            @pl.when(x[0, 0] > 0)
-            def _():
-                for source, destination in moves:
-                    pltpu.sync_copy(x.at[source], y.at[destination])
-
-        return kernel
+def test_an_aliased_input_in_hbm_sees_writes_to_its_output(run):
+    def kernel(x, y):
+        @pl.when(x[0, 0] > 0)
+        def _():
+            for source in range(2):
+                pltpu.sync_copy(x.at[source], y.at[source + 1])
 
     options = {"in_specs": [HBM], "out_specs": HBM, "input_output_aliases": {0: 0}}
-    np.testing.assert_array_equal(run(copies((0, 1)), X, **options), X[[0, 0, *range(2, 8)]])
-    for kernel, grid in [(copies((0, 1), (1, 2)), ()), (copies((0, 1)), (2,))]:
-        with pytest.raises(NotImplementedError, match=f"{LINE}.*reading the aliased input"):
-            run(kernel, X, grid=grid, **options)
+    np.testing.assert_array_equal(run(kernel, X, **options), X[[0, 0, 0, *range(3, 8)]])
 
 
 def adds_one(x, y):

@@ -258,14 +258,16 @@ def test_what_a_kernel_cannot_do_is_named(npu):
     def scatters(x, y):
         y[...] = x[...].at[x[...].argmax()[None].repeat(2)].add(1)
 
-    def prints(x, y):
-        pl.debug_print("{}", x[0])
+    def rounds(x, y):
+        y[...] = pltpu.stochastic_round(
+            x[...], x[...].astype(jnp.uint32), target_dtype=jnp.bfloat16
+        ).astype(f32)
 
     x = jax.device_put(normal(8), npu)
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"scatter-add .*test_pallas.py:\d+"):
         pl.pallas_call(scatters, x)(x)
-    with pytest.raises(NotImplementedError, match=r"prints.*printing"):
-        pl.pallas_call(prints, x)(x)
+    with pytest.raises(NotImplementedError, match=r"rounds.*the primitive stochastic_round"):
+        pl.pallas_call(rounds, x)(x)
     with pytest.raises(NotImplementedError, match="the empty block"):
         pl.pallas_call(lambda x, y: None, x[:0])(x[:0])
 

@@ -42,7 +42,9 @@ def test_pinned_memory_takes_no_hbm_and_crosses_nothing(npu):
 def test_a_link_times_and_traces_transfers_apart_from_launches(tmp_path):
     target, trace = tmp_path / "linked.toml", tmp_path / "trace.json"
     target.write_text('extends = "tiny"\n[host]\nbytes_per_cycle = 8\nlatency_cycles = 70\n')
-    report = libnpu.Report.from_json(output_of(PROGRAM, NPU_TARGET=target, NPU_CHIPS=2, TRACE=trace))
+    report = libnpu.Report.from_json(
+        output_of(PROGRAM, NPU_TARGET=target, NPU_CHIPS=2, TRACE=trace)
+    )
     cycles = {row.route: row.cycles for row in report.transfers}
     assert cycles["from_host"] == cycles["to_host"] == 70 + 4000 // 8
     assert cycles["between_chips"] > 4000 / report.target.link.bytes_per_cycle

@@ -38,8 +38,8 @@ def profiled(fn, *args):
 
 
 def test_only_a_chip_with_an_l2_has_the_memory_kind(npu, devices):
-    assert [memory.kind for memory in npu.addressable_memories()] == ["device"]
-    assert [memory.kind for memory in devices[0].addressable_memories()] == ["device", "l2"]
+    kinds = [[memory.kind for memory in each.addressable_memories()] for each in (npu, devices[0])]
+    assert kinds == [["device", "pinned_host"], ["device", "pinned_host", "l2"]]
 
 
 def test_weights_in_l2_never_cross_hbm(devices):

@@ -80,6 +80,23 @@ def irregular(x, w, sizes):
     return jax.ops.segment_sum(y, y[:, 0].astype(int) % 3, 3), jnp.sort(y.T)
 
 
+def copying_grid(table, x):
+    def kernel(table, x, y, rows, semaphore):
+        pltpu.sync_copy(x, y)
+        table[0] += 1
+        pltpu.async_copy(
+            x.at[pl.ds(table[0], table[1])], rows.at[pl.ds(0, table[1])], semaphore
+        ).wait()
+        y[3] = rows[0] * 2
+
+    hbm, scratch = (
+        pl.BlockSpec(memory_space=pl.ANY),
+        [pltpu.VMEM((4, 8), x.dtype), pltpu.SemaphoreType.DMA],
+    )
+    spec = pltpu.PrefetchScalarGridSpec(1, (2,), [hbm], hbm, scratch)
+    return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), grid_spec=spec)(table, x)
+
+
 def grid(table, x):
     def kernel(table, x, y, total):
         total[...] = lax.fori_loop(0, table[pl.program_id(0)], lambda _, t: t + x[...], x[...])
@@ -142,6 +159,7 @@ PROGRAMS = {
     "recurrence": (recurrence, whole_numbers(4, 32), whole_numbers(32, 32)),
     "spilling": (spilling, whole_numbers(200, 120)),
     "irregular": (irregular, whole_numbers(90, 8), whole_numbers(2, 8, 6), np.int32([50, 30])),
+    "copying_grid": (copying_grid, np.int32([1, 2]), whole_numbers(24, 8)),
     "grid": (grid, np.int32([1, 2, 0]), whole_numbers(24, 8)),
     "listing": (listing, np.arange(8, dtype=np.int32)),
     "collectives": exchange(collectives, 4, 64, 96),

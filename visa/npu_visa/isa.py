@@ -167,6 +167,9 @@ TABLE: tuple[Instr, ...] = (
     Instr("await", 0x17, Unit.SCALAR, (),
           "Wait until every core has reached the barrier of this core's last `arrive`, if it has "
           "not waited for that one yet."),
+    Instr("require", 0x1F, Unit.SCALAR, _scalars("a"),
+          "Trap, as a deadlock, if a is negative. It is what is left of a semaphore that only this "
+          "core signals, after a wait. A timing-only run goes on."),
     Instr("halt", 0x1E, Unit.SCALAR, (), "Stop this core, as running off the end does."),
 
     Instr("load", 0x20, Unit.DMA_IN, (_DST, _HBM_SRC), "dst = src"),

@@ -32,6 +32,7 @@ _WRITERS: dict[str, Callable[..., None]] = {
     "ld": scalar_cases.read,
     "st": scalar_cases.write,
     "halt": scalar_cases.halt,
+    "require": scalar_cases.require,
     **dict.fromkeys(("barrier", "arrive", "await"), transfer_cases.meeting),
     **dict.fromkeys(("load", "mload"), transfer_cases.load),
     **dict.fromkeys(("loadpad", "mloadpad"), transfer_cases.padded_load),

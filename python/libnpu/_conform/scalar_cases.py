@@ -65,6 +65,12 @@ def halt(w: Writer, instr: Instr) -> None:
     w.give_back(kept)
 
 
+def require(w: Writer, instr: Instr) -> None:
+    for left in 0, 1, 2**40:
+        w.test(instr.name, left)
+    w.keep(w.fill(w.tile(U32, 1)))
+
+
 def _operands(w: Writer, instr: Instr) -> Iterator[list[object]]:
     """Each is an integer or a register, by chance."""
     names = [operand.name for operand in instr.operands if operand.form is Form.SCALAR]

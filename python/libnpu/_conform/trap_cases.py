@@ -68,6 +68,7 @@ TRAPS = {
     "scatter_index": Trap("ONLY 0; st i32[]@t0, 64; !scatter u8[1]@x0, u8[1]@t0, i32[1]@t0"),
     "unequal_extents": Trap("mov n, 7; !vadd u8[8]@t0, u8[n]@t0, u8(1)"),
     "negative_extent": Trap("mov n, -1; !vmov u8[n]@t0, u8(1)"),
+    "short_semaphore": Trap("mov left, -1; !require left"),
     "strided_send": Trap("ONLY 0; !send 0, u8[8:2]@x0"),
     "packed_send": Trap("ONLY 0; !send 0, u4[8]@x0"),
     "packed_recv": Trap("ONLY 0; !recv u4[8]@x0, 0"),

@@ -72,9 +72,9 @@ def _for_each_matrix(factorize: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _register_pallas(_: Any, platform: str) -> None:
-    from libnpu._jax import pallas
+    from libnpu._jax.pallas import call
 
-    pallas.register(platform)
+    call.register(platform)
 
 
 def _register_as_on_cpu(primitive: Any, platform: str) -> None:
@@ -83,7 +83,11 @@ def _register_as_on_cpu(primitive: Any, platform: str) -> None:
 
 
 # TensorFlow is asked for the CPU's HLO, which is portable.
-_ON_DEMAND = {"pallas_call": _register_pallas, "call_tf": _register_as_on_cpu}
+_ON_DEMAND = {
+    "pallas_call": _register_pallas,
+    "mpmd_map": _register_pallas,
+    "call_tf": _register_as_on_cpu,
+}
 
 
 class _RulesOnDemand(dict[Any, Any]):

@@ -42,11 +42,17 @@ def _register() -> None:
     from libnpu import _client
     from libnpu._jax import lowerings, persistent_cache, topology
 
+    def client_options() -> dict[str, str | int]:
+        from libnpu._jax.pallas import hardware
+
+        hardware.describe(_client.device_target())
+        return _client.client_options()
+
     xla_bridge.register_plugin(
         PLATFORM,
         priority=_PRIORITY,
         library_path=_client.prepare_plugin(),
-        options=_client.client_options,
+        options=client_options,
     )
     registration = xla_bridge._backend_factories[PLATFORM]
     registration.experimental = False  # Or JAX prints a warning.

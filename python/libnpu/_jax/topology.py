@@ -19,7 +19,8 @@ def is_compile_only(backend: Any) -> bool:
 
 
 def register(platform: str) -> None:
-    stock, stock_compile = xla_bridge._topology_factories[platform], compiler.backend_compile_and_load
+    stock = xla_bridge._topology_factories[platform]
+    stock_compile = compiler.backend_compile_and_load
 
     def make_topology(name: str = "", **keys: Any) -> Any:
         """The name is a target's, and the keys, such as `chips`, change it."""

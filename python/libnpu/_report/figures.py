@@ -211,7 +211,8 @@ class Figures(Work):
         """What crossed to or from the host at no cost, since the target gives no link."""
         if self.target.host.bytes_per_cycle:
             return 0
-        return self.host_bytes + sum(row.bytes for row in (*self.transfers, *self.host_callbacks))
+        moved = [row.bytes for row in self.transfers] + [row.bytes for row in self.host_callbacks]
+        return self.host_bytes + sum(moved)
 
     @property
     def compute_cycles(self) -> int:

@@ -1,4 +1,4 @@
-"""torch_xla compiles every program for as many replicas as there are chips, even if it launches one."""
+"""torch_xla compiles for as many replicas as there are chips, even if it launches only one."""
 
 from __future__ import annotations
 

@@ -133,6 +133,7 @@ enum class Opcode : uint8_t {
   kBarrier = 0x1D,
   kArrive = 0x16,
   kAwait = 0x17,
+  kRequire = 0x1F,
   kHalt = 0x1E,
   kLoad = 0x20,
   kLoadpad = 0x21,
@@ -209,7 +210,7 @@ inline constexpr int kDTypeCount = 28;
 inline constexpr int kUnitCount = 7;
 inline constexpr int kRoleCount = 4;
 inline constexpr int kSpaceCount = 4;
-inline constexpr int kOpcodeCount = 98;
+inline constexpr int kOpcodeCount = 99;
 
 struct DTypeInfo {
   const char* name;
@@ -383,6 +384,8 @@ inline constexpr OpcodeInfo kOpcodeInfo[kOpcodeCount] = {
   {"barrier", Unit::kScalar, false, false, Opcode::kBarrier, 0, {}},
   {"arrive", Unit::kScalar, false, false, Opcode::kArrive, 0, {}},
   {"await", Unit::kScalar, false, false, Opcode::kAwait, 0, {}},
+  {"require", Unit::kScalar, false, false, Opcode::kRequire, 1, {
+    {"a", Form::kScalar, false, Types::kAny, true},}},
   {"halt", Unit::kScalar, false, false, Opcode::kHalt, 0, {}},
   {"load", Unit::kDmaIn, false, false, Opcode::kLoad, 2, {
     {"dst", Form::kSram, true, Types::kAny, true},
@@ -649,13 +652,13 @@ inline constexpr OpcodeInfo kOpcodeInfo[kOpcodeCount] = {
 // For each byte, its row of kOpcodeInfo, or -1.
 inline constexpr int16_t kOpcodeRows[256] = {
   -1,  0,  1,  2,  3,  4,  5,  6,  7,  8,  9, 10, 11, 12, 13, 14,
-  15, 16, 17, 18, 19, 39, 26, 27, 20, 21, 22, 23, 24, 25, 28, -1,
-  29, 30, 31, 32, 33, 34, 35, -1, 40, 41, 42, 43, 36, 37, 38, -1,
-  44, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
-  45, 46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60,
-  61, 62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, -1, -1, -1, -1,
-  73, 74, 75, 76, 77, 78, 79, 80, 81, 82, 83, 84, 85, 86, 87, 88,
-  89, -1, -1, -1, -1, -1, -1, -1, 90, 91, 92, 93, 94, 95, 96, 97,
+  15, 16, 17, 18, 19, 40, 26, 27, 20, 21, 22, 23, 24, 25, 29, 28,
+  30, 31, 32, 33, 34, 35, 36, -1, 41, 42, 43, 44, 37, 38, 39, -1,
+  45, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
+  46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60, 61,
+  62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, -1, -1, -1, -1,
+  74, 75, 76, 77, 78, 79, 80, 81, 82, 83, 84, 85, 86, 87, 88, 89,
+  90, -1, -1, -1, -1, -1, -1, -1, 91, 92, 93, 94, 95, 96, 97, 98,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
@@ -730,6 +733,7 @@ constexpr std::optional<DType> AccumulatorOf(DType lhs, DType rhs) {
   X(Barrier) \
   X(Arrive) \
   X(Await) \
+  X(Require) \
   X(Halt) \
   X(Settle)
 

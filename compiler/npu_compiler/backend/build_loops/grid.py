@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
+from npu_compiler.backend.build_loops.grid_transfers import GridTransfers
 from npu_compiler.backend.build_loops.resident import ResidentLowering
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
@@ -50,6 +51,7 @@ class _GridLowering:
         with code.when(self._first, "lt", self._end):
             self._buffers = {ref: code.allocate(ref.bytes, ref.slots or 1) for ref in grid.refs}
             self._flag = MemRef(PRED, code.allocate(1)) if grid.follows_data else None
+            self._transfers = GridTransfers(code, grid)
             for ref in grid.tables:
                 table = MemRef(ref.dtype, self._buffers[ref], None, 0, (ref.size,), (1,))
                 code.issue("load", table, self._in_hbm(ref, [], (ref.size,), (1,)))
@@ -145,7 +147,9 @@ class _GridLowering:
             buffers[TEMPORARIES] = code.allocate(function.temporary_bytes)
         for register, index in zip(function.indices, indices):
             code.bind(register, index)
-        yields = ResidentLowering(code, function.placements, buffers).inline(function.main)
+        yields = ResidentLowering(code, function.placements, buffers, self._transfers).inline(
+            function.main
+        )
         code.source = self._grid.source
         return yields
 

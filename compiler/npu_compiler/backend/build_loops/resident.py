@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.control import BlockLowering
+from npu_compiler.backend.build_loops.grid_transfers import GridTransfers
 from npu_compiler.backend.dialect.graph import Placement, Read
 from npu_compiler.backend.dialect.kernel import (
     BITCAST,
@@ -35,9 +36,10 @@ class ResidentLowering(BlockLowering):
         code: CodeBuilder,
         placements: Mapping[Tensor, Placement],
         buffers: Mapping[str, SramBuffer],
+        transfers: GridTransfers,
     ) -> None:
         super().__init__(code)
-        self._placements, self._buffers = placements, buffers
+        self._placements, self._buffers, self._transfers = placements, buffers, transfers
         self._extents: list[int] = []
 
     def _lower(self, op: Op, following: Op | None) -> None:
@@ -48,6 +50,12 @@ class ResidentLowering(BlockLowering):
                 self._code.bind(op.result, self._code.read(element))
             elif isinstance(op, Kernel):
                 self._kernel(op)
+            else:
+                self._transfers.lower(op, self._place_of)
+
+    def _place_of(self, tensor: Tensor) -> tuple[SramBuffer, int]:
+        buffer, offset, _ = self._placements[tensor]
+        return self._buffers[buffer], offset
 
     def _kernel(self, kernel: Kernel) -> None:
         store = kernel.stores[0]
@@ -68,13 +76,13 @@ class ResidentLowering(BlockLowering):
     def _memref(
         self, dtype: DType, tensor: Tensor, access: Access, axes: Sequence[int], more: Terms = ()
     ) -> MemRef:
-        buffer, offset, _ = self._placements[tensor]
+        buffer, offset = self._place_of(tensor)
         terms = [(value, step * dtype.bytes) for value, step in (*self._shifts(access), *more)]
         start = self._code.linear(offset + access.flat.offset * dtype.bytes, terms)
         steps = dict(access.flat.terms)
         extents = tuple([self._extents[axis] for axis in axes])
         strides = tuple([steps.get(axis, 0) for axis in axes])
-        return MemRef(dtype, self._buffers[buffer], *start, extents, strides)
+        return MemRef(dtype, buffer, *start, extents, strides)
 
     def _tile(self, node: Node, axes: Sequence[int], more: Terms = ()) -> MemRef:
         return self._memref(node.dtype, node.tensor, node.access, axes, more)

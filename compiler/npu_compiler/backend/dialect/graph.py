@@ -60,6 +60,8 @@ class Read(Op):
 class Send(Op):
     """Hands a tensor to the host."""
 
+    has_effect = True
+
     channel: int
     tensor: Tensor
     source: Source | None
@@ -72,6 +74,8 @@ class Send(Op):
 class Receive(Op):
     """Fills a tensor from the host."""
 
+    has_effect = True
+
     channel: int
     tensor: Result[Tensor]
     source: Source | None
@@ -83,6 +87,8 @@ class Receive(Op):
 @dataclass(slots=True, eq=False)
 class Keep(Op):
     """Has a tensor computed and stored, though nothing reads it. It takes no instruction."""
+
+    has_effect = True
 
     tensor: Tensor
     source: Source | None
@@ -318,7 +324,7 @@ def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:
     kept: list[Op] = []
     any_effect = False
     for op in reversed(block.ops):
-        has_effect = isinstance(op, Send | Receive | Keep)
+        has_effect = op.has_effect
         if isinstance(op, While | Case):
             inner = [remove_dead_ops(nested) for nested in op.regions()]
             has_effect = any(effect for _, effect in inner)

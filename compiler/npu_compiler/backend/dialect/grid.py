@@ -11,9 +11,10 @@ from typing import Any
 from npu_compiler.backend.dialect.graph import Call, Function
 from npu_compiler.backend.dialect.op import Block, all_ops, values_among
 from npu_compiler.backend.dialect.schema import Argument, Natural, Positive
+from npu_compiler.backend.dialect.steps import RELAY_SLOTS, Relay
 from npu_compiler.backend.dialect.values import Integer, Register, Value
 from npu_compiler.backend.rounding import round_up
-from npu_visa.dtypes import DType
+from npu_visa.dtypes import I64, DType
 from npu_visa.program import TILE_ALIGNMENT
 
 # In a grid's function, a placement's buffer is this, or the number of one of the grid's refs.
@@ -37,6 +38,8 @@ class Ref:
     overhangs: tuple[bool, ...] = ()
     # Whether the block's starts depend on the contents of a table.
     follows_data: bool = False
+    # Whether the body changes it, though it is never stored.
+    is_written: bool = False
 
     @property
     def size(self) -> int:
@@ -61,7 +64,8 @@ class Grid(Call):
     """A Pallas kernel. The cores share the steps along its `parallel` axes.
 
     In each step, `index` takes the `tables`, which are loaded once, and yields the starts of the
-    `blocks`. `body` takes all the refs, and yields those that are stored and the `scratch`.
+    `blocks`. `body` takes all the refs, and yields those that it changes. It reaches the
+    tensors that have no block by DMA of its own.
     """
 
     name: str
@@ -72,6 +76,15 @@ class Grid(Call):
     tables: list[Ref] = field(default_factory=list)
     blocks: list[Ref] = field(default_factory=list)
     scratch: list[Ref] = field(default_factory=list)
+    # How many of its own each core has.
+    semaphores: Natural = 0
+    # The output that passes tensors to and from the host.
+    staging: Natural | None = None
+    reaches_chips: bool = False
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return self.reaches_chips or self.staging is not None
 
     def operands(self) -> list[Value]:
         return [*self.inputs, *values_among(self.extents)]
@@ -84,7 +97,8 @@ class Grid(Call):
     @property
     def state(self) -> list[Ref]:
         """The refs whose new contents the body yields."""
-        return [ref for ref in self.blocks if ref.is_stored] + self.scratch
+        refs = (*self.tables, *self.blocks)
+        return [ref for ref in refs if ref.is_stored or ref.is_written] + self.scratch
 
     @property
     def refs(self) -> list[Ref]:
@@ -100,11 +114,19 @@ class Grid(Call):
         return any(ref.follows_data for ref in self.blocks)
 
     @property
+    def relay_bytes(self) -> int:
+        """Of each slot."""
+        pieces = (op.piece_bytes for op in all_ops(self.body.main) if isinstance(op, Relay))
+        return round_up(max(pieces, default=0), TILE_ALIGNMENT)
+
+    @property
     def sram_bytes(self) -> int:
         refs = sum(round_up(ref.bytes, TILE_ALIGNMENT) * (ref.slots or 1) for ref in self.refs)
         # A tile holds the flag that says whether a block has moved.
         flag = TILE_ALIGNMENT if self.follows_data else 0
-        return refs + flag + self.index.temporary_bytes + self.body.temporary_bytes
+        semaphores = round_up(self.semaphores * I64.bytes, TILE_ALIGNMENT)
+        transfers = semaphores + RELAY_SLOTS * self.relay_bytes
+        return refs + flag + transfers + self.index.temporary_bytes + self.body.temporary_bytes
 
 
 def all_grids(block: Block) -> Iterator[Grid]:

@@ -13,6 +13,9 @@ from npu_visa.program import Source
 class Op:
     __slots__ = ()
 
+    # It stays though nothing uses its results.
+    has_effect = False
+
     if TYPE_CHECKING:
 
         @property

@@ -15,7 +15,7 @@ from npu_compiler.backend.dialect.affine import Affine, row_major_strides
 from npu_compiler.backend.dialect.canonical import canonicalize
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.explain import describe
-from npu_compiler.backend.dialect.graph import Call, Receive, Send
+from npu_compiler.backend.dialect.graph import Call
 from npu_compiler.backend.dialect.kernel import (
     LOAD,
     MATMUL,
@@ -37,8 +37,8 @@ def split_kernels(main: Block) -> None:
     for block in all_blocks(main):
         ops: list[Op] = []
         for op in block.ops:
-            if isinstance(op, Send | Receive | Collective | Call):
-                raise _refusal(op, "it cannot reach the host, other chips or another kernel")
+            if isinstance(op, Collective | Call):
+                raise _refusal(op, "it cannot hold a collective or another kernel")
             ops += _Splitter(op).kernels if isinstance(op, Kernel) else [op]
         block.ops = ops
         _accumulate_products(block)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from npu_compiler.backend.dialect.graph import Call, Case, Move, Reserve, Transfer, While
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
+from npu_compiler.backend.dialect.steps import Fetch
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_visa.program import Source, Space
 
@@ -27,7 +28,7 @@ def insert_moves(block: Block) -> None:
                 if prior is not None:
                     ops.append(Move(output, prior, op.source, prior in pieced))
                     op.updates[output] = output
-        elif isinstance(op, Transfer):
+        elif isinstance(op, Transfer | Fetch):
             if op.prior is None or op.prior in pieced:
                 pieced.add(op.destination)
             if op.prior is not None:

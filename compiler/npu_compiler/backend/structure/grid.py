@@ -2,49 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.graph import Function, remove_dead_ops
-from npu_compiler.backend.dialect.grid import Grid, GridFunction, Ref
-from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
-from npu_compiler.backend.structure.configs import GridConfig, axis_config, grid_config
+from npu_compiler.backend.dialect.graph import Function, Receive, Send, remove_dead_ops
+from npu_compiler.backend.dialect.grid import Grid, Ref
+from npu_compiler.backend.dialect.op import all_ops
+from npu_compiler.backend.dialect.steps import Count, Dma, Put, Relay, Signal, Spill, Wait
+from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.structure.configs import GridConfig, grid_config
+from npu_compiler.backend.structure.grid_functions import FunctionLowering
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
 from npu_compiler.backend.structure.visits import Footprint, Visits
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
-from npu_visa.dtypes import I32
+from npu_visa.dtypes import U8
 from npu_visa.isa import MAX_RANK
-
-
-class _FunctionLowering(Lowering):
-    """Lowers a region by the usual rules, into a function of its own."""
-
-    is_tiled = False
-
-    def __init__(self, outer: Lowering, extents: Sequence[Integer], visible: list[int]) -> None:
-        self.function = GridFunction(indices=[Register() for _ in extents])
-        # A step runs on one core, so no rule should divide its work.
-        super().__init__(self.function, dataclasses.replace(outer.target, cores=1))
-        self.source, self.lacking = outer.source, outer.lacking
-        self.answers: dict[str, list[Integer]] = {
-            "npu.program_id": [self.function.indices[axis] for axis in visible],
-            "npu.num_programs": [extents[axis] for axis in visible],
-        }
-
-    def lower_index(self, region: ir.Block, tables: Sequence[Tensor]) -> list[Integer]:
-        """Give the start of each dimension of each block."""
-        indices = [View.splat(register, I32) for register in self.function.indices]
-        self.function.arguments = [*tables]
-        return [*map(self.scalar, self.lower_block(region, [*indices, *map(View.of, tables)]))]
-
-    def lower_body(self, region: ir.Block, contents: Sequence[Tensor]) -> set[Value]:
-        """Give the values that it reads."""
-        results = self.lower_block(region, [View.of(tensor) for tensor in contents])
-        self.function.main.yields = [*map(self.materialize, results)]
-        return remove_dead_ops(self.function.main)[0]
 
 
 class _Blocked(NamedTuple):
@@ -55,15 +28,7 @@ class _Blocked(NamedTuple):
     is_read: bool
 
 
-@lowers("npu.program_id", "npu.num_programs")
-def query(lowering: Lowering, op: ir.Operation) -> View:
-    if not isinstance(lowering, _FunctionLowering):
-        raise unsupported(op, "it is outside any grid")
-    answers = lowering.answers[op.name]
-    return View.splat(answers[axis_config(op, len(answers))], I32)
-
-
-@lowers("npu.grid")
+@lowers("npu.grid", effectful=True)
 def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     config = grid_config(op)
     remaining = iter(operands)
@@ -75,9 +40,11 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     index_region, body_region = (region.blocks[0] for region in op.regions)
     # What the body sees in SRAM: the tables, the inputs' blocks, the outputs' blocks and scratch.
     contents = [Tensor(*lowering.type_of(value)) for value in body_region.arguments]
-    tables, scratch = contents[: config.tables], contents[len(views) + len(outputs) :]
+    specs = {position: spec for position, spec in enumerate(config.blocks, config.tables) if spec}
+    tables, scratch = contents[: config.tables], contents[config.tables + len(specs) :]
 
-    index, body = (_FunctionLowering(lowering, extents, config.visible) for _ in range(2))
+    count = len(views) + len(outputs)
+    index, body = (FunctionLowering(lowering, extents, config.visible, count) for _ in range(2))
     starts = iter(index.lower_index(index_region, tables))
     used = body.lower_body(body_region, contents)
     inputs = [lowering.materialize(view) for view in views]
@@ -85,14 +52,18 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     kernel = Grid(*call, config.name, extents, config.parallel, index.function, body.function)
     kernel.tables = [Ref(f"table {i}", t.dtype, t.shape, i, True) for i, t in enumerate(tables)]
     kernel.scratch = [Ref(f"scratch {i}", t.dtype, t.shape) for i, t in enumerate(scratch)]
+    kernel.semaphores = config.semaphores
+    for position in config.written_tables:
+        kernel.tables[position].is_written = True
     _pass_constants_as_tables(lowering.graph, kernel)
+    _note_effects(op, kernel, len(views))
     kernel.body.arguments = [*kernel.index.arguments]
 
     visits, blocked = Visits(kernel), {}
     shapes = [view.shape for view in views] + [tensor.shape for tensor in outputs]
-    for position, spec in enumerate(config.blocks, config.tables):
-        held = contents[position]
+    for (position, spec), held in zip(specs.items(), contents[config.tables :]):
         ref = Ref(spec.name, held.dtype, tuple(spec.shape), position, held in used)
+        ref.is_written = spec.is_written
         ref.extents, ref.overhangs = shapes[position], tuple(spec.overhangs)
         footprint = Footprint(tuple(next(starts) for _ in ref.shape), ref.shape)
         blocked[position] = _Blocked(ref, footprint, held in used)
@@ -108,36 +79,56 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
                 spec.is_left_for_good or visits.separating(footprint).issuperset(moving)
             )
             ref.is_loaded &= result in kernel.aliases or is_revisited
-        if ref.is_loaded or ref.is_stored:
+            # One that is discarded is the author's scratch, which cores may all use at once.
+            if (
+                not ref.is_loaded
+                and not any(op.results[result].uses)
+                and result not in kernel.aliases
+            ):
+                ref.is_stored, ref.is_written, ref.slots = False, True, 1
+        if ref.is_loaded or ref.is_stored or ref.is_written:
             kernel.blocks.append(ref)
             kernel.body.arguments.append(held)
             kernel.index.main.yields += footprint.starts
     kernel.body.arguments += scratch
     remove_dead_ops(kernel.index.main)
-    _refuse_lost_writes(op, config, blocked, visits)
+    _refuse_stale_reads(op, config, blocked, visits)
     lowering.append(kernel)
     return [View.of(tensor) for tensor in outputs]
 
 
-def _refuse_lost_writes(
+def _refuse_stale_reads(
     op: ir.Operation, config: GridConfig, blocked: dict[int, _Blocked], visits: Visits
 ) -> None:
-    """An input's block is loaded a step ahead of the body, and is never stored."""
+    """An input's block is loaded a step ahead of the body."""
     first_output = config.tables + len(config.blocks) - len(op.results)
-    aliases = {operand: blocked[first_output + result] for result, operand in config.aliases}
-    for position in range(config.tables, first_output):
-        (ref, footprint, is_read), output = blocked[position], aliases.get(position)
-        is_written = config.blocks[position - config.tables].is_written
-        is_in_step = output and output.footprint == footprint
-        if is_written and output and (output.is_read or not is_in_step):
-            fault = f"writes to the aliased input {ref.name}; write to {output.ref.name} instead"
-        elif is_written and is_read and not visits.separating(footprint).issuperset(visits.axes):
-            fault = f"writes to the input {ref.name}, which a later step may read; use scratch"
-        elif output and is_read and visits.moving(footprint) and not is_in_step:
-            fault = f"may read blocks of {ref.name} that it wrote to its alias, {output.ref.name}"
-        else:
+    for result, operand in config.aliases:
+        if operand not in blocked or (output := blocked.get(first_output + result)) is None:
             continue
-        raise unsupported(op, f"the Pallas kernel {config.name} {fault}")
+        ref, footprint, is_read = blocked[operand]
+        if is_read and visits.moving(footprint) and output.footprint != footprint:
+            fault = f"may read blocks of {ref.name} that it wrote to its alias, {output.ref.name}"
+            raise unsupported(op, f"the Pallas kernel {config.name} {fault}")
+
+
+def _note_effects(op: ir.Operation, kernel: Grid, first_output: int) -> None:
+    """Callbacks' arguments would mix if cores sent at once, and each core has its own counters."""
+    ops = [*all_ops(kernel.index.main), *all_ops(kernel.body.main)]
+    kernel.reaches_chips = any(isinstance(each, Put | Signal | Wait) for each in ops)
+    if sizes := [each.tensor.sram_bytes for each in ops if isinstance(each, Send | Receive)]:
+        kernel.staging = len(kernel.outputs)
+        kernel.outputs = [*kernel.outputs, Tensor(U8, (max(*sizes, 1),))]
+    if kernel.has_effect:
+        kernel.parallel = []
+    for each in ops:
+        if isinstance(each, Count) and not kernel.semaphores:
+            raise unsupported(op, "its body has semaphores that it does not declare")
+        if isinstance(each, Spill | Relay | Put) and each.operand < first_output:
+            raise unsupported(op, "its body writes to an input")
+        # Constants have come between the inputs and the outputs.
+        for name in "operand", "from_operand":
+            if isinstance(each, Dma) and getattr(each, name, -1) >= first_output:
+                setattr(each, name, getattr(each, name) + len(kernel.inputs) - first_output)
 
 
 def _pass_constants_as_tables(outer: Function, kernel: Grid) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from npu_compiler.backend.dialect import graph, kernel, scheduled
+from npu_compiler.backend.dialect import graph, kernel, scheduled, steps
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.grid import Grid, GridFunction
 from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
@@ -137,14 +137,21 @@ TABLE = (
     Row("preload", graph.Preload, _PROGRAM, kernels.check_preload),
     Row("transfer", graph.Transfer, _PROGRAM, kernels.check_transfer),
     Row("reserve", graph.Reserve, _PROGRAM),
-    Row("send", graph.Send, _PROGRAM),
-    Row("recv", graph.Receive, _PROGRAM),
+    Row("send", graph.Send, _FUNCTIONS),
+    Row("recv", graph.Receive, _FUNCTIONS),
     Row("collective", Collective, _PROGRAM, calls.check_collective),
     Row("sort", Sort, _PROGRAM, sorts.check_sort),
     Row("scatter_rows", ScatterRows, _PROGRAM, irregular.check_scatter_rows),
     Row("ragged_dot", RaggedDot, _PROGRAM, irregular.check_ragged_dot),
     Row("grid", Grid, _PROGRAM, calls.check_grid),
     Row("function", GridFunction, (Parent.CALL,), functions.check_grid_function),
+    Row("fetch", steps.Fetch, (Parent.GRID,)),
+    Row("spill", steps.Spill, (Parent.GRID,)),
+    Row("relay", steps.Relay, (Parent.GRID,)),
+    Row("put", steps.Put, (Parent.GRID,)),
+    Row("count", steps.Count, (Parent.GRID,)),
+    Row("signal", steps.Signal, (Parent.GRID,)),
+    Row("wait", steps.Wait, (Parent.GRID,)),
 
     Row("update", Update, (Parent.KERNEL,)),
     _element("load", "", "The element at `access`, or `bits` outside its windows.",

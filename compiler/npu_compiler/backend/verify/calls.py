@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 from npu_compiler.backend.dialect.collective import Blocks, Collective
-from npu_compiler.backend.dialect.graph import Call, VisaCall
+from npu_compiler.backend.dialect.graph import Call, Receive, Send, VisaCall
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
+from npu_compiler.backend.dialect.op import Op, all_ops
+from npu_compiler.backend.dialect.steps import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Rings
@@ -90,6 +92,10 @@ def check_grid(op: Grid, scope: Scope) -> None:
         _check_block(op, ref)
         require(ref.slots or not is_fitted, op, f"{ref.name} needs its slots")
 
+    for function in op.index, op.body:
+        for inner in all_ops(function.main):
+            _check_reach(op, inner)
+
     starts = [0 for ref in op.blocks for _ in ref.shape]
     check_passed(op.index, "its yields", op.index.main.yields, starts)
     state = [] if is_fitted else _contents(op.state)
@@ -120,7 +126,27 @@ def _check_block(op: Grid, ref: Ref) -> None:
     is_block = is_block and all(size <= extent or overhangs for size, extent, overhangs in dims)
     require(is_block, op, f"{ref.name} is no block of its tensor")
     is_output = (ref.operand or 0) >= len(op.inputs)
-    require(ref.is_stored == is_output, op, f"{ref.name} must be stored just if it is an output")
+    require(is_output or not ref.is_stored, op, f"{ref.name} is stored, and is no output")
+
+
+def _check_reach(grid: Grid, op: Op) -> None:
+    tensors = len(grid.inputs) + len(grid.outputs)
+    if isinstance(op, Fetch | Spill | Relay | Put):
+        is_shaped = len(op.extents) == len(op.to_strides) == len(op.from_strides) <= MAX_RANK
+        require(is_shaped, op, f"it needs two strides for each of at most {MAX_RANK} extents")
+        first = 0 if isinstance(op, Fetch) else len(grid.inputs)
+        is_known = first <= op.operand < tensors and getattr(op, "from_operand", 0) < tensors
+        require(is_known, op, "it can read the grid's operands, and write only its outputs")
+    if isinstance(op, Relay):
+        require(len(op.piece) == len(op.extents), op, "its piece must be of its rank")
+    if isinstance(op, Count):
+        require(grid.semaphores > 0, op, "its grid has no semaphores")
+    if isinstance(op, Put | Signal | Wait):
+        require(grid.reaches_chips, op, "its grid does not reach other chips")
+    if isinstance(op, Send | Receive):
+        room = dict(enumerate(grid.outputs)).get(-1 if grid.staging is None else grid.staging)
+        fits = room is not None and room.bytes >= op.tensor.sram_bytes
+        require(fits, op, "its grid has no output to stage it in")
 
 
 def _memories(op: Grid, function: GridFunction, refs: list[Ref]) -> dict[str, Memory]:

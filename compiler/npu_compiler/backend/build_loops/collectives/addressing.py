@@ -6,6 +6,7 @@ from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.collectives.pieces import Piece
 from npu_compiler.backend.dialect.collective import Blocks, Collective
 from npu_compiler.backend.dialect.scheduled import MemRef
+from npu_compiler.backend.dialect.steps import FIRST_SHARED_COUNTER
 from npu_compiler.backend.dialect.values import Integer, Register
 from npu_compiler.backend.links.routes import ZERO_FIELDS
 from npu_compiler.backend.links.topology import LINKS
@@ -13,8 +14,8 @@ from npu_compiler.backend.links.topology import LINKS
 # A collective has these counters for each ring, and there is at most a ring for each link.
 READY, REDUCED, ARRIVED, COUNTERS_PER_RING = range(4)
 _COUNTERS = LINKS * COUNTERS_PER_RING
-# A core has 2**16, so a very long program uses them again.
-_MAX_NUMBERS = 2**16 // _COUNTERS
+# A very long program uses them again.
+_MAX_NUMBERS = FIRST_SHARED_COUNTER // _COUNTERS
 # A timing-only run knows the contents only of loads as small as this.
 _TABLE_PIECE = 256
 

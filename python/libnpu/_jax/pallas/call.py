@@ -2,10 +2,10 @@
 
     custom_call @npu.grid(*dynamic extents, *tables, *inputs), which calls @index and @body
     func @index(*grid indices, *tables) -> where each block starts, dimension by dimension
-    func @body(*tables, *inputs' blocks, *outputs' blocks, *scratch) -> (*outputs' blocks, *scratch)
+    func @body(*tables, *inputs' blocks, *outputs' blocks, *scratch) -> those that it changes
 
-Tables are the operands of scalar prefetch. Refs are discharged: the body takes their contents as
-values, and returns what they hold afterwards.
+Tables are the operands of scalar prefetch. The body takes the contents of the refs in SRAM as
+values, and returns what they hold afterwards. It reaches those in HBM by DMA of its own.
 """
 
 from __future__ import annotations
@@ -23,19 +23,30 @@ from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import func
 from jax._src.pallas import core as pallas_core
-from jax._src.pallas import hlo_interpreter, primitives
+from jax._src.pallas import mpmd, primitives
 
-from libnpu._jax.ref_effects import may_read_after_write, reads, writes
+from libnpu._jax.pallas.kernel import Kernel, are_alike
+from libnpu._jax.pallas.ops import Refusal, tensor_type
+from libnpu._jax.pallas.plan import is_semaphore
 
 # The package exports a function of the module's name.
-_pallas_call = importlib.import_module("jax._src.pallas.pallas_call")
+_pallas_call: Any = importlib.import_module("jax._src.pallas.pallas_call")
+_stock_lowering = _pallas_call._pallas_call_lowering
+_PRINTS = {debugging.debug_effect, debugging.ordered_debug_effect}
 
 
 def register(platform: str) -> None:
+    def lower_on_any_platform(ctx: Any, *operands: Any, **params: Any) -> Any:
+        is_ours = tuple(ctx.platforms or ctx.module_context.platforms) == (platform,)
+        return (_lower_call if is_ours else _stock_lowering)(ctx, *operands, **params)
+
+    # JAX makes a grid of a mesh of cores, and then calls this itself.
+    _pallas_call._pallas_call_lowering = lower_on_any_platform
     for primitive, rule in (
         (primitives.program_id_p, functools.partial(_lower_query, "npu.program_id")),
         (primitives.num_programs_p, functools.partial(_lower_query, "npu.num_programs")),
-        (_pallas_call.pallas_call_p, _lower_call),  # Last, since it marks the set as complete.
+        (mpmd.mpmd_map_p, mpmd._mpmd_map_fallback_lowering),
+        (_pallas_call.pallas_call_p, _lower_call),
     ):
         mlir.register_lowering(primitive, rule, platform=platform)
 
@@ -48,34 +59,44 @@ def _lower_query(target: str, ctx: Any, *, axis: int) -> Any:
 
 def _lower_call(ctx: Any, *operands: Any, interpret: Any, **params: Any) -> Any:
     if interpret:
-        return _pallas_call._pallas_call_lowering(ctx, *operands, interpret=interpret, **params)
-    jaxpr, mapping = params["jaxpr"], params["grid_mapping"]
+        return _stock_lowering(ctx, *operands, interpret=interpret, **params)
+    jaxpr = params["jaxpr"]
     name = params["name"] or jaxpr.debug_info.func_name
-    _check_supported(name, jaxpr, mapping, params["mesh"])
-    _check_writes(name, jaxpr, mapping, params["input_output_aliases"])
-    refs = [core.ShapedArray(ref.aval.shape, ref.aval.dtype) for ref in jaxpr.invars]
-    tables, rank = mapping.num_index_operands, len(mapping.grid)
-    body, constants, _ = hlo_interpreter.kernel_to_hlo_jaxpr(jaxpr, (), mapping)
+    try:
+        with params["grid_mapping"].trace_env():
+            return _lower_grid(ctx, name, operands, params)
+    except Refusal as refusal:
+        what, where = [*refusal.args, jaxpr.debug_info.func_src_info][:2]
+        raise NotImplementedError(
+            f"cannot compile the Pallas kernel {name} ({where}): the NPU does not support {what}"
+        ) from None
 
-    def run_body(*contents: Any) -> Any:
-        return core.eval_jaxpr(body, constants, *contents)[tables + mapping.num_inputs :]
+
+def _lower_grid(ctx: Any, name: str, operands: Sequence[Any], params: Any) -> Any:
+    jaxpr, mapping = params["jaxpr"], params["grid_mapping"]
+    _check_supported(jaxpr, mapping)
+    tables, rank = mapping.num_index_operands, len(mapping.grid)
+    first_output = tables + mapping.num_inputs
+    aliases = {operand: first_output + i for operand, i in params["input_output_aliases"]}
+    mesh = getattr(ctx.module_context.axis_context, "mesh", None)
+    kernel = Kernel(jaxpr, mapping, aliases, dict(mesh.shape) if mesh else {})
+    specs = dict(enumerate(mapping.block_mappings, tables))
+    blocks = {position: specs[position] for position in kernel.in_sram if position in specs}
 
     def find_starts(*args: Any) -> Any:
-        blocks = mapping.block_mappings
-        starts = [_starts_of(block, args[:rank], args[rank:]) for block in blocks]
+        starts = {i: _starts_of(block, args[:rank], args[rank:]) for i, block in blocks.items()}
         # With the same values for its starts, the compiler sees that an alias moves in step.
-        for operand, result in params["input_output_aliases"]:
-            source, alias = operand - tables, mapping.num_inputs + result
-            if source >= 0 and _are_alike(blocks[source], blocks[alias]):
+        for source, alias in aliases.items():
+            if source in blocks and alias in blocks and are_alike(blocks[source], blocks[alias]):
                 starts[alias] = starts[source]
-        return [start for each in starts for start in each]
+        return [start for each in starts.values() for start in each]
 
     indices = [core.ShapedArray((), jnp.int32)] * rank
-    with mapping.trace_env():
-        functions = [
-            _emit_function(ctx, f"{name}_index", find_starts, [*indices, *refs[:tables]]),
-            _emit_function(ctx, f"{name}_body", run_body, refs),
-        ]
+    functions = [
+        _emit_function(ctx, f"{name}_index", find_starts, [*indices, *kernel.avals[:tables]]),
+        _emit_function(ctx, f"{name}_body", core.jaxpr_as_fun(kernel.function), kernel.avals),
+    ]
+    hidden = [variable.aval for variable in kernel.plan.hidden]
     config = {
         "name": name,
         "extents": [extent if isinstance(extent, int) else None for extent in mapping.grid],
@@ -83,18 +104,22 @@ def _lower_call(ctx: Any, *operands: Any, interpret: Any, **params: Any) -> Any:
         "visible": [axis for axis in range(rank) if axis not in mapping.vmapped_dims],
         "tables": tables,
         "blocks": [
-            _describe(block, index < mapping.num_inputs and writes(jaxpr, ref))
-            for index, (block, ref) in enumerate(zip(mapping.block_mappings, jaxpr.invars[tables:]))
+            *(_describe(specs[i], i in kernel.written) if i in blocks else None for i in specs),
+            *(None for _ in hidden),
         ],
-        "aliases": [[result, operand] for operand, result in params["input_output_aliases"]],
+        "aliases": [[alias - first_output, operand] for operand, alias in kernel.aliases.items()],
+        "written_tables": [position for position in kernel.written if position < tables],
+        "semaphores": kernel.plan.counts[False],
     }
-    return mlir.custom_call(
+    results = mlir.custom_call(
         "npu.grid",
-        result_types=[_tensor_type(aval) for aval in ctx.avals_out],
+        result_types=[tensor_type(aval) for aval in (*ctx.avals_out, *hidden)],
         operands=operands,
         backend_config=json.dumps(config),
         called_computations=functions,
+        has_side_effect=bool(kernel.plan.units or jaxpr.effects & _PRINTS),
     ).results
+    return list(results)[: len(ctx.avals_out)]
 
 
 def _starts_of(block: Any, indices: Sequence[Any], tables: Sequence[Any]) -> list[Any]:
@@ -105,59 +130,20 @@ def _starts_of(block: Any, indices: Sequence[Any], tables: Sequence[Any]) -> lis
     ]
 
 
-def _are_alike(one: Any, other: Any) -> bool:
-    maps = one.index_map_jaxpr, other.index_map_jaxpr
-    is_same_map = str(maps[0]) == str(maps[1]) and not maps[0].consts
-    return is_same_map and one.block_shape == other.block_shape
-
-
-def _refusal(name: str, jaxpr: Any, what: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"cannot compile the Pallas kernel {name} ({jaxpr.debug_info.func_src_info}): "
-        f"the NPU does not support {what}"
-    )
-
-
-def _check_supported(name: str, jaxpr: Any, mapping: Any, mesh: Any) -> None:
-    refuse = functools.partial(_refusal, name, jaxpr)
-    if mesh is not None:
-        raise refuse("meshes of cores; declare an axis of the grid parallel")
-    for ref in jaxpr.invars:
+def _check_supported(jaxpr: Any, mapping: Any) -> None:
+    operands = mapping.num_index_operands + len(mapping.block_mappings)
+    for position, ref in enumerate(jaxpr.invars):
         kinds = jax.dtypes.extended, jnp.complexfloating
-        if any(jax.dtypes.issubdtype(ref.aval.dtype, kind) for kind in kinds):
-            raise refuse(f"refs of {ref.aval.dtype}")
-    if not jaxpr.effects.isdisjoint({debugging.debug_effect, debugging.ordered_debug_effect}):
-        raise refuse("printing from a kernel; use interpret=True")
+        is_odd = any(jax.dtypes.issubdtype(ref.aval.dtype, kind) for kind in kinds)
+        if is_odd and not (is_semaphore(ref.aval) and position >= operands):
+            raise Refusal(f"operands of {ref.aval.dtype}")
     dims = (pallas_core.Blocked, pallas_core.Element, pallas_core.Squeezed)
     for block in mapping.block_mappings:
         is_plain = all(isinstance(dim, dims) for dim in block.block_shape)
         if not is_plain or getattr(block, "transforms", False):
-            raise refuse(f"the block {block.block_shape} of {block.origin}")
+            raise Refusal(f"the block {block.block_shape} of {block.origin}")
         if 0 in pallas_core._get_block_shape(block.block_shape):
-            raise refuse(f"the empty block of {block.origin}")
-
-
-def _check_writes(name: str, jaxpr: Any, mapping: Any, aliases: Sequence[tuple[int, int]]) -> None:
-    """Refuse what discharging the refs would lose. The compiler checks what turns on index maps."""
-    refuse = functools.partial(_refusal, name, jaxpr)
-    tables, results = mapping.num_index_operands, dict(aliases)
-    has_steps = any(extent != 1 for extent in mapping.grid)
-    for index, table in enumerate(jaxpr.invars[:tables]):
-        if writes(jaxpr, table) and (has_steps or index in results):
-            raise refuse(f"writing to scalar-prefetch operand {index}; use scratch")
-    for operand, result in aliases:
-        ref, output = jaxpr.invars[operand], jaxpr.invars[tables + mapping.num_inputs + result]
-        # These two refs are one memory, where blocks would be two copies.
-        if operand < tables or not str(ref.aval.memory_space).lower().endswith(("any", "hbm")):
-            continue
-        origin = mapping.block_mappings[operand - tables].origin
-        if writes(jaxpr, ref):
-            raise refuse(f"writing to the aliased input {origin}; write to its output instead")
-        is_carried = has_steps and reads(jaxpr, ref) and writes(jaxpr, output)
-        if is_carried or may_read_after_write(jaxpr, ref, output):
-            raise refuse(
-                f"reading the aliased input {origin} after a write; read its output instead"
-            )
+            raise Refusal(f"the empty block of {block.origin}")
 
 
 def _parallel_axes(name: str, mapping: Any, compiler_params: Any) -> list[int]:
@@ -189,13 +175,9 @@ def _describe(block: Any, is_written: bool) -> dict[str, Any]:
     }
 
 
-def _tensor_type(aval: Any) -> Any:
-    return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
-
-
 def _emit_function(ctx: Any, name: str, fn: Callable[..., Any], avals: Sequence[Any]) -> str:
     """Add `fn` to the module, and give its symbol."""
-    types = [_tensor_type(aval) for aval in avals]
+    types = [tensor_type(aval) for aval in avals]
     function = func.FuncOp(name, (types, []), visibility="private", ip=ctx.module_context.ip)
     symbol = ctx.module_context.symbol_table.insert(function)
     inner = ctx.replace(

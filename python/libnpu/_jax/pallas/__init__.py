@@ -1,0 +1,1 @@
+"""Pallas kernels, as those written for the TPU mean them."""
