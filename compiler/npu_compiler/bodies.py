@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npu_compiler.entry_points import load_entry_points
+
 
 class ArrayType(NamedTuple):
     shape: tuple[int, ...]
@@ -35,8 +37,6 @@ def register(name: str, body: Body | None) -> None:
 
 
 def all_bodies() -> dict[str, Body]:
-    from npu_compiler.user_passes import all_user_passes
-
-    all_user_passes()  # Their entry points register bodies too.
+    load_entry_points()
     with _lock:
         return dict(_registered)

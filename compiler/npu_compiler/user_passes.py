@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import inspect
 import re
 import threading
@@ -10,12 +9,11 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from npu_compiler.entry_points import load_entry_points
 from npu_compiler.errors import CompileError, first_words
 from npu_compiler.mlir import ir
 from npu_compiler.passes import NAMES
 from npu_visa.errors import suggestion
-
-ENTRY_POINTS = "libnpu.passes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +44,6 @@ class UserPass:
 
 _lock = threading.RLock()
 _registered: list[UserPass] = []
-# Set once the entry points have been loaded, which is before anything is compiled.
-in_use = threading.Event()
 
 
 def register(
@@ -78,20 +74,6 @@ def unregister(added: UserPass) -> None:
 
 def all_user_passes() -> list[UserPass]:
     """In the order that they run."""
+    load_entry_points()
     with _lock:
-        if not in_use.is_set():
-            _load_entry_points()
-            in_use.set()
         return sorted(_registered, key=lambda each: (each.position, each.is_before))
-
-
-def _load_entry_points() -> None:
-    """Each names a module, which registers its passes as it is imported."""
-    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=str):
-        try:
-            entry.load()
-        except Exception as error:
-            raise CompileError(
-                f"cannot load the passes of {entry.value}, an entry point of {ENTRY_POINTS}: "
-                f"{type(error).__name__}: {first_words(error)}"
-            ) from error

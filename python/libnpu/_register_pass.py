@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from npu_compiler import user_passes
+from npu_compiler import entry_points, user_passes
 
 
 def register_pass(
@@ -30,7 +30,7 @@ def register_pass(
 
 def forget_executables(what: str) -> None:
     """The frameworks keep what they have compiled, and know nothing of passes or bodies."""
-    if not user_passes.in_use.is_set():
+    if not entry_points.are_loaded.is_set():
         return
     if jax := sys.modules.get("jax"):
         jax.clear_caches()

@@ -10,7 +10,7 @@ from compiling import LAYER
 
 import libnpu
 import npu_compiler
-from npu_compiler import CompileError, Options, pipeline, user_passes
+from npu_compiler import CompileError, Options, entry_points, pipeline, user_passes
 from npu_compiler.mlir import ir
 from npu_compiler.passes import NAMES
 from npu_visa import binary
@@ -138,9 +138,9 @@ def test_a_place_that_cannot_be_is_refused(place, message):
 
 
 def test_an_entry_point_that_cannot_load_is_named(monkeypatch):
-    broken = importlib.metadata.EntryPoint("mine", "no_such_module", user_passes.ENTRY_POINTS)
+    broken = importlib.metadata.EntryPoint("mine", "no_such_module", entry_points.GROUP)
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: [broken])
-    monkeypatch.setattr(user_passes, "in_use", type(user_passes.in_use)())
+    monkeypatch.setattr(entry_points, "are_loaded", type(entry_points.are_loaded)())
     with pytest.raises(CompileError, match=r"passes of no_such_module.*ModuleNotFoundError"):
         npu_compiler.compile(LAYER, TINY)
 
