@@ -1,6 +1,7 @@
 """Bodies for custom calls and composites."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ import npu_compiler
 from libnpu import kernels
 from npu_compiler import pipeline
 
+ROOT = Path(__file__).parents[2]
 X = np.arange(16, dtype=np.float32).reshape(2, 8)
 TYPE = "tensor<2x8xf32>"
 FILE = f"""func.func @main(%x: {TYPE}) -> {TYPE} {{
@@ -94,7 +96,7 @@ def test_a_body_in_pallas_that_another_body_calls(register, x):
 
 
 def test_a_body_in_visa(register, npu):
-    register("acme.softmax", kernels.from_visa(Path(__file__).parents[2] / "examples/softmax.visa"))
+    register("acme.softmax", kernels.from_visa(ROOT / "examples/softmax.visa"))
     x = np.random.default_rng(0).normal(size=(100, 64)).astype(np.float32)
     got = call("acme.softmax", jax.device_put(x, npu))
     np.testing.assert_allclose(got, jax.nn.softmax(x), atol=1e-6)
@@ -214,3 +216,11 @@ def test_what_cannot_be_registered():
         kernels.register("acme.scale", 3)
     with pytest.raises(ValueError, match="are libnpu's"):
         kernels.register("npu.grid", scale)
+
+
+def test_the_guide(npu, register):
+    register("acme_rms_norm", None)  # So that the page's body is taken away afterwards.
+    page, names = (ROOT / "docs/custom_calls.md").read_text(encoding="utf-8"), {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", page):
+        exec(code, names)
+    np.testing.assert_allclose(names["y"], 1, rtol=1e-6)
