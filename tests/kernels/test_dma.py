@@ -205,6 +205,18 @@ def test_random_bits_follow_the_seed(npu):
     assert 0.48 < np.unpackbits(first.view(np.uint8)).mean() < 0.52
 
 
+def test_keys_as_operands(npu):
+    def kernel(key, out):
+        for i in range(2):
+            out[i] = jax.random.bits(jax.random.fold_in(key[...], i), (8, 32))
+
+    smem, key = pl.BlockSpec(memory_space=pltpu.SMEM), jax.random.key(5)
+    call = jax.jit(pl.pallas_call(kernel, Array((2, 8, 32), jnp.uint32), in_specs=[smem]))
+    expected = [jax.random.bits(jax.random.fold_in(key, i), (8, 32)) for i in range(2)]
+    np.testing.assert_array_equal(call(jax.device_put(key, npu)), expected)
+    assert len(np.unique(call(jax.device_put(pltpu.to_pallas_key(key), npu)))) == 512
+
+
 def test_what_cannot_work_is_refused_by_name_and_line(npu):
     def kernel(x, out, semaphore):
         pl.semaphore_signal(semaphore, core_index=1)

@@ -18,7 +18,7 @@ from jax._src.interpreters import mlir
 from jax._src.pallas import primitives
 from jax._src.state import discharge, types
 
-from libnpu._jax.pallas import memories
+from libnpu._jax.pallas import memories, random_bits
 from libnpu._jax.pallas.memories import Memory, Ref, Sram
 from libnpu._jax.pallas.ops import Refusal
 from libnpu._jax.pallas.plan import Plan
@@ -36,7 +36,7 @@ class Body:
         self, plan: Plan, grid_names: Sequence[Any], mesh: Mapping[Any, int], key: Sram | None
     ) -> None:
         self._plan, self._grid_names, self._key = plan, list(grid_names), key
-        signals = Signals(plan, mesh)
+        signals, generator = Signals(plan, mesh), random_bits.Generator(plan, key)
         self._structures: dict[str, Callable[..., Any]] = {
             "cond": self._cond,
             "while": self._while,
@@ -54,9 +54,12 @@ class Body:
             "semaphore_wait": signals.wait,
             "semaphore_read": signals.read,
             "get_barrier_semaphore": lambda eqn: [plan.semaphores("barrier", ())],
-            "prng_seed": self._seed,
-            "random_bits": self._bits_of_key,
-            "prng_random_bits": self._random_bits,
+            "prng_seed": generator.seed,
+            "prng_random_bits": generator.draw,
+            "prng_split": random_bits.split_key,
+            "prng_join": random_bits.join_key,
+            "random_bits": self._on_key,
+            "random_fold_in": self._on_key,
             **dict.fromkeys(_HINTS.split(), lambda *_: None),
         }
 
@@ -158,39 +161,15 @@ class Body:
         refs = [*jaxpr.constvars, *jaxpr.invars][len(args) :]
         return self.run(jaxpr, [*args, *map(self._plan.allocate, refs)])
 
+    def _on_key(self, eqn: Any, *args: Any) -> list[Any]:
+        if (definition := random_bits.definition_of(eqn, *args)) is None:
+            return _bound(eqn, *args)
+        return self.run(definition, args)
+
     def _axis_index(self, eqn: Any) -> list[Any]:
         if (name := eqn.params["axis_name"]) not in self._grid_names:
             return _bound(eqn)
         return [primitives.program_id_p.bind(axis=self._grid_names.index(name))]
-
-    def _generator(self) -> Sram:
-        self._plan.is_settled &= self._key is not None
-        self._plan.is_random = True
-        return self._key or Sram(None, (2,), jnp.uint32, jnp.zeros(2, jnp.uint32))
-
-    def _seed(self, eqn: Any, *seeds: Any) -> None:
-        key = jax.random.key(0, impl="threefry2x32")
-        for seed in seeds:
-            key = jax.random.fold_in(key, seed)
-        self._generator().value = jax.random.key_data(key)
-
-    def _bits_of_key(self, eqn: Any, key: Any) -> list[Any]:
-        """The TPU's own kinds of key draw from the generator."""
-        kind = key.dtype._impl
-        if "pallas" not in kind.name.lower() or key.ndim:
-            return _bound(eqn, key)
-        data, params = jax.random.key_data(key), eqn.params
-        draw = jax.make_jaxpr(lambda x: kind.random_bits(x, params["bit_width"], params["shape"]))
-        return [self.run(draw(data), [data])[0].astype(eqn.outvars[0].aval.dtype)]
-
-    def _random_bits(self, eqn: Any) -> list[Any]:
-        state = self._generator()
-        following, key = jax.random.split(
-            jax.random.wrap_key_data(state.value, impl="threefry2x32")
-        )
-        state.value = jax.random.key_data(following)
-        bits = jax.random.bits(key, eqn.params["shape"], jnp.uint32)
-        return [lax.bitcast_convert_type(bits, eqn.outvars[0].aval.dtype)]
 
 
 class _Carried:

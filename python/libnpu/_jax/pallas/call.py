@@ -28,6 +28,7 @@ from jax._src.pallas import mpmd, primitives
 from libnpu._jax.pallas.kernel import Kernel, are_alike
 from libnpu._jax.pallas.ops import Refusal, tensor_type
 from libnpu._jax.pallas.plan import is_semaphore
+from libnpu._jax.pallas.random_bits import is_key
 
 # The package exports a function of the module's name.
 _pallas_call: Any = importlib.import_module("jax._src.pallas.pallas_call")
@@ -66,7 +67,7 @@ def _lower_call(ctx: Any, *operands: Any, interpret: Any, **params: Any) -> Any:
         with params["grid_mapping"].trace_env():
             return _lower_grid(ctx, name, operands, params)
     except Refusal as refusal:
-        what, where = [*refusal.args, jaxpr.debug_info.func_src_info][:2]
+        what, where = [*filter(None, refusal.args), jaxpr.debug_info.func_src_info][:2]
         raise NotImplementedError(
             f"cannot compile the Pallas kernel {name} ({where}): the NPU does not support {what}"
         ) from None
@@ -124,10 +125,16 @@ def _lower_grid(ctx: Any, name: str, operands: Sequence[Any], params: Any) -> An
 
 def _starts_of(block: Any, indices: Sequence[Any], tables: Sequence[Any]) -> list[Any]:
     starts = block.compute_start_indices_interpret(indices, *tables)
-    return [
+    starts = [
         jnp.asarray(start, jnp.int32) - getattr(dim, "padding", (0, 0))[0]
         for dim, start in zip(block.block_shape, starts, strict=True)
     ]
+    return starts + [jnp.int32(0) for _ in _words_of(block)]
+
+
+def _words_of(block: Any) -> list[int]:
+    """The axes that an array of keys has in memory, beyond its own."""
+    return list(core.physical_aval(block.array_aval).shape[block.array_aval.ndim :])
 
 
 def _check_supported(jaxpr: Any, mapping: Any) -> None:
@@ -135,7 +142,8 @@ def _check_supported(jaxpr: Any, mapping: Any) -> None:
     for position, ref in enumerate(jaxpr.invars):
         kinds = jax.dtypes.extended, jnp.complexfloating
         is_odd = any(jax.dtypes.issubdtype(ref.aval.dtype, kind) for kind in kinds)
-        if is_odd and not (is_semaphore(ref.aval) and position >= operands):
+        is_scratch = position >= operands
+        if is_odd and not is_key(ref.aval) and not (is_semaphore(ref.aval) and is_scratch):
             raise Refusal(f"operands of {ref.aval.dtype}")
     dims = (pallas_core.Blocked, pallas_core.Element, pallas_core.Squeezed)
     for block in mapping.block_mappings:
@@ -163,12 +171,11 @@ def _describe(block: Any, is_written: bool) -> dict[str, Any]:
     shape = [int(size) for size in pallas_core._get_block_shape(block.block_shape)]
     dims = zip(block.block_shape, shape, block.array_aval.shape, strict=True)
     revisit = block.pipeline_mode.revisit if block.pipeline_mode else None
+    overhangs = [isinstance(dim, pallas_core.Element) or n % size > 0 for dim, size, n in dims]
     return {
         "name": block.origin,
-        "shape": shape,
-        "overhangs": [
-            isinstance(dim, pallas_core.Element) or n % size > 0 for dim, size, n in dims
-        ],
+        "shape": shape + _words_of(block),
+        "overhangs": overhangs + [False for _ in _words_of(block)],
         "slots": block.pipeline_mode.buffer_count if block.pipeline_mode else None,
         "is_written": is_written,
         "is_left_for_good": revisit is pallas_core.RevisitMode.IMMEDIATE,

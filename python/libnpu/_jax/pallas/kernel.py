@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax._src import config, core
 from jax._src.pallas import core as pallas_core
 
@@ -15,8 +14,7 @@ from libnpu._jax.pallas.body import Body
 from libnpu._jax.pallas.memories import Hbm, Memory, Sram
 from libnpu._jax.pallas.ops import Refusal
 from libnpu._jax.pallas.plan import Plan, is_semaphore
-
-_KEY = core.ShapedArray((2,), jnp.uint32)
+from libnpu._jax.pallas.random_bits import STATE, is_key
 
 
 def are_alike(one: Any, other: Any) -> bool:
@@ -47,7 +45,7 @@ class Kernel:
             self.in_sram = [i for i in range(len(jaxpr.invars)) if self._is_in_sram(i)]
             refs = [jaxpr.invars[position].aval for position in self.in_sram]
             self.avals = [core.ShapedArray(ref.shape, ref.dtype) for ref in refs]
-            self.avals += [_KEY] * self.plan.is_random
+            self.avals += [STATE] * self.plan.is_random
             with config._check_vma(False):
                 self.function = jax.make_jaxpr(lambda *contents: self._run(*contents))(*self.avals)
 
@@ -58,7 +56,7 @@ class Kernel:
         variable = self._jaxpr.invars[position]
         if position < self._tables and variable in self.plan.reached:
             raise Refusal("a remote copy of a scalar-prefetch operand")
-        if position < self._tables:
+        if position < self._tables or is_key(variable.aval):
             return True
         if position < self._operands:
             block = self._block_of(position)
@@ -76,7 +74,7 @@ class Kernel:
             else self._elsewhere(i)
             for i, variable in enumerate(variables)
         ]
-        key = Sram(None, _KEY.shape, _KEY.dtype, contents[-1]) if self.plan.is_random else None
+        key = Sram(None, STATE.shape, STATE.dtype, contents[-1]) if self.plan.is_random else None
         names = self._mapping.grid_names or ()
         names = [
             name

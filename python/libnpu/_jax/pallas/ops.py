@@ -34,6 +34,7 @@ def call(name: str, config: object, operands: Sequence[Any], *results: Any) -> A
 
 
 def tensor_type(aval: Any) -> Any:
+    aval = core.physical_aval(core.ShapedArray(aval.shape, aval.dtype))
     return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
 
 
