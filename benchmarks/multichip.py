@@ -73,10 +73,12 @@ def train(chips, tokens=2048, depth=32):
     mesh = mesh_of(chips)
     forward, (layers, x) = decoder(depth, 4096, 14336, 32, 8, chips, tokens)
     table = jax.ShapeDtypeStruct((VOCABULARY, x.shape[-1]), x.dtype)
-    params = jax.tree.map(
-        lambda w: sharded(w.update(dtype=jnp.float32), mesh, "x"),
-        {"layers": layers, "embedding": table, "head": table},
-    )
+
+    def spread(w):
+        axes = (None, "x") if w.shape[0] % chips else ("x",)
+        return sharded(w.update(dtype=jnp.float32), mesh, *axes)
+
+    params = jax.tree.map(spread, {"layers": layers, "embedding": table, "head": table})
     by_batch = partial(jax.lax.with_sharding_constraint, shardings=NamedSharding(mesh, P("x")))
 
     def loss(params, batch):
@@ -110,6 +112,7 @@ CASES = {
     "both-torus": (both, 8, {}),
     "decode": (decode, 8, {}),
     "train": (train, 64, {}),
+    "train-pod": (train, 4096, {}),
 }
 
 

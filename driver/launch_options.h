@@ -7,7 +7,9 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace npu {
 
@@ -42,6 +44,9 @@ struct LaunchOptions {
   // number, its kernel's name, or "*" for any.
   std::map<std::string, int64_t> trip_counts;
   std::map<std::string, bool> branches;  // Whether it is taken.
+  // The columns and rows of chips after which what they do repeats. A timing-only launch takes the
+  // caller's word for it, and simulates only those.
+  std::optional<std::pair<int, int>> period;
 
   // The host threads to use, if not those that the process shares.
   ThreadPool* pool = nullptr;

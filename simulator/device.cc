@@ -180,7 +180,7 @@ LaunchResult LaunchTogether(const Executable& executable, const std::vector<Chip
          " chips, not ", chips.size());
   }
   const ChipLaunch& first = chips.front();
-  CheckHostHasRoom(executable);
+  CheckHostHasRoom(executable, program.target.chips);
   LaunchResult result;
   if (!executable.needs_network()) {
     BoundBuffers buffers(first, program);
@@ -197,9 +197,10 @@ LaunchResult LaunchTogether(const Executable& executable, const std::vector<Chip
     memories.push_back(bound.emplace_back(chip, program).TakeMemories());
     options.push_back(chip.options);
   }
-  result.statistics = Simulate(Cluster(executable, std::move(memories), std::move(options),
-                                       /*timing_only=*/false, Cluster::Pace::kInStep),
-                               first.options);
+  result.statistics = Simulate(
+      Cluster(executable, links::Period(program.target), std::move(memories), std::move(options),
+              /*timing_only=*/false, Cluster::Pace::kInStep),
+      first.options);
   for (const BoundBuffers& buffers : bound) buffers.AppendOutputs(result);
   return result;
 }
@@ -209,19 +210,21 @@ Statistics Estimate(const Executable& executable,
                     const LaunchOptions& options) {
   const Program& program = executable.program();
   if (inputs.size() > InputCount(program)) FailInputCount(program, inputs.size());
-  CheckHostHasRoom(executable);
+  const links::Period period(program.target, options);
+  CheckHostHasRoom(executable, period.size());
   if (!executable.needs_network()) {
     return Simulate(
         Chip(executable, KnownMemories(program, inputs, 0), options, /*timing_only=*/true),
         options);
   }
   std::vector<std::vector<Memory>> memories;
-  for (int64_t chip = 0; chip < program.target.chips; ++chip) {
-    memories.push_back(KnownMemories(program, inputs, chip));
+  for (int index = 0; index < period.size(); ++index) {
+    memories.push_back(KnownMemories(program, inputs, period.ChipAt(index)));
   }
   const auto simulate = [&](Cluster::Pace pace) {
-    const std::vector<LaunchOptions> each(program.target.chips, options);
-    return Simulate(Cluster(executable, memories, each, /*timing_only=*/true, pace), options);
+    const std::vector<LaunchOptions> each(period.size(), options);
+    return Simulate(Cluster(executable, period, memories, each, /*timing_only=*/true, pace),
+                    options);
   };
   try {
     return simulate(Cluster::Pace::kAhead);

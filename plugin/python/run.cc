@@ -130,7 +130,8 @@ py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs,
               const std::string& address, bool timing_only, int64_t trace_events,
               bool trace_scalars, bool check, std::optional<int64_t> max_cycles,
               std::map<std::string, int64_t> trip_counts, std::map<std::string, bool> branches,
-              const py::object& send, const py::object& recv, const py::object& on_failure) {
+              std::optional<std::pair<int, int>> period, const py::object& send,
+              const py::object& recv, const py::object& on_failure) {
   LaunchOptions options;
   options.timeline = options.wants_statistics = true;
   options.trace_events = trace_events;
@@ -139,6 +140,7 @@ py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs,
   options.max_cycles = max_cycles.value_or(options.max_cycles);
   options.trip_counts = std::move(trip_counts);
   options.branches = std::move(branches);
+  options.period = period;
   ConnectHooks(send, recv, on_failure, options);
   const InterruptScope interrupt;
   ConnectSignals(interrupt, options);
@@ -225,8 +227,9 @@ void BindSimulator(py::module_& module) {
              py::arg("timing_only") = false, py::arg("trace_events") = 0,
              py::arg("trace_scalars") = false, py::arg("check") = false,
              py::arg("max_cycles") = py::none(), py::arg("trip_counts") = py::dict(),
-             py::arg("branches") = py::dict(), py::arg("send") = py::none(),
-             py::arg("recv") = py::none(), py::arg("on_failure") = py::none());
+             py::arg("branches") = py::dict(), py::arg("period") = py::none(),
+             py::arg("send") = py::none(), py::arg("recv") = py::none(),
+             py::arg("on_failure") = py::none());
   module.def("call_guarded", &CallGuarded, py::arg("function"));
 }
 

@@ -12,11 +12,13 @@ import numpy as np
 from libnpu import _driver, _native
 from libnpu._buffers import array_of, bytes_of, inputs_of, outputs_of, type_of
 from libnpu._outputs import Output
+from libnpu._report.assumptions import stood_for_all
 from libnpu._report.report import Report
 from libnpu._report.tally import Launch, make_report
 from libnpu._report.trace import MAX_EVENTS, write_trace
 from libnpu._text import counted
 from npu_visa.binary import Code, decode_signature
+from npu_visa.period import Period
 from npu_visa.target import Target
 
 
@@ -42,6 +44,7 @@ def launch(
     driver: str | None = None,
     timing_only: bool = False,
     is_traced: bool = False,
+    every_chip: bool = False,
     check: bool = False,
     max_cycles: int | None = None,
     trip_counts: Mapping[str, int] | None = None,
@@ -52,6 +55,7 @@ def launch(
     """Launch a binary once, on the target that it names. The driver is NPU_DRIVER's, unless given.
 
     A timing-only run takes None for an input that is unknown, and may leave out the last ones.
+    Of chips that repeat each other it simulates one, unless it is traced or told `every_chip`.
     `log` is given a trace of every instruction, even if the run fails. `host_replies` stands in for
     the host: it holds all that the program receives, and what the program sends is dropped.
     On several chips, outputs have a first axis for the chips, and so may inputs.
@@ -69,6 +73,12 @@ def launch(
         None if given is None and timing_only else bytes_of(given, buffer, position, chips)
         for position, (given, buffer) in enumerate(zip(inputs, arguments))
     ]
+    code, period = Code.of(binary), None
+    # The compiler's word holds while arrays are unknown, and scalars are the same on all chips.
+    known = ((each, buffer) for each, buffer in zip(contents, arguments) if each is not None)
+    is_alike = all(each.nbytes <= buffer.dtype.bytes for each, buffer in known)
+    if timing_only and chips > 1 and is_alike and not (every_chip or is_traced or log):
+        period = Period.stated_in(code, program.target)
     shards, statistics = _native.run(
         binary,
         contents,
@@ -81,13 +91,16 @@ def launch(
         max_cycles=max_cycles,
         trip_counts=dict(trip_counts or {}),
         branches=dict(branches or {}),
+        period=period,
         **({} if host_replies is None else _replayed_host(host_replies)),
     )
+    if period:
+        statistics["assumptions"].append(stood_for_all(period.chips, chips))
     if log:
         log(statistics["trace"])
     results = [] if timing_only else outputs_of(program)
     outputs = [array_of(shards[i :: len(results)], buffer) for i, buffer in enumerate(results)]
-    return outputs, program.target, Launch(statistics, Code.of(binary))
+    return outputs, program.target, Launch(statistics, code)
 
 
 def _replayed_host(replies: bytes) -> dict[str, Any]:

@@ -7,21 +7,22 @@
 
 namespace npu::links {
 
-Network::Network(const Target& target, Endpoints& endpoints, int64_t trace_events)
+Network::Network(const Target& target, Period period, Endpoints& endpoints, int64_t trace_events)
     : target_(target),
       cores_(static_cast<int>(target.cores)),
       topology_(target),
+      period_(period),
       endpoints_(endpoints),
-      nodes_(target.chips * target.cores),
+      nodes_(period.size() * target.cores),
       queues_(nodes_.size() * kLinksPerChip),
-      wires_(target, static_cast<int>(queues_.size()), trace_events) {}
+      wires_(target, period, static_cast<int>(queues_.size()), trace_events) {}
 
 void Network::Post(int chip, int core, Command command) {
-  nodes_[chip * cores_ + core].posted.push_back(std::move(command));
+  nodes_[NodeOf(chip, core)].posted.push_back(std::move(command));
 }
 
 std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
-  Node& node = nodes_[chip * cores_ + core];
+  Node& node = nodes_[NodeOf(chip, core)];
   Command& command = node.posted.front();
   ++attempts_;
   time = std::max(time, now_);
@@ -31,7 +32,7 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
     node.is_blocked = counter.landed < counter.expected;
     if (node.is_blocked) return std::nullopt;
   } else {
-    const int index = (chip * cores_ + core) * kLinksPerChip + command.link;
+    const int index = NodeOf(chip, core) * kLinksPerChip + command.link;
     std::deque<Entry>& entries = queues_[index].entries;
     node.is_blocked = static_cast<int64_t>(entries.size()) == target_.link_queue_entries;
     if (node.is_blocked) return std::nullopt;
@@ -69,11 +70,12 @@ void Network::FinishAccess(int ticket, Cycle time) {
 }
 
 std::optional<uint32_t> Network::StuckAt(int chip) const {
-  for (int node = chip * cores_; node < (chip + 1) * cores_; ++node) {
+  const int first = NodeOf(chip, 0);
+  for (int node = first; node < first + cores_; ++node) {
     if (nodes_[node].is_blocked) return nodes_[node].posted.front().instruction;
   }
   for (int index = 0; index < cores_ * kLinksPerChip; ++index) {
-    const Queue& queue = queues_[chip * cores_ * kLinksPerChip + index];
+    const Queue& queue = queues_[first * kLinksPerChip + index];
     if (!queue.entries.empty()) return queue.entries.front().command.instruction;
   }
   return std::nullopt;
@@ -111,8 +113,9 @@ void Network::Pump(int index) {
       entry.legs = 0;
       continue;
     }
-    const int destination = command.opcode == Opcode::kHold ? ChipOf(index) : command.chip;
-    topology_.Route(ChipOf(index), command.link, destination, queue.route);
+    const int origin = period_.ChipAt(IndexOf(index));
+    const int destination = command.opcode == Opcode::kHold ? origin : command.chip;
+    topology_.Route(origin, command.link, destination, queue.route);
     if (command.payload.bytes != 0) return BeginPut(entry);
     Schedule(std::max(entry.ready, queue.free_at) + LatencyOf(queue), entry);
   }
@@ -131,10 +134,10 @@ void Network::BeginPut(Entry& entry) {
   queue.busy = is_local ? 1 : 2;
   entry.legs = 2;
   if (!is_local) Schedule(start, entry, /*starts=*/true);
-  endpoints_.Access(ChipOf(entry.queue), put, /*writes=*/false, start, least_cycles,
+  endpoints_.Access(IndexOf(entry.queue), put, /*writes=*/false, start, least_cycles,
                     TicketFor(entry, /*writes=*/false));
-  endpoints_.Access(put.chip, put, /*writes=*/true, start + LatencyOf(queue), least_cycles,
-                    TicketFor(entry, /*writes=*/true));
+  endpoints_.Access(period_.IndexOf(put.chip), put, /*writes=*/true, start + LatencyOf(queue),
+                    least_cycles, TicketFor(entry, /*writes=*/true));
 }
 
 void Network::EndSendingLeg(int index) {
@@ -160,7 +163,7 @@ void Network::EndLeg(Entry& entry) {
     --outstanding_;
     if (command.opcode == Opcode::kPut) endpoints_.Land(node / cores_, command);
     if (command.opcode == Opcode::kSignal) {
-      CountSignal(command.chip * cores_ + node % cores_, command.counter);
+      CountSignal(NodeOf(command.chip, node % cores_), command.counter);
     }
   }
 }

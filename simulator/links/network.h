@@ -15,12 +15,13 @@
 #include <vector>
 
 #include "simulator/links/command.h"
+#include "simulator/links/period.h"
 #include "simulator/links/wires.h"
 #include "visa/native/topology.h"
 
 namespace npu::links {
 
-// What the network asks of the chips.
+// What the network asks of the chips, which go by their indices in the period.
 class Endpoints {
  public:
   // Passes one end of a put through a chip's HBM, and then calls Network::FinishAccess(ticket).
@@ -36,7 +37,7 @@ class Endpoints {
 
 class Network {
  public:
-  Network(const Target& target, Endpoints& endpoints, int64_t trace_events);
+  Network(const Target& target, Period period, Endpoints& endpoints, int64_t trace_events);
 
   // Keeps a command until the timing model reaches it. Different cores may post at the same time.
   void Post(int chip, int core, Command command);
@@ -108,7 +109,8 @@ class Network {
     Entry* entry;
   };
 
-  int ChipOf(int queue) const { return queue / kLinksPerChip / cores_; }
+  int IndexOf(int queue) const { return queue / kLinksPerChip / cores_; }
+  int NodeOf(int chip, int core) const { return period_.IndexOf(chip) * cores_ + core; }
   Cycle LatencyOf(const Queue& queue) const;
 
   int64_t Expect(Counter& counter, int64_t count);
@@ -124,8 +126,9 @@ class Network {
   const Target& target_;
   const int cores_;
   const Topology topology_;
+  const Period period_;
   Endpoints& endpoints_;
-  std::vector<Node> nodes_;    // By chip, then by core.
+  std::vector<Node> nodes_;    // By simulated chip, then by core.
   std::vector<Queue> queues_;  // By node, then by link.
   Wires wires_;
 

@@ -8,32 +8,37 @@
 
 namespace npu::links {
 
-Wires::Wires(const Target& target, int queues, int64_t trace_events)
-    : bandwidth_(LinkParts(target)),
+Wires::Wires(const Target& target, Period period, int queues, int64_t trace_events)
+    : period_(period),
+      all_wires_(static_cast<int>(target.chips) * kLinksPerChip),
+      bandwidth_(LinkParts(target)),
       trace_events_(trace_events),
       transfers_(queues),
-      wires_(target.chips * kLinksPerChip),
-      work_(wires_.size()) {
-  for (int wire = 0; wire < static_cast<int>(work_.size()); ++wire) {
-    work_[wire].chip = wire / kLinksPerChip;
-    work_[wire].link = wire % kLinksPerChip;
-  }
-}
+      wires_(period.size() * kLinksPerChip),
+      work_(wires_.size()) {}
 
 void Wires::Start(int queue, const std::vector<int>& route, int64_t bytes, uint32_t instruction,
                   Cycle now) {
   Transfer& transfer = transfers_[queue];
-  transfer.route = route;
+  transfer.crossings.clear();
+  transfer.route.clear();
   transfer.instruction = instruction;
   transfer.remaining = bytes * kPartsPerByte;
   transfer.rate = 0;
   transfer.since = now;
-  for (const int wire : route) {
-    if (wires_[wire].users.empty()) wires_[wire].counted_until = now;
-    wires_[wire].users.push_back(queue);
+  for (const int link : route) {
+    const int wire = period_.IndexOfWire(link);
+    std::vector<int>& users = wires_[wire].users;
+    if (users.empty()) wires_[wire].counted_until = now;
+    if (users.empty() || users.back() != queue) {
+      users.push_back(queue);
+      transfer.route.push_back(wire);
+    }
+    transfer.crossings.push_back(wire);
+    ++wires_[wire].crossings;
     work_[wire].bytes += bytes;
   }
-  Share(route, now);
+  Share(transfer.route, now);
 }
 
 Cycle Wires::next_event() const { return ends_.empty() ? kNever : ends_.top().first; }
@@ -42,6 +47,7 @@ int Wires::Step() {
   const auto [now, queue] = ends_.top();
   Transfer& transfer = transfers_[queue];
   transfer.end = -1;
+  for (const int wire : transfer.crossings) --wires_[wire].crossings;
   for (const int wire : transfer.route) {
     std::vector<int>& users = wires_[wire].users;
     users.erase(std::find(users.begin(), users.end(), queue));
@@ -50,7 +56,7 @@ int Wires::Step() {
     work_[wire].busy += now - start;
     if (trace_events_ <= 0 || start == now) continue;
     if (static_cast<int64_t>(trace_.size()) < trace_events_) {
-      trace_.push_back({wire / kLinksPerChip, wire % kLinksPerChip,
+      trace_.push_back({period_.ChipAt(wire / kLinksPerChip), wire % kLinksPerChip,
                         static_cast<int>(transfer.instruction), start, now});
     } else {
       ++dropped_events_;
@@ -67,7 +73,7 @@ void Wires::Share(const std::vector<int>& route, Cycle now) {
       Transfer& transfer = transfers_[queue];
       int64_t sharers = 1;
       for (const int wire : transfer.route) {
-        sharers = std::max<int64_t>(sharers, wires_[wire].users.size());
+        sharers = std::max(sharers, wires_[wire].crossings);
       }
       const int64_t rate = std::max<int64_t>(bandwidth_ / sharers, 1);
       if (rate == transfer.rate) continue;
@@ -81,8 +87,10 @@ void Wires::Share(const std::vector<int>& route, Cycle now) {
 }
 
 void Wires::Report(Statistics& statistics) {
-  for (const LinkWork& work : work_) {
-    if (work.bytes != 0) statistics.links.push_back(work);
+  for (int wire = 0; wire < all_wires_; ++wire) {
+    const LinkWork& work = work_[period_.IndexOfWire(wire)];
+    if (work.bytes == 0) continue;
+    statistics.links.push_back({wire / kLinksPerChip, wire % kLinksPerChip, work.bytes, work.busy});
   }
   statistics.link_trace = std::move(trace_);
   statistics.dropped_events += dropped_events_;

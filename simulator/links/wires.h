@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/statistics.h"
+#include "simulator/links/period.h"
 #include "visa/native/generated/target.h"
 
 namespace npu::links {
@@ -18,7 +19,7 @@ namespace npu::links {
 class Wires {
  public:
   // Keeps up to `trace_events` events.
-  Wires(const Target& target, int queues, int64_t trace_events);
+  Wires(const Target& target, Period period, int queues, int64_t trace_events);
 
   void Start(int queue, const std::vector<int>& route, int64_t bytes, uint32_t instruction,
              Cycle now);
@@ -32,7 +33,8 @@ class Wires {
 
  private:
   struct Transfer {
-    std::vector<int> route;
+    std::vector<int> crossings;  // A wire comes once for each link that it stands for.
+    std::vector<int> route;      // The same with no repeats.
     uint32_t instruction = 0;
     int64_t remaining = 0;  // At `since`. This and the rate are in fractions of a byte.
     int64_t rate = 0;
@@ -42,11 +44,14 @@ class Wires {
 
   struct Wire {
     std::vector<int> users;
+    int64_t crossings = 0;
     Cycle counted_until = 0;
   };
 
   void Share(const std::vector<int>& route, Cycle now);
 
+  const Period period_;
+  const int all_wires_;
   const int64_t bandwidth_;
   const int64_t trace_events_;
   std::vector<Transfer> transfers_;

@@ -26,12 +26,14 @@ auto OnChip(int chip, Action action) {
 
 }  // namespace
 
-Cluster::Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
-                 std::vector<LaunchOptions> options, bool timing_only, Pace pace)
+Cluster::Cluster(const Executable& executable, links::Period period,
+                 std::vector<std::vector<Memory>> buffers, std::vector<LaunchOptions> options,
+                 bool timing_only, Pace pace)
     : program_(executable.program()),
+      period_(period),
       pace_(pace),
       options_(std::move(options)),
-      network_(program_.target, *this,
+      network_(program_.target, period, *this,
                (options_[0].trace_events + kLinkTraceDivisor - 1) / kLinkTraceDivisor),
       next_events_(options_.size()),
       is_queued_(options_.size()) {
@@ -39,8 +41,8 @@ Cluster::Cluster(const Executable& executable, std::vector<std::vector<Memory>> 
   for (int chip = 0; chip < count; ++chip) {
     int64_t& events = options_[chip].trace_events;
     events = (events - events / kLinkTraceDivisor + count - 1) / count;
-    chips_.emplace_back(executable, std::move(buffers[chip]), options_[chip], timing_only, chip,
-                        &network_);
+    chips_.emplace_back(executable, std::move(buffers[chip]), options_[chip], timing_only,
+                        period.ChipAt(chip), &network_);
     Enqueue(chip);
   }
 }
@@ -62,7 +64,9 @@ Statistics Cluster::Run() {
   const Cycle end = std::max(chips_[last].timer().time(), network_.time());
   chips_.front().limits().CheckTime(end);
   std::vector<Statistics> all;
-  for (Chip& chip : chips_) all.push_back(OnChip(all.size(), [&] { return chip.Finish(end); }));
+  for (Chip& chip : chips_) {
+    all.push_back(OnChip(period_.ChipAt(all.size()), [&] { return chip.Finish(end); }));
+  }
   return Merge(std::move(all), last);
 }
 
@@ -82,8 +86,8 @@ void Cluster::Access(int chip, const links::Command& put, bool writes, Cycle sta
 }
 
 void Cluster::Land(int sender, const links::Command& put) {
-  OnChip(sender, [&] { chips_[sender].CheckSent(put); });
-  chips_[put.chip].Land(put.payload);
+  OnChip(period_.ChipAt(sender), [&] { chips_[sender].CheckSent(put); });
+  chips_[period_.IndexOf(put.chip)].Land(put.payload);
 }
 
 void Cluster::Wake(int chip, int core) {
@@ -101,7 +105,8 @@ void Cluster::RunRounds() {
     running_.clear();
     for (const int chip : queued_) {
       is_queued_[chip] = false;
-      if (OnChip(chip, [&] { return chips_[chip].CatchUp(); })) running_.push_back(chip);
+      if (OnChip(period_.ChipAt(chip), [&] { return chips_[chip].CatchUp(); }))
+        running_.push_back(chip);
       next_events_[chip] = chips_[chip].timer().next_event();
     }
     queued_.clear();
@@ -111,14 +116,14 @@ void Cluster::RunRounds() {
     for (const int chip : running_) chips_[chip].StartRound(busy_);
     chips_.front().RunOnPool(busy_);
     for (const int chip : running_) {
-      OnChip(chip, [&] { chips_[chip].EndRound(); });
+      OnChip(period_.ChipAt(chip), [&] { chips_[chip].EndRound(); });
       Enqueue(chip);
     }
   }
 }
 
 void Cluster::RunAhead(int chip) {
-  if (puts_have_begun_ || network_.StuckAt(chip)) return;
+  if (puts_have_begun_ || network_.StuckAt(period_.ChipAt(chip))) return;
   const uint64_t attempts = network_.attempts();
   while (next_events_[chip] != kNever && network_.attempts() == attempts) {
     chips_[chip].limits().CheckTime(next_events_[chip]);
@@ -146,11 +151,11 @@ void Cluster::CheckForDeadlock() const {
   std::string states;
   bool any_stuck = false;
   for (int chip = 0; chip < static_cast<int>(chips_.size()); ++chip) {
-    OnChip(chip, [&] { chips_[chip].CheckMulticasts(); });
-    const std::optional<uint32_t> instruction = network_.StuckAt(chip);
+    OnChip(period_.ChipAt(chip), [&] { chips_[chip].CheckMulticasts(); });
+    const std::optional<uint32_t> instruction = network_.StuckAt(period_.ChipAt(chip));
     any_stuck |= instruction.has_value();
     states += Concat(
-        "\n  chip ", chip,
+        "\n  chip ", period_.ChipAt(chip),
         instruction ? " waits at " + DescribeInstruction(program_, *instruction) : " has halted");
   }
   if (any_stuck) {
@@ -165,7 +170,7 @@ Statistics Cluster::Merge(std::vector<Statistics> chips, size_t reported) {
   int64_t dropped = 0;
   for (size_t chip = 0; chip < chips.size(); ++chip) {
     for (TraceEvent event : chips[chip].trace) {
-      event.core += static_cast<int>(chip * program_.target.cores);
+      event.core += static_cast<int>(period_.ChipAt(chip) * program_.target.cores);
       trace.push_back(event);
     }
     dropped += chips[chip].dropped_events;

@@ -22,9 +22,11 @@ class Cluster final : private links::Endpoints {
   enum class Pace { kInStep, kAhead };
   struct Overtaken {};
 
-  // There are buffers and options for each chip. Only the options' host callbacks may differ.
-  Cluster(const Executable& executable, std::vector<std::vector<Memory>> buffers,
-          std::vector<LaunchOptions> options, bool timing_only, Pace pace);
+  // There are buffers and options for each chip of the period. Only the options' host callbacks may
+  // differ.
+  Cluster(const Executable& executable, links::Period period,
+          std::vector<std::vector<Memory>> buffers, std::vector<LaunchOptions> options,
+          bool timing_only, Pace pace);
 
   // Returns the statistics of the chip that ends last, with the links and the trace of all.
   Statistics Run();
@@ -46,6 +48,7 @@ class Cluster final : private links::Endpoints {
   Statistics Merge(std::vector<Statistics> chips, size_t reported);
 
   const Program& program_;
+  const links::Period period_;
   const Pace pace_;
   std::vector<LaunchOptions> options_;
   links::Network network_;

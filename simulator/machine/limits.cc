@@ -8,7 +8,7 @@
 
 namespace npu {
 
-void CheckHostHasRoom(const Executable& executable) {
+void CheckHostHasRoom(const Executable& executable, int64_t chips) {
   static const double host_bytes = 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   const Program& program = executable.program();
   const Target& target = program.target;
@@ -19,10 +19,10 @@ void CheckHostHasRoom(const Executable& executable) {
       program.kernels.size() * sizeof(ByEngine<Cycle>) + sites * sizeof(Cycle);
   const double each_chip =
       target.cores * each_core + sites * sizeof(Site) + program.buffers.size() * sizeof(BufferSpec);
-  const double bytes = target.chips * each_chip;
+  const double bytes = chips * each_chip;
   if (host_bytes > 0 && bytes > host_bytes) {
-    Fail(ErrorCode::kResourceExhausted, "simulating '", program.name, "' on ", target.chips,
-         " chips of ", target.cores, " cores takes ", static_cast<int64_t>(bytes / (1 << 20)),
+    Fail(ErrorCode::kResourceExhausted, "simulating '", program.name, "' on ", chips, " chips of ",
+         target.cores, " cores takes ", static_cast<int64_t>(bytes / (1 << 20)),
          " MiB of the host's memory, which has ", static_cast<int64_t>(host_bytes / (1 << 20)));
   }
 }

@@ -14,7 +14,7 @@ namespace npu {
 
 // Throws kResourceExhausted if the state of so many cores, each with its tables of the program,
 // cannot fit in the host's memory.
-void CheckHostHasRoom(const Executable& executable);
+void CheckHostHasRoom(const Executable& executable, int64_t chips);
 
 class Limits {
  public:

@@ -17,6 +17,7 @@ class Topology {
  public:
   explicit Topology(const Target& target);
 
+  int columns() const { return sizes_[0]; }
   bool HasLink(int64_t link) const {
     return 0 <= link && link < kLinksPerChip && sizes_[link / 2] > 1;
   }

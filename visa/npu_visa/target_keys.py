@@ -255,7 +255,7 @@ class Target:
     name: str
     clock_mhz: int = _count("The clock that turns cycles into seconds.", 1, 10**6)
     cores: int = _count("Cores on the chip.", 1, 1024)
-    chips: int = _count("Chips: a framework's devices, or those that run a binary.", 1, 1024, 1)
+    chips: int = _count("Chips: a framework's devices, or those that run a binary.", 1, 4096, 1)
     launch_cycles: int = _count("Cost of starting a program.", 0, _MAX_CYCLES)
     barrier_cycles: int = _count("Cost of a barrier, once all cores reach it.", 0, _MAX_CYCLES)
     matrix: Matrix

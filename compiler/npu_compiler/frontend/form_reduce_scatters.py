@@ -54,7 +54,7 @@ def _form(reduction: ir.Operation, piece: ir.Operation, chips: int) -> None:
     if sorted(groups.flat) != list(range(chips)) or piece.block != reduction.block:
         return
     (axis,) = axes
-    starts = _on_each_chip(piece.operands[1 + axis], chips, _DEEPEST).reshape(chips)
+    starts = np.broadcast_to(_on_each_chip(piece.operands[1 + axis], chips, _DEEPEST)[:, 0], chips)
     # Whichever slice a chip takes, it gets that place in its group.
     groups = np.take_along_axis(groups, np.argsort(starts[groups], axis=1), axis=1)
     if (starts[groups] != np.arange(groups.shape[1]) * part[axis]).any():
@@ -72,7 +72,7 @@ def _form(reduction: ir.Operation, piece: ir.Operation, chips: int) -> None:
 
 
 def _on_each_chip(value: ir.Value, chips: int, depth: int) -> np.ndarray:
-    """A row of the value's elements for each chip. All are small and not negative."""
+    """A row of its elements for each chip, or one for all. All are small and not negative."""
     if isinstance(value, ir.BlockArgument) or not depth or dtype_of(value.type).bits < 32:
         raise _Unknown
     op = value.owner.operation
@@ -83,9 +83,9 @@ def _on_each_chip(value: ir.Value, chips: int, depth: int) -> np.ndarray:
         raise _Unknown
     operands = [_on_each_chip(operand, chips, depth - 1) for operand in op.operands]
     if name == "constant":
-        rows = np.tile(constant_array(op).astype(np.int64).reshape(-1), (chips, 1))
+        rows = constant_array(op).astype(np.int64).reshape(1, -1)
     elif name == "iota":
-        rows = np.tile(np.arange(value.type.shape[0]), (chips, 1))
+        rows = np.arange(value.type.shape[0])[None]
     elif name in ("reshape", "convert", "mhlo.copy"):
         rows = operands[0]
     elif name == "dynamic_slice" and value.type.shape == [1]:

@@ -9,6 +9,11 @@ from typing import Any
 _STATED = re.compile(r"An estimate assumes that ([^.]+)\.")
 
 
+def stood_for_all(simulated: int, chips: int) -> str:
+    some = "one chip was" if simulated == 1 else f"{simulated} chips were"
+    return f"{some} simulated and stood for all {chips}, since the others do the same"
+
+
 def assumptions_of(statistics: Mapping[str, Any]) -> list[str]:
     """A kernel whose note says what it assumes has one line, in place of its instructions'."""
     texts: list[str] = statistics["assumptions"]

@@ -82,7 +82,7 @@ struct Target {
 #define NPU_TARGET_KEYS(X) \
   X(clock_mhz, "clock_mhz", 1, 1000000, true) \
   X(cores, "cores", 1, 1024, true) \
-  X(chips, "chips", 1, 1024, false) \
+  X(chips, "chips", 1, 4096, false) \
   X(launch_cycles, "launch_cycles", 0, 1000000000, true) \
   X(barrier_cycles, "barrier_cycles", 0, 1000000000, true) \
   X(matrix_rows, "matrix.rows", 1, 4096, true) \

@@ -7,15 +7,20 @@ latencies. Rings pass blocks from neighbour to neighbour, which puts the fewest 
 from __future__ import annotations
 
 import functools
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from npu_compiler.backend.links.topology import LINKS, Hop, Topology
+from npu_visa.dtypes import I16
 from npu_visa.target import Target
 
 Groups = tuple[tuple[int, ...], ...]
-Table = tuple[tuple[int, ...], ...]
+# Larger groups go in two phases. Within one axis, phases add hops, so the limit is higher.
+_MAX_PEERS, _MAX_PEERS_IN_LINE = 16, 64
 # In HBM, each row ends with this many zeros: the bytes of a zero of any type.
 ZERO_FIELDS = 4
 
@@ -25,13 +30,6 @@ DESTINATION, SEND_LINK, FROM_BLOCK, TO_BLOCK, SEND_FIELDS = range(5)
 SENDER, RECEIVE_LINK, RECEIVE_FIELDS = range(3)
 # A row of rings has these fields for each, then the blocks of the chips 0, 1, ... places behind.
 NEXT, NEXT_LINK, PREVIOUS, PREVIOUS_LINK, RING_FIELDS = range(5)
-
-
-class Message(NamedTuple):
-    origin: int
-    destination: int
-    from_block: int = 0
-    to_block: int = 0
 
 
 class Direct(NamedTuple):
@@ -70,62 +68,127 @@ Route = TypeVar("Route", bound=Direct | Rings, covariant=True)
 
 class Plan(NamedTuple, Generic[Route]):
     route: Route
-    table: Table
+    table: bytes  # A row of i16 for each chip.
 
 
-def direct(topology: Topology, sends: Iterable[Message]) -> Plan[Direct]:
-    outgoing: list[list[int]] = [[] for _ in range(topology.chips)]
-    incoming: list[list[int]] = [[] for _ in range(topology.chips)]
+def _packed(rows: np.ndarray) -> bytes:
+    return np.pad(rows.astype(I16.numpy), ((0, 0), (0, ZERO_FIELDS))).tobytes()
+
+
+@functools.lru_cache(maxsize=16)
+def _first_links(topology: Topology) -> np.ndarray:
+    """By offset."""
+    return np.array([topology.first_link(0, chip, 0) for chip in range(topology.chips)])
+
+
+def _spread(topology: Topology, offsets: Iterable[int]) -> tuple[list[int], Counter[Hop]]:
+    """The link by which chip 0 sends to each of these, and how often each link is crossed."""
+    chosen: list[int] = []
     loads: Counter[Hop] = Counter()
-    directions: list[Counter[int]] = [Counter() for _ in range(topology.chips)]
-    hops = 0
-    for origin, destination, *blocks in sends:
-        links = {topology.first_link(origin, destination, choice) for choice in range(LINKS)}
-        ways = {link: topology.route(origin, link, destination) for link in sorted(links)}
+    used: Counter[int] = Counter()
+    for offset in offsets:
+        links = {topology.first_link(0, offset, choice) for choice in range(LINKS)}
+        ways = {link: topology.route(0, link, offset) for link in sorted(links)}
         # Chips that each balance their own use of the four directions load all links alike.
-        used = directions[origin]
-        link = min(ways, key=lambda link: sum(used[hop.link] for hop in ways[link]))
-        used.update(hop.link for hop in ways[link])
-        loads.update(ways[link])
-        hops = max(hops, len(ways[link]))
-        outgoing[origin] += destination, link, *blocks
-        incoming[destination] += origin, topology.first_link(destination, origin, 0)
-    rows = [
-        (len(sent) // SEND_FIELDS, len(received) // RECEIVE_FIELDS, *sent, *received)
-        for sent, received in zip(outgoing, incoming)
-    ]
-    width = max(map(len, rows))
-    table = tuple(row + (0,) * (width - len(row)) for row in rows)
-    return Plan(Direct(hops, max(loads.values(), default=0), not all(incoming)), table)
+        chosen.append(min(ways, key=lambda link: sum(used[hop.link] for hop in ways[link])))
+        used.update(hop.link for hop in ways[chosen[-1]])
+        loads.update(ways[chosen[-1]])
+    return chosen, loads
+
+
+def _places(chips: np.ndarray) -> np.ndarray:
+    """For each of these, which are in order, how many equal ones come before it."""
+    return np.arange(len(chips)) - np.searchsorted(chips, chips)
+
+
+def direct(topology: Topology, messages: np.ndarray) -> Plan[Direct]:
+    """A message is a row: its origin, its destination, and the block that it is on each."""
+    chips, offsets = topology.chips, topology.offsets(messages[:, 0], messages[:, 1])
+    # Going by offset keeps all from sending to the same chip at once. A chip's own block is last.
+    order = np.lexsort(((offsets - 1) % chips, messages[:, 0]))
+    (origins, destinations, *blocks), offsets = messages[order].T, offsets[order]
+    sends, receives = (np.bincount(ends, minlength=chips) for ends in (origins, destinations))
+
+    # Chips that send to the same offsets share the work of routing.
+    alike = defaultdict(list)
+    starts = np.cumsum(sends) - sends
+    for chip in np.flatnonzero(sends):
+        alike[tuple(offsets[starts[chip] : starts[chip] + sends[chip]].tolist())].append(chip)
+    links, loads = np.zeros_like(offsets), np.zeros((chips, LINKS), int)
+    for pattern, senders in alike.items():
+        chosen, crossed = _spread(topology, pattern)
+        links[starts[senders][:, None] + np.arange(len(pattern))] = chosen
+        moves = np.array(senders)
+        for hop, count in crossed.items():
+            loads[topology.moved(np.array(hop.chip), moves), hop.link] += count
+
+    widths = DIRECT_FIELDS + sends * SEND_FIELDS + receives * RECEIVE_FIELDS
+    rows = np.zeros((chips, widths.max()), I16.numpy)
+    rows[:, SENDS], rows[:, RECEIVES] = sends, receives
+    at = DIRECT_FIELDS + _places(origins) * SEND_FIELDS
+    for field, values in enumerate((destinations, links, *blocks)):
+        rows[origins, at + field] = values
+    # The farthest sender is invited first.
+    distances = topology.distances(offsets)
+    order = np.lexsort((offsets, -distances, destinations))
+    origins, destinations = origins[order], destinations[order]
+    at = DIRECT_FIELDS + sends[destinations] * SEND_FIELDS + _places(destinations) * RECEIVE_FIELDS
+    rows[destinations, at + SENDER] = origins
+    back = topology.offsets(destinations, origins)
+    rows[destinations, at + RECEIVE_LINK] = _first_links(topology)[back]
+    return Plan(Direct(int(distances.max()), int(loads.max()), not receives.all()), _packed(rows))
 
 
 @functools.lru_cache(maxsize=64)
 def all_pairs(topology: Topology, groups: Groups, scatters: bool) -> Plan[Direct]:
     """Each member gets a block from each: the one for it if `scatters`, or else the only one."""
-    return direct(
-        topology,
-        (
-            Message(group[i], group[j], j if scatters else 0, i)
-            for group in groups
-            for i in range(len(group))
-            # Starting from the next keeps all from sending to the same chip at once.
-            for j in (*range(i + 1, len(group)), *range(i + 1))
-        ),
-    )
+    members, size = np.array(groups), len(groups[0])
+    i, j = np.divmod(np.arange(size * size), size)
+    fields = np.broadcast_arrays(members[:, i], members[:, j], j if scatters else 0, i)
+    return direct(topology, np.stack(fields, axis=-1).reshape(-1, len(fields)))
 
 
 @functools.lru_cache(maxsize=64)
 def rings(topology: Topology, groups: Groups) -> Plan[Rings]:
-    rows: list[list[int]] = [[] for _ in range(topology.chips)]
+    members, size = np.array(groups), len(groups[0])
+    block_of = np.empty(topology.chips, I16.numpy)
+    block_of[members] = np.arange(size)
+    behind = np.arange(size)[:, None] - np.arange(size)
+    # Groups of one shape share the search for their rings.
+    rings_of = functools.cache(lambda shape: np.array(topology.rings(shape)))
+    rows = np.zeros((topology.chips, LINKS, RING_FIELDS + size), I16.numpy)
     hops = count = 0
-    for group in groups:
-        block_of = {chip: block for block, chip in enumerate(group)}
-        found = topology.rings(group)
+    for group in members:
+        found = rings_of(tuple(np.sort(topology.offsets(group.min(), group)).tolist()))
         count = len(found)
-        for ring in found:
-            for place, (chip, link) in enumerate(ring):
-                following, previous = ring[(place + 1) % len(ring)].chip, ring[place - 1].chip
-                rows[chip] += following, link, previous, topology.first_link(chip, previous, 0)
-                rows[chip] += (block_of[ring[place - behind].chip] for behind in range(len(ring)))
-                hops = max(hops, topology.distance(chip, following))
-    return Plan(Rings(count, len(groups[0]), hops), tuple(map(tuple, rows)))
+        for number, ring in enumerate(found):
+            chips = topology.moved(ring[:, 0], group.min())
+            following, previous = np.roll(chips, -1), np.roll(chips, 1)
+            back = _first_links(topology)[topology.offsets(chips, previous)]
+            rows[chips, number, :RING_FIELDS] = np.stack([following, ring[:, 1], previous, back], 1)
+            rows[chips, number, RING_FIELDS:] = block_of[chips][behind]
+            hops = max(hops, int(topology.distances(topology.offsets(chips, following)).max()))
+    return Plan(Rings(count, size, hops), _packed(rows[:, :count].reshape(topology.chips, -1)))
+
+
+@functools.lru_cache(maxsize=64)
+def phases(topology: Topology, groups: Groups) -> tuple[Groups, Groups] | None:
+    """Large groups as grids: their columns, and their rows of consecutive members.
+
+    A collective along one and then the other sends about 2√n messages a chip, in place of n.
+    """
+    first, size = groups[0], len(groups[0])
+    places = [divmod(chip, topology.columns) for chip in first]
+    # The members that start the group and lie along one axis of the torus.
+    width = max(
+        next((i for i, place in enumerate(places) if place[axis] != places[0][axis]), size)
+        for axis in range(2)
+    )
+    if size <= _MAX_PEERS or width in (1, size) or size % width:
+        width = max(count for count in range(1, math.isqrt(size) + 1) if size % count == 0)
+        if size <= _MAX_PEERS_IN_LINE or width == 1:
+            return None
+    return (
+        tuple(group[start::width] for group in groups for start in range(width)),
+        tuple(group[at : at + width] for group in groups for at in range(0, size, width)),
+    )

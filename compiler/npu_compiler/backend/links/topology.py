@@ -12,6 +12,8 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from npu_visa.target import Target
 
 LINKS = 4
@@ -50,6 +52,19 @@ class Topology(NamedTuple):
             return row * self.columns + (column + step) % self.columns
         return (row + step) % self.rows * self.columns + column
 
+    def offsets(self, origins: np.ndarray, destinations: np.ndarray) -> np.ndarray:
+        """The chips that lie from chip 0 as each destination does from its origin."""
+        rows = (destinations // self.columns - origins // self.columns) % self.rows
+        return rows * self.columns + (destinations - origins) % self.columns
+
+    def moved(self, chips: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        rows = (chips // self.columns + offsets // self.columns) % self.rows
+        return rows * self.columns + (chips + offsets) % self.columns
+
+    def distances(self, offsets: np.ndarray) -> np.ndarray:
+        rows, columns = np.divmod(offsets, self.columns)
+        return np.minimum(rows, self.rows - rows) + np.minimum(columns, self.columns - columns)
+
     def _ahead(self, origin: int, destination: int) -> tuple[int, int]:
         """The steps forward along each axis."""
         rows = destination // self.columns - origin // self.columns
@@ -87,10 +102,11 @@ class Topology(NamedTuple):
         """Rings through the group that share few links. Each is followed by its reverse."""
         if len(group) == self.chips and self.rows > 1 and (both := _two_rings(self)):
             return [ring for forward in both for ring in (forward, _reverse(forward))]
-        order, left = [min(group)], sorted(group)[1:]
-        while left:
-            order.append(min(left, key=functools.partial(self.distance, order[-1])))
-            left.remove(order[-1])
+        order, left = [min(group)], np.sort(group)[1:]
+        while left.size:
+            nearest = self.distances(self.offsets(np.array(order[-1]), left)).argmin()
+            order.append(int(left[nearest]))
+            left = np.delete(left, nearest)
         return [
             tuple(Hop(a, self.first_link(a, b, way)) for a, b in zip(chips, chips[1:] + chips[:1]))
             for way, chips in enumerate((order, order[::-1]))
@@ -116,6 +132,7 @@ def _two_rings(torus: Topology) -> list[Ring] | None:
 
     One colour starts as the rows and the other as the columns. Swapping the colours around a square
     keeps two links of each at every chip, and can join two cycles into one.
+    The squares on the diagonal join all the rows and as many columns. A search does what is left.
     """
     if torus.rows == 2:
         return None if torus.columns % 2 else [_zigzag(torus, 0), _zigzag(torus, 1)]
@@ -141,11 +158,21 @@ def _two_rings(torus: Topology) -> list[Ring] | None:
             colours[side] ^= 1
             colours[Hop(torus.neighbour(*side), side.link ^ 1)] ^= 1
 
-    count, chance = torus.rows + torus.columns, random.Random(0).random
-    for _ in range(_TRIES_PER_CHIP * torus.chips):
-        corner = int(chance() * torus.chips)
+    def square(corner: int) -> Sequence[Hop]:
         below, beside = torus.neighbour(corner, 2), torus.neighbour(corner, 0)
-        sides = Hop(corner, 0), Hop(below, 0), Hop(corner, 2), Hop(beside, 2)
+        return Hop(corner, 0), Hop(below, 0), Hop(corner, 2), Hop(beside, 2)
+
+    for row in range(torus.rows - 1):
+        swap(square(row * torus.columns + row))
+    # Each pair of squares joins two more columns, and leaves the first ring whole.
+    for column in range(torus.rows - 1, torus.columns - 2, 2):
+        swap(square(column))
+        swap(square(torus.columns + column + 1))
+    if len(found := cycles(0) + cycles(1)) == 2:
+        return found
+    count, chance = len(found), random.Random(0).random
+    for _ in range(_TRIES_PER_CHIP * torus.chips):
+        sides = square(int(chance() * torus.chips))
         top, bottom, left, right = (colours[side] for side in sides)
         if not top == bottom != left == right:
             continue
