@@ -22,6 +22,8 @@ from npu_compiler.mlir import ir
 _FAILED_WRITE = re.compile(r"Could not (?:write XLA debug data|create directory).*[:;] (.*)")
 _FAILED_CHECK = re.compile(r"^F\d{4} .*?\] (.*)", re.MULTILINE)
 _INVALID = "its output is not valid"
+# XLA takes any further ones to belong to another process.
+_MAX_CPU_DEVICES = 2048
 
 
 class Settings(NamedTuple):
@@ -72,7 +74,7 @@ def _no_room(reason: str | None) -> OSError:
 
 def _partition(program: bytes, settings: Settings, folder: str) -> bytes:
     """This runs in the child."""
-    client = mlir.xla.get_tfrt_cpu_client(asynchronous=False, num_devices=settings.partitions)
+    client = mlir.xla.get_tfrt_cpu_client(asynchronous=False, num_devices=_devices_for(settings))
     devices = mlir.xla.DeviceList(tuple(client.devices()))
     reason = "it left no partitioned program"
     try:
@@ -82,6 +84,11 @@ def _partition(program: bytes, settings: Settings, folder: str) -> bytes:
     for dump in Path(folder).glob("*after_spmd-partitioning*.hlo.pb"):
         return _verified(dump.read_bytes())
     raise PartitionerError(reason)
+
+
+def _devices_for(settings: Settings) -> int:
+    """The program never runs there, so partitions may share a device."""
+    return min(settings.partitions, _MAX_CPU_DEVICES)
 
 
 def _verified(dump: bytes) -> bytes:
@@ -101,7 +108,7 @@ def _compile_options(settings: Settings, folder: str) -> Any:
     options = mlir.xla.CompileOptions()
     options.num_partitions = settings.partitions
     options.device_assignment = mlir.xla.DeviceAssignment.create(
-        np.arange(settings.partitions)[None]
+        np.arange(settings.partitions)[None] % _devices_for(settings)
     )
     options.env_option_overrides = [("xla_enable_rgv3_materialization", False)]
     build = options.executable_build_options

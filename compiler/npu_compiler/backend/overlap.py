@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
+import itertools
 from collections import defaultdict, deque
 
 from npu_compiler.backend.dialect.collective import Collective
@@ -101,6 +102,14 @@ class _Scheduler:
                 bits |= self._upstream[position] | (self._unfinished & 1 << position)
             self._upstream.append(bits)
 
+        # Those that go on with the one before, which others may pass while they wait for it.
+        self._later_phases = {
+            later
+            for earlier, later in itertools.pairwise(self._waiting)
+            if self._upstream[later] >> earlier & 1
+            and self._ops[earlier].source == self._ops[later].source
+        }
+
         self._order: list[Op] = []
         self._placed = [False] * len(self._ops)
         self._turn = 0  # The first op that is not placed.
@@ -131,7 +140,14 @@ class _Scheduler:
         return next((flight for flight in self._in_flight if flight.rounds_left), None)
 
     def _start_next(self) -> bool:
-        if not self._waiting or self._is_blocked(position := self._waiting[0]):
+        for position in self._waiting:
+            if not self._is_blocked(position):
+                break
+            if position not in self._later_phases:
+                return False
+            if self._end_earlier_phase(position):
+                return True
+        else:
             return False
         op = self._ops[position]
         assert isinstance(op, Collective)
@@ -140,6 +156,16 @@ class _Scheduler:
         if len(self._in_flight) == _MAX_IN_FLIGHT or is_behind or self._reducing():
             return False
         return self._place_early(position)
+
+    def _end_earlier_phase(self, position: int) -> bool:
+        """Or else a collective's next phase would hold up all those behind it until its turn."""
+        op, needs = self._ops[position], self._upstream[position] & self._unfinished
+        for flight in self._in_flight:
+            is_phase = needs == 1 << flight.position and flight.op.source == op.source
+            if is_phase and flight.arrival <= self._now and not flight.rounds_left:
+                self._finish(flight)
+                return True
+        return False
 
     def _fill(self) -> bool:
         """Place a kernel that need not wait for the links."""
@@ -170,7 +196,8 @@ class _Scheduler:
         for position in positions:
             op = self._ops[position]
             if isinstance(op, Collective):
-                self._start(_Flight(self._waiting.popleft(), op, self._target))
+                self._waiting.remove(position)
+                self._start(_Flight(position, op, self._target))
             else:
                 self._order.append(op)
                 if isinstance(op, Kernel):

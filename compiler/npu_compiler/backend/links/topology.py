@@ -19,6 +19,7 @@ from npu_visa.target import Target
 LINKS = 4
 # The search for two rings gives up after this many tries for each chip.
 _TRIES_PER_CHIP = 200
+_NEAR_COLUMNS = 4
 
 
 class Hop(NamedTuple):
@@ -172,7 +173,9 @@ def _two_rings(torus: Topology) -> list[Ring] | None:
         return found
     count, chance = len(found), random.Random(0).random
     for _ in range(_TRIES_PER_CHIP * torus.chips):
-        sides = square(int(chance() * torus.chips))
+        # At most the last column is still apart, so only squares near it can help.
+        row, back = int(chance() * torus.rows), int(chance() * min(_NEAR_COLUMNS, torus.columns))
+        sides = square((row + 1) * torus.columns - 1 - back)
         top, bottom, left, right = (colours[side] for side in sides)
         if not top == bottom != left == right:
             continue
