@@ -75,7 +75,9 @@ def test_an_estimate_is_the_cost_of_a_run(chips):
     assert libnpu.estimate(gram, x).cycles == profile.report.cycles
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (4, 2), (6, 2), (3, 3), (4, 3), (5, 4), (8, 4), (8, 8)])
+@pytest.mark.parametrize(
+    "shape", [(2, 2), (4, 2), (6, 2), (3, 3), (4, 3), (5, 4), (8, 4), (8, 8), (40, 25)]
+)
 def test_four_rings_use_every_link_of_a_torus_once(shape):
     torus = Topology(*shape)
     rings = torus.rings(range(torus.chips))

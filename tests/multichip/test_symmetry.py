@@ -124,6 +124,20 @@ def test_chips_that_differ_are_all_simulated(body):
     assert report.cycles == timed(binary, every_chip=True).cycles
 
 
+def test_rings_through_a_torus_that_meet_an_exchange_are_all_simulated():
+    def body(x):
+        return lax.all_to_all(x * 2, "x", 0, 0, tiled=True), lax.psum(x * 3, "x")
+
+    assert not stand_ins(timed(compiled(body, (12,), (3072, 1024))))
+    assert stand_ins(timed(compiled(body, (12,), (3072, 1024), torus=False)))
+
+
+def test_a_pod_has_more_chips_than_xla_has_cpu_devices():
+    report = timed(compiled(lambda x: lax.psum(x, "x"), (4096,), (1,)))
+    assert (report.chips, stand_ins(report)) == (4096, ["one chip was"])
+    assert len(report.links) == 4 * 4096
+
+
 def test_known_inputs_that_differ_are_all_simulated():
     binary = compiled(
         lambda n: lax.fori_loop(0, n[0], lambda _, y: y * y, n), (4,), (1,), dtype="i"

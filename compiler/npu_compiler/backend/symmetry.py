@@ -27,17 +27,19 @@ from npu_compiler.backend.dialect.graph import (
 from npu_compiler.backend.dialect.grid import Grid
 from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Access, Kernel, post_order
-from npu_compiler.backend.dialect.op import Op, all_ops
+from npu_compiler.backend.dialect.op import Block, Op, all_blocks, all_ops
 from npu_compiler.backend.dialect.sort import Sort
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.links import routes
-from npu_compiler.backend.links.routes import Rings
+from npu_compiler.backend.links.routes import Direct, Rings
 from npu_compiler.backend.links.topology import LINKS, Topology
 from npu_visa.dtypes import I16
 from npu_visa.period import Period
 from npu_visa.program import Role
 from npu_visa.target import Target
 
+# The share of the cycles by which chips may differ.
+_TOLERANCE = 0.01
 # Where a run starts changes its cost by a burst. That is under 1% of a run of so many bursts, and
 # lost in the latency if there are only so many runs.
 _LONG_RUN_BURSTS, _FEW_RUNS = 128, 4
@@ -58,8 +60,7 @@ def period_of(graph: Graph, target: Target) -> Period | None:
             return None
         fields = contents.view(I16.numpy).reshape(table.shape)
         if isinstance(route, Rings):
-            # These wind differently at each chip, but at every chip each has a link of its own.
-            if route.number == LINKS and route.hops == 1:
+            if _winds(route):
                 needs_one = True
                 continue
             seen = _rings_as_seen(topology, fields, route)
@@ -68,7 +69,44 @@ def period_of(graph: Graph, target: Target) -> Period | None:
         grid = seen.reshape(topology.rows, topology.columns, -1)
         columns, rows = math.lcm(columns, _repeat(grid, 1)), math.lcm(rows, _repeat(grid, 0))
     period = Period(columns, rows)
-    return period if period.chips < (2 if needs_one else topology.chips) else None
+    if needs_one and (period.chips > 1 or _disturbs_winding_rings(graph.main, target)):
+        return None
+    return period if period.chips < topology.chips else None
+
+
+def _winds(route: Direct | Rings) -> bool:
+    """Rings through a whole torus turn differently at each chip, but each has its links alone."""
+    return isinstance(route, Rings) and route.number == LINKS and route.hops == 1
+
+
+def _disturbs_winding_rings(main: Block, target: Target) -> bool:
+    """Other traffic meets a different ring at each chip, so it must be slight or come apart."""
+    in_flight: dict[Tensor, Collective] = {}
+    meeting: set[Tensor] = set()
+    for op in all_ops(main):
+        if isinstance(op, Collective):
+            in_flight[op.outputs[0]] = op
+            if any(_winds(each.route) for each in in_flight.values()):
+                meeting.update(key for key, each in in_flight.items() if not _winds(each.route))
+            if op.finishes:
+                del in_flight[op.outputs[0]]
+    for block in all_blocks(main):
+        started = [op for op in block.ops if isinstance(op, Collective) and op.starts]
+        schedules = (op.schedule for op in block.ops if isinstance(op, Kernel))
+        computing = sum(each.predicted.cycles for each in schedules if each)
+        winding = sum(_link_cycles(op, target) for op in started if _winds(op.route))
+        others = sum(_link_cycles(op, target) for op in started if op.outputs[0] in meeting)
+        if others > _TOLERANCE * max(computing, winding):
+            return True
+    return False
+
+
+def _link_cycles(op: Collective, target: Target) -> float:
+    """Those of its busiest link."""
+    if isinstance(route := op.route, Direct):
+        return route.load * op.block_bytes / target.link_rate
+    passes = (route.members - 1) * (2 if op.fold and op.gathers else 1)
+    return passes * route.hops * op.block_bytes / (route.number * target.link_rate)
 
 
 def _reads_number(op: Op) -> bool:
