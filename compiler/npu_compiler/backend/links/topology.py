@@ -169,6 +169,9 @@ def _two_rings(torus: Topology) -> list[Ring] | None:
     for column in range(torus.rows - 1, torus.columns - 2, 2):
         swap(square(column))
         swap(square(torus.columns + column + 1))
+    # Of an odd number of rows, the first and the last run the same way, and one square does it.
+    if torus.rows % 2 and not torus.columns % 2:
+        swap(square(torus.chips - 2))
     if len(found := cycles(0) + cycles(1)) == 2:
         return found
     count, chance = len(found), random.Random(0).random
