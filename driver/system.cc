@@ -32,7 +32,13 @@ class Running {
   void Wait() {
     const NpuHost host = {sizeof(NpuHost), this, Send, Receive, Poll};
     const int code = system_.api().wait(handle_, &host);
-    if (thrown_) std::rethrow_exception(thrown_);
+    try {
+      if (thrown_) std::rethrow_exception(thrown_);
+    } catch (const Error& error) {
+      if (!has_failed_transfer_ || code == NPU_OK) throw;
+      // The driver knows the chip and the instruction.
+      Fail(error.code(), system_.api().last_error(), ": ", error.what());
+    }
     system_.Check(code);
   }
 
@@ -47,12 +53,13 @@ class Running {
 
  private:
   template <typename Call>
-  static int Guarded(void* user, size_t chip, Call call) {
+  static int Guarded(void* user, size_t chip, bool is_transfer, Call call) {
     Running& self = *static_cast<Running*>(user);
     try {
       if (!self.thrown_) call(self.chips_.at(chip).options);
     } catch (...) {
       self.thrown_ = std::current_exception();
+      self.has_failed_transfer_ = is_transfer;
       self.system_.api().cancel(self.handle_);
     }
     return self.thrown_ ? NPU_CANCELLED : NPU_OK;
@@ -60,20 +67,20 @@ class Running {
 
   static int Send(void* user, size_t chip, int64_t channel, const void* data, int64_t bytes) {
     if (!HasCallbacks(user, chip, &LaunchOptions::send)) return NPU_UNIMPLEMENTED;
-    return Guarded(user, chip, [&](const LaunchOptions& options) {
+    return Guarded(user, chip, true, [&](const LaunchOptions& options) {
       options.send(channel, static_cast<const std::byte*>(data), bytes);
     });
   }
 
   static int Receive(void* user, size_t chip, int64_t channel, void* data, int64_t bytes) {
     if (!HasCallbacks(user, chip, &LaunchOptions::recv)) return NPU_UNIMPLEMENTED;
-    return Guarded(user, chip, [&](const LaunchOptions& options) {
+    return Guarded(user, chip, true, [&](const LaunchOptions& options) {
       options.recv(channel, static_cast<std::byte*>(data), bytes);
     });
   }
 
   static void Poll(void* user) {
-    Guarded(user, 0, [](const LaunchOptions& options) {
+    Guarded(user, 0, false, [](const LaunchOptions& options) {
       if (options.poll) options.poll();
     });
   }
@@ -88,6 +95,7 @@ class Running {
   const std::vector<ChipLaunch>& chips_;
   NpuLaunch* handle_ = nullptr;
   std::exception_ptr thrown_;
+  bool has_failed_transfer_ = false;
 };
 
 }  // namespace

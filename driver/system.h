@@ -106,7 +106,7 @@ class LoadedProgram {
   const std::shared_ptr<const Program>& program() const { return program_; }
   NpuProgram* handle() const { return handle_; }
 
-  // Runs to the end. What the options' functions throw reaches the caller unchanged.
+  // Runs to the end. What the options' functions throw reaches the caller.
   LaunchResult Launch(const std::vector<ChipLaunch>& chips) const;
 
  private:

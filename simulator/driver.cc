@@ -149,7 +149,7 @@ void CheckCallback(int code, int64_t channel) {
   if (code == NPU_UNIMPLEMENTED) {
     Fail(ErrorCode::kFailedPrecondition, "the launch has no host callback for channel ", channel);
   }
-  if (code != NPU_OK) Fail(ErrorCode::kCancelled, "the callback on channel ", channel, " failed");
+  if (code != NPU_OK) Fail(ErrorCode::kInternal, "the callback on channel ", channel, " failed");
 }
 
 void Wait(NpuLaunch* launch, const NpuHost* host) {

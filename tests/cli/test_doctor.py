@@ -1,6 +1,7 @@
 """`npu doctor` on a sound installation, and on some that are not."""
 
 import re
+from pathlib import Path
 
 import jax
 import pytest
@@ -17,7 +18,9 @@ def test_a_sound_installation(command, monkeypatch, tmp_path):
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     monkeypatch.setenv("NPU_CACHE", str(tmp_path / "cache"))
     found = findings(command("doctor"))
-    assert [verdict for verdict, _ in found.values()] == ["ok"] * 5 + ["unused"]
+    others = {part: verdict for part, (verdict, _) in found.items() if verdict != "ok"}
+    assert len(found) == 7 and others == {"driver": "unused", "pytorch": "unused"}
+    assert Path(found["driver"][1].split()[-1]).is_file()
     assert re.fullmatch(rf"{jax.__version__} compiled .* in \d+ cycles", found["jax"][1])
     assert found["cache"][1] == str(tmp_path / "cache")
 
@@ -26,7 +29,7 @@ def test_a_sound_installation(command, monkeypatch, tmp_path):
 def failures(command, monkeypatch):
     """What `npu doctor` finds wrong, with trials that take no time."""
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
-    monkeypatch.setattr(_doctor, "_SIMULATOR_TRIAL", "print(1)")
+    monkeypatch.setattr(_doctor, "_KERNEL_TRIAL", "print(1)")
     monkeypatch.setattr(_doctor, "_JAX_TRIAL", "print(1)")
 
     def examine():
@@ -63,6 +66,14 @@ def test_platforms_that_hide_the_npu(failures, monkeypatch):
     ],
 )
 def test_a_broken_simulator(failures, monkeypatch, trial, message):
-    monkeypatch.setattr(_doctor, "_SIMULATOR_TRIAL", trial)
+    monkeypatch.setattr(_doctor, "_KERNEL_TRIAL", trial)
     found = failures()
     assert list(found) == ["simulator"] and message in found["simulator"]
+
+
+def test_a_driver_that_is_missing(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(_doctor, "_JAX_TRIAL", "print(1)")
+    monkeypatch.setenv("NPU_DRIVER", str(tmp_path / "gone.so"))
+    found = findings(command.outcome("doctor").out)
+    assert found["simulator"][0] == "ok"
+    assert found["driver"][0] == "FAILED" and str(tmp_path / "gone.so") in found["driver"][1]

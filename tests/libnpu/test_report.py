@@ -28,6 +28,7 @@ def work(cycles, macs=0, read=0, written=0):
         "l2_read_bytes": 0,
         "l2_written_bytes": 0,
         "noc_bytes": 0,
+        "host_bytes": 0,
     }
 
 
@@ -43,6 +44,8 @@ def statistics(program, cycles, peak, scope="mlp"):
         "sram_peak_bytes": peak,
         "hbm_peak_bytes": 4 * peak,
         "l2_peak_bytes": 0,
+        "host_peak_bytes": 0,
+        "lacking": [],
         "hbm_least_bytes": 512,
         "activity": {"matrix_macs": [1000, 2000, 1000], "sram_bytes": 3000},
         "timeline": [],

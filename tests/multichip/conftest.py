@@ -3,8 +3,6 @@
 They are clients of their own, so that every other test sees the one device that is the default.
 """
 
-import json
-
 import jax
 import numpy as np
 import pytest
@@ -18,8 +16,8 @@ from libnpu import _client, load_target
 @pytest.fixture(scope="session")
 def make_chips(npu):
     def make(name):
-        target = {"target": json.dumps([name, load_target(name).to_dict()]), "chips": 8}
-        return xla_client.make_c_api_client("npu", _client.client_options() | target).devices()
+        options = _client.topology_options(load_target(name, {"chips": 8}))
+        return xla_client.make_c_api_client("npu", options).devices()
 
     return make
 

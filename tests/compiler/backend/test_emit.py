@@ -43,6 +43,8 @@ def test_a_grid_with_too_many_blocks_for_the_registers_is_named():
 
 
 def test_a_route_that_outgrows_sram_is_named():
-    program = exchange(lambda x: lax.all_to_all(x, "x", 0, 0, tiled=True), 86, 86)
+    program = exchange(
+        lambda x: lax.all_to_all(x, "x", 0, 0, tiled=True), 89, 89
+    )  # A prime has no phases.
     with pytest.raises(CompileError, match=r"all_to_all .*test_emit.py:\d+: .* bytes of SRAM"):
         binary_of(*program, keys={"sram.bytes": 1024})

@@ -69,7 +69,7 @@ def test_a_lone_function_is_the_entry(front):
         (NEGATE.replace("negate", "not"), "line 2: .*operand"),
         (serialized()[1][:-9], "damaged or cut short"),
         (NEGATE.replace("2x", "?x"), "symbolic shape"),
-        (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 2000 : i32}"), "2000 chips"),
+        (NEGATE.replace("@example", "attributes {mhlo.num_partitions = 5000 : i32}"), "5000 chips"),
         (NEGATE.replace("@example", 'attributes {mhlo.num_replicas = "2"}'), "not an integer"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",

@@ -188,7 +188,9 @@ def isa_header() -> str:
         accumulators=_accumulators(),
         lists=_opcode_lists(),
     )
-    return _HEADER.substitute(source="the ISA table", guard="VISA_NATIVE_GENERATED_ISA_H_", body=body)
+    return _HEADER.substitute(
+        source="the ISA table", guard="VISA_NATIVE_GENERATED_ISA_H_", body=body
+    )
 
 
 def target_header() -> str:
