@@ -90,8 +90,7 @@ def paged_attention() -> Case:
 def ragged_paged_attention() -> Case:
     pages = _random.permutation(48).reshape(3, 16).astype(np.int32)
     tables = np.int32([100, 256, 37]), pages, np.int32([0, 1, 33, 64]), np.int32([3])
-    blocks: dict[str, Any] = {"num_kv_pages_per_block": 8, "num_queries_per_block": 32}
-    kernel = functools.partial(ragged.ragged_paged_attention, **blocks)
+    kernel = ragged.ragged_paged_attention
     return (
         kernel,
         ragged.ref_ragged_paged_attention,

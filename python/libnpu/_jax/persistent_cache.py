@@ -6,7 +6,7 @@ import hashlib
 import types
 from typing import Any
 
-from jax._src import compilation_cache
+from jax._src import compilation_cache, config
 
 from libnpu import _client
 from libnpu._jax.topology import is_compile_only
@@ -18,6 +18,8 @@ def register(platform: str) -> None:
     def is_cache_used(backend: Any) -> bool:
         if backend.platform != platform:
             return stock_is_used(backend)
+        if not config.compilation_cache_dir.value:  # Or JAX would still work out every key.
+            return False
         # JAX has a fixed list of the platforms whose executables can be stored.
         stand_in: Any = types.SimpleNamespace(platform="cpu")
         return stock_is_used(stand_in) and not is_compile_only(backend) and _may_store()
