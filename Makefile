@@ -72,13 +72,15 @@ test-threads: $(VENV)/build.txt
 # `build/fuzz/fuzzer FILE` runs it again.
 fuzz: LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=$(FUZZ_RUNS))
 fuzz: FUZZ_FLAGS = -max_len=8192 -timeout=60 -verbosity=0 -print_funcs=0 -print_final_stats=1
+# Only the host limits pinned memory, so the sanitizer stands in for a small one.
+fuzz: export ASAN_OPTIONS = allocator_may_return_null=1:max_allocation_size_mb=64
 fuzz: install
 	$(call build_with_clang,build/fuzz,-DNPU_FUZZER=ON)
 	rm -rf build/fuzz/corpus build/fuzz/sessions
 	$(BIN)/python tests/driver/socket_seeds.py build/fuzz/sessions
 	$(BIN)/python tests/simulator/fuzz/seeds.py build/fuzz/corpus
 	cd build/fuzz && ./fuzzer corpus $(LENGTH) $(FUZZ_FLAGS)
-	cd build/fuzz && ASAN_OPTIONS=allocator_may_return_null=1 ./socket_fuzzer sessions $(LENGTH) $(FUZZ_FLAGS)
+	cd build/fuzz && ./socket_fuzzer sessions $(LENGTH) $(FUZZ_FLAGS)
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
 RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance

@@ -6,13 +6,15 @@
 #include <memory>
 
 #include "driver/socket/session.h"
-#include "tests/simulator/machine_testing.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using npu::driver::socket::Connection;
   static const auto system = [] {
-    npu::Target target = npu::testing::Tiny(2, 2);
-    target.hbm_bytes = 1 << 20;
+    npu::Target target;
+    target.cores = target.chips = target.clock_mhz = 2;
+    target.matrix_rows = target.matrix_columns = target.vector_lanes = 8;
+    target.hbm_bytes_per_cycle = target.hbm_burst_bytes = 16;
+    target.sram_bytes = target.hbm_bytes = 32 << 10;
     return std::make_shared<const npu::driver::System>("", target);
   }();
   // Nobody reads the answers, so a session ends if they fill the socket.

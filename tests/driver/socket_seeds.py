@@ -5,6 +5,17 @@ import sys
 from pathlib import Path
 
 from npu_visa import assembler, binary, finalizer
+from npu_visa.target import make_target
+
+# That of fuzz_socket.cc, since a session loads only programs for its own chips.
+TARGET = make_target(
+    "fuzzed",
+    dict.fromkeys(["cores", "clock_mhz"], 2)
+    | dict.fromkeys(["matrix.rows", "matrix.columns", "vector.lanes"], 8)
+    | dict.fromkeys(["hbm.bytes_per_cycle", "hbm.burst_bytes"], 16)
+    | dict.fromkeys(["sram.bytes", "hbm.bytes"], 32 << 10)
+    | dict.fromkeys(["hbm.latency_cycles", "launch_cycles", "barrier_cycles"], 0),
+)
 
 LISTING = """
     .input x f32[8]
@@ -29,7 +40,7 @@ def session():
     yield message(ALLOCATE, 0, 0, 32) * 2
     yield message(WRITE, 1, 0, data=bytes(32))
     yield message(
-        LOAD, data=binary.encode(finalizer.finalize(assembler.parse(LISTING, "s", "tiny")))
+        LOAD, data=binary.encode(finalizer.finalize(assembler.parse(LISTING, "s", TARGET)))
     )
     yield message(LAUNCH, 3, 4000, 10, 1, 1, 0, 1, 0, 1, 2)
     yield message(WAIT, 4) + message(DONE, 0) + message(DONE, 0, data=bytes(32))

@@ -123,7 +123,9 @@ void CheckStatistics(const Statistics& statistics) {
       Require(all == statistics.total.cycles, "each cycle of an engine is counted once");
     }
   }
-  for (const Assumption& each : statistics.assumptions) Describe(*statistics.program, each);
+  for (const Assumption& each : statistics.assumptions) {
+    DescribeInstruction(*statistics.program, each.instruction);
+  }
 }
 
 // The cycles, unless the launch fails.
