@@ -47,5 +47,10 @@ class _TunedSizesFinder:
         spec: Any = PathFinder.find_spec(name, path) if name == _TUNED_SIZES else None
         if spec:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: load(module) or _give_generation(module)
+
+            def load_and_mend(module: Any) -> None:
+                load(module)
+                _give_generation(module)
+
+            spec.loader.exec_module = load_and_mend
         return spec
