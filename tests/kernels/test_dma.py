@@ -157,21 +157,19 @@ def test_emit_pipeline_over_a_mesh_of_cores(npu, rows):
     def add(a, b, out):
         out[...] = a[...] + 2 * b[...]
 
+    x, block = TABLE.reshape(-1, 128)[:rows], pl.BlockSpec((8, 128), lambda i: (i, 0))
+    make_mesh = getattr(pltpu, "create_tensorcore_mesh", None) or pltpu.TensorCoreMesh
+
     @jax.jit
-    def run(a, b):
-        a, b, out = jax.new_ref(a), jax.new_ref(b), jax.new_ref(jnp.zeros_like(a))
-        block = pl.BlockSpec((8, 128), lambda i: (i, 0))
+    @pl.kernel(
+        out_type=Array(x.shape, f32), mesh=make_mesh(axis_name="core", num_cores=npu.num_cores)
+    )
+    def run(a, b, out):
+        pltpu.emit_pipeline(
+            add, grid=(8,), in_specs=[block, block], out_specs=[block],
+            core_axis_name="core", dimension_semantics=(pltpu.PARALLEL,),
+        )(a, b, out)  # fmt: skip
 
-        @pl.core_map(pltpu.create_tensorcore_mesh("core", devices=[npu]))
-        def _():
-            pltpu.emit_pipeline(
-                add, grid=(8,), in_specs=[block, block], out_specs=[block],
-                core_axis_name="core", dimension_semantics=(pltpu.PARALLEL,),
-            )(a, b, out)  # fmt: skip
-
-        return out[...]
-
-    x = TABLE.reshape(-1, 128)[:rows]
     with libnpu.profile() as p:
         np.testing.assert_array_equal(run(*jax.device_put((x, x + 1), npu)), 3 * x + 2)
     assert p.report.kernels[0].cores == 2

@@ -20,5 +20,5 @@ npu report report.json --html
 npu run "$checkout/examples/softmax.visa" --timing-only --target tpu-v6e
 
 include=$(python -c 'import libnpu._native as n, os; print(os.path.dirname(n.__file__))')/include
-cc -shared -fPIC -I"$include" "$checkout/examples/logging_driver.c" -o logging.so
-NPU_DRIVER=./logging.so npu doctor
+cc -shared -fPIC -I"$include" "$checkout/examples/logging_driver.c" -o logging_driver.so
+NPU_DRIVER=./logging_driver.so npu doctor

@@ -31,9 +31,13 @@ listing = b"""
     .input x f32[8]
     .output y f32[8]
     .tile t 32
+    coreid core
+    bne core, 0, end
     load f32[8]@t, f32[8]@x
     vadd f32[8]@t, f32[8]@t, f32[8]@t
     store f32[8]@y, f32[8]@t
+end:
+    halt
 """
 x = np.arange(8, dtype=np.float32)
 target = _client.device_target() if _driver.address() else load_target("edge")

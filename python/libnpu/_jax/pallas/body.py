@@ -64,10 +64,11 @@ class Body:
         }
 
     def run(self, code: Any, args: Sequence[Any]) -> list[Any]:
-        """`code` is a jaxpr, closed or not. `args` start with its constants unless it has them."""
+        """`code` is a jaxpr, closed or not. If `args` leave out its constants, it holds them."""
         jaxpr = getattr(code, "jaxpr", code)
         variables = [*jaxpr.constvars, *jaxpr.invars]
-        values = dict(zip(variables, [*getattr(code, "consts", ()), *args], strict=True))
+        constants = code.consts if len(args) < len(variables) else ()
+        values = dict(zip(variables, [*constants, *args], strict=True))
 
         def value_of(atom: Any) -> Any:
             return atom.val if isinstance(atom, core.Literal) else values[atom]

@@ -101,7 +101,7 @@ def _lower_grid(ctx: Any, name: str, operands: Sequence[Any], params: Any) -> An
     config = {
         "name": name,
         "extents": [extent if isinstance(extent, int) else None for extent in mapping.grid],
-        "parallel": _parallel_axes(name, mapping, params["compiler_params"]),
+        "parallel": _parallel_axes(name, mapping, params["mesh"] or params["compiler_params"]),
         "visible": [axis for axis in range(rank) if axis not in mapping.vmapped_dims],
         "tables": tables,
         "blocks": [
@@ -154,10 +154,10 @@ def _check_supported(jaxpr: Any, mapping: Any) -> None:
             raise Refusal(f"the empty block of {block.origin}")
 
 
-def _parallel_axes(name: str, mapping: Any, compiler_params: Any) -> list[int]:
-    """Those that the author declares so, and those that `vmap` added."""
+def _parallel_axes(name: str, mapping: Any, declaration: Any) -> list[int]:
+    """Those that the author or a mesh of cores declares so, and those that `vmap` added."""
     own = [axis for axis in range(len(mapping.grid)) if axis not in mapping.vmapped_dims]
-    semantics = getattr(compiler_params, "dimension_semantics", None) or ["arbitrary"] * len(own)
+    semantics = getattr(declaration, "dimension_semantics", None) or ["arbitrary"] * len(own)
     if len(semantics) != len(own):
         raise ValueError(
             f"the grid of {name} has {len(own)} axes, and its dimension_semantics {len(semantics)}"
