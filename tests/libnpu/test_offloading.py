@@ -143,7 +143,7 @@ CASES = {
     "the other branch": (branches, 1, W, -abs(X)),
     "views": (views, 1, W),
     "types": (types, 0, X),
-    "constants": (lambda x: (to_host(jnp.ones(9)), to_host(jnp.arange(9)), to_host(W)), 0, X),
+    "constants": (lambda x: (to_host(jnp.ones(9)), to_host(jnp.arange(9)), to_host(W[:7])), 0, X),
     "computed on": (lambda w, v: (w @ v, jnp.sort(w), w * w), 2, W, W.T),
     "gathered": (lambda w, rows: to_device(w.at[rows].get(mode="clip")), 2, W, np.int32([3, 1])),
     "momentum": (momentum, 1, [*STACK[2:]], [*STACK[:3]], X),
