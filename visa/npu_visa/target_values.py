@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npu_visa.errors import TargetError, shown, suggestion
-from npu_visa.target_keys import KEYS, NONE, Key
+from npu_visa.keys.key import NONE, Key
+from npu_visa.target_keys import KEYS
 from npu_visa.text import parse_flag, parse_size
 
 Overrides = Mapping[str, Any] | Iterable[str]

@@ -1,0 +1,1 @@
+"""The sections of a target. `target_keys` puts them together."""
