@@ -40,19 +40,25 @@ def _urgency(item: Item) -> int:
 
 
 def _skew(loop: Loop, needs: Needs) -> None:
-    """Delay the last product that waits for the vector engine, and all that follows from it.
+    """Delay the last products that wait for the vector engine, and all that follows from them.
 
-    Without this, each engine would idle while the other worked on the tile.
+    Without this, each engine would idle while the other worked on the tile. Products that follow
+    as many others go together: an early one's users would hold up the next tile's operands.
     """
     upstream: dict[Item, set[Unit]] = {}
+    depth: dict[Item, int] = {}
     waiting: list[Item] = []
     for item in loop.items:
         upstream[item] = set().union(*(upstream[other] | _units(other) for other in needs[item]))
-        if Unit.MATRIX in _units(item) and Unit.VECTOR in upstream[item]:
-            waiting.append(item)
-    late: set[Item] = {item for item in waiting[-1:] if isinstance(item, Step)}
-    if not late:
+        depth[item] = max((depth[other] for other in needs[item]), default=0)
+        if Unit.MATRIX in _units(item):
+            depth[item] += 1
+            if Unit.VECTOR in upstream[item]:
+                waiting.append(item)
+    if not waiting or not isinstance(waiting[-1], Step):
         return
+    last = (item for item in waiting if depth[item] == depth[waiting[-1]])
+    late: set[Item] = {item for item in last if isinstance(item, Step)}
     loop.alternates = len(waiting) > 1 and Unit.MATRIX in upstream[waiting[-1]]
     follows_product = any(Unit.MATRIX in upstream[item] for item in late)
     for item in loop.items:
