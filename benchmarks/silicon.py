@@ -1,87 +1,46 @@
 """Compare a target with measurements of the chip that it models, and fit its keys to them.
 
     python benchmarks/silicon.py tpu-v3 tpu-v3.csv --dtype float32
-    python benchmarks/silicon.py tpu-v6e tpu-v6e-gemm.csv --fit hbm.bytes_per_cycle=780,800,820
+    python benchmarks/silicon.py trillium layers.csv gemm.csv --fit hbm.bytes_per_cycle=880,900
 
-docs/validation.md says where the measurements come from. A row names its work with the columns `M`,
-`K` and `N` or with `workload`, and gives `cycles` or `latency_ns`.
+docs/validation.md says where the measurements come from, and which columns a file has.
 """
 
 import argparse
 import csv
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from measured import workload_of
 
 import libnpu
 import npu_compiler
 from libnpu import _runtime
 from libnpu._jax.staging import stage
 
-# A function, and the shapes of its arguments.
-Workload = tuple[Callable[..., Any], list[tuple[int, ...]]]
-
-
-def gemm(m: int, k: int, n: int) -> Workload:
-    return jnp.matmul, [(m, k), (k, n)]
-
-
-def conv(*sizes: int) -> Workload:
-    batch, height, width, inputs, outputs, taps, stride, padding = sizes
-
-    def convolve(x: jax.Array, weights: jax.Array) -> jax.Array:
-        layout = "NHWC", "HWIO", "NHWC"
-        pads = [(padding, padding)] * 2
-        return lax.conv_general_dilated(x, weights, (stride,) * 2, pads, dimension_numbers=layout)
-
-    return convolve, [(batch, height, width, inputs), (taps, taps, inputs, outputs)]
-
-
-def layernorm(rows: int, width: int) -> Workload:
-    def normalize(x: jax.Array, gain: jax.Array, bias: jax.Array) -> jax.Array:
-        centred = x - x.mean(-1, keepdims=True)
-        return centred * lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5) * gain + bias
-
-    return normalize, [(rows, width), (width,), (width,)]
-
-
-def softmax(rows: int, width: int) -> Workload:
-    return jax.nn.softmax, [(rows, width)]
-
-
-def attention(heads: int, length: int, depth: int) -> Workload:
-    def attend(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
-        return jax.nn.softmax(q @ k.mT * depth**-0.5) @ v
-
-    return attend, [(heads, length, depth)] * 3
-
-
-WORKLOADS: dict[str, Callable[..., Workload]] = {
-    make.__name__: make for make in (gemm, conv, layernorm, softmax, attention)
-}
+_LAUNCH_COSTS = range(0, 4000, 10)
 
 
 class Row(NamedTuple):
+    file: str
+    group: str
     name: str
     module: Any
     measured_cycles: float
 
 
 def read_rows(path: Path, dtype: str, target: libnpu.Target) -> Iterator[Row]:
+    units = {"cycles": 1, "latency_us": target.clock_mhz, "latency_ns": target.clock_mhz / 1000}
     with open(path, newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
-            name = row.get("workload") or "gemm_{M}x{K}x{N}".format(**row)
-            kind, _, sizes = name.partition("_")
-            fn, shapes = WORKLOADS[kind](*map(int, sizes.split("x")))
+            group, name, (fn, shapes) = workload_of(row)
             module = stage(fn, [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes], {}).module
-            cycles = row.get("cycles") or float(row["latency_ns"]) * target.clock_mhz / 1000
-            yield Row(name, module, float(cycles))
+            (unit,) = units.keys() & row.keys()
+            yield Row(path.name, group, name, module, float(row[unit]) * units[unit])
 
 
 def estimate(rows: Sequence[Row], target: libnpu.Target, fuse: bool) -> np.ndarray:
@@ -94,8 +53,11 @@ def errors_of(cycles: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
     return cycles / np.array([row.measured_cycles for row in rows]) - 1
 
 
-def summary(errors: np.ndarray) -> str:
-    return f"mean error {np.abs(errors).mean():.1%}, worst {max(errors, key=abs):+.1%}"
+def summarize(errors: np.ndarray, rows: Sequence[Row]) -> None:
+    for file in dict.fromkeys(row.file for row in rows):
+        own = errors[[row.file == file for row in rows]]
+        mean, worst = np.abs(own).mean(), max(own, key=abs)
+        print(f"  {file}: mean error {mean:.1%}, worst {worst:+.1%}, {len(own)} rows")
 
 
 def compare(rows: Sequence[Row], target: libnpu.Target, fuse: bool) -> None:
@@ -103,41 +65,59 @@ def compare(rows: Sequence[Row], target: libnpu.Target, fuse: bool) -> None:
     errors = errors_of(cycles, rows)
     print(f"{'workload':32}{'measured':>12}{'libnpu':>12}{'error':>9}")
     for row, ours, error in zip(rows, cycles, errors):
-        print(f"{row.name:32}{row.measured_cycles:12,.0f}{ours:12,}{error:+9.1%}")
-    print(f"{target.name}: {summary(errors)}, {len(rows)} rows")
+        print(f"{f'{row.group} {row.name}':32}{row.measured_cycles:12,.0f}{ours:12,}{error:+9.1%}")
+    print(target.name)
+    summarize(errors, rows)
+
+
+def best_of(errors: np.ndarray, rows: Sequence[Row], is_fitted: np.ndarray) -> int:
+    """`errors` has a line for each candidate. Every file counts the same, however long it is."""
+    files = np.array([row.file for row in rows])
+    parts = (errors[:, is_fitted & (files == file)] for file in np.unique(files[is_fitted]))
+    return int(np.argmin(sum(np.abs(part).mean(axis=1) for part in parts)))
 
 
 def fit(rows: Sequence[Row], target: libnpu.Target, fuse: bool, keys: Sequence[str]) -> None:
-    """Print every combination of the keys' values with its best launch cost, the best last."""
+    """Find the best combination of the keys' values, and then again without each group of rows."""
     sides = []
     for key in keys:
         name, _, values = key.partition("=")
         sides.append([f"{name}={value}" for value in values.split(",")])
-    results = []
+    candidates, lines = [], []
     for point in itertools.product(*sides):
         cycles = estimate(rows, libnpu.load_target(target, [*point, "launch_cycles=0"]), fuse)
-        # The launch cost only adds to every row, so the best one makes some row exact.
-        exact = [max(round(row.measured_cycles - ours), 0) for row, ours in zip(rows, cycles)]
-        error, launch = min((np.abs(errors_of(cycles + n, rows)).mean(), n) for n in exact)
-        outcome = summary(errors_of(cycles + launch, rows))
-        results.append((error, f"{' '.join(point)} launch_cycles={launch}: {outcome}"))
-    for _, line in sorted(results, reverse=True):
-        print(line)
+        # The launch's cost only adds to every row, so trying one needs no compile.
+        candidates += [" ".join([*point, f"launch_cycles={cost}"]) for cost in _LAUNCH_COSTS]
+        lines += [errors_of(cycles + cost, rows) for cost in _LAUNCH_COSTS]
+    errors = np.array(lines)
+
+    groups, held_out = np.array([row.group for row in rows]), np.zeros(len(rows))
+    for group in dict.fromkeys(groups) if len({*groups}) > 1 else ():
+        best = best_of(errors, rows, groups != group)
+        held_out[groups == group] = own = errors[best, groups == group]
+        print(f"{group}: {np.abs(own).mean():.1%} when left out, with {candidates[best]}")
+    if held_out.any():
+        print("Each group, when it was left out of the fit")
+        summarize(held_out, rows)
+    best = best_of(errors, rows, np.ones(len(rows), bool))
+    print(f"Fitted to all the rows: {candidates[best]}")
+    summarize(errors[best], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("target")
-    parser.add_argument("measurements", type=Path)
+    parser.add_argument("measurements", type=Path, nargs="+")
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("-k", default="", metavar="TEXT", help="only rows with this in their name")
+    parser.add_argument("-k", default="", metavar="TEXT", help="only groups whose names have this")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--unfused", action="store_true", help="compile with fusion off")
     parser.add_argument("--fit", action="append", metavar="KEY=VALUE,VALUE")
     args = parser.parse_args()
-    target = libnpu.load_target(args.target)
-    rows = [row for row in read_rows(args.measurements, args.dtype, target) if args.k in row.name]
-    if not rows:
-        parser.error(f"no row of {args.measurements} is chosen")
+    target = libnpu.load_target(args.target, args.set)
+    every = (row for path in args.measurements for row in read_rows(path, args.dtype, target))
+    if not (rows := [row for row in every if args.k in row.group]):
+        parser.error(f"no group's name has {args.k!r} in it")
     if args.fit:
         fit(rows, target, not args.unfused, args.fit)
     else:

@@ -33,6 +33,7 @@ Core::Core(int id, LaunchState& launch, timing::RecordQueue& records)
       sram_(launch.timing_only ? HostBlock() : HostBlock(launch.program.target.sram_bytes)),
       space_{launch.program, {sram_.data(), launch.own_sram_bytes}, launch.buffers},
       meter_(launch.limits, launch.program.target),
+      warmup_left_(launch.program.target.matrix_warmup_cycles),
       net_jumps_(id == 0 ? launch.program.instructions.size() + 1 : 0) {}
 
 void Core::Run(int64_t max_effort, bool must_progress) noexcept {
@@ -335,6 +336,11 @@ bool Core::Issue(const Instruction& instruction) {
   Record& record = records_.next();
   record.unit = operation_.unit;
   record.cost = launch_.rates.Of(operation_);
+  if (record.unit == Unit::kMatrix) {
+    const Cycle cold = std::min(record.cost.cycles, warmup_left_);
+    warmup_left_ -= cold;
+    record.cost.cycles += cold;
+  }
   meter_.Occupy(record.unit, record.cost.cycles);
   meter_.Count(std::max(record.cost.padded_macs, record.cost.vector_elements));
   if (launch_.checker) launch_.checker->Check(id_, operation_, space_);

@@ -98,6 +98,7 @@ class alignas(64) Core {
   Operation operation_ = {};  // The latest. It is kept here so as not to be cleared each time.
 
   Meter meter_;
+  Cycle warmup_left_;  // The work that its arrays have yet to do at half their rate.
   Cycle unrecorded_cycles_ = 0;
   int64_t effort_ = 0;
   int64_t max_effort_ = 0;

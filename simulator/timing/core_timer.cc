@@ -339,6 +339,7 @@ void CoreTimer::StartTransfer(Unit unit) {
   Engine& engine = EngineOf(unit);
   engine.IdleUntil(entry.issued);
   engine.StallUntil(entry.ready, entry.cause);
+  engine.StallUntil(engine.until + target_.dma_setup_cycles, fabric_.WaitFor(entry.touch.space));
   const auto [after_memory, after_network] = fabric_.Submit(core_, unit, entry, engine.until);
   engine.StallUntil(after_memory, fabric_.WaitFor(entry.touch.space));
   engine.StallUntil(after_network, Stall::kNocLatency);

@@ -110,7 +110,8 @@ void Fabric::Submit(int core, const Preload& preload, Cycle free_at) {
   }
   job.least_cycles = preload.least_cycles;
   const Cycle outward = preload.destination == Space::kHost ? LatencyOf(Space::kHost) : 0;
-  job.start = std::max(preload.issued + LatencyOf(preload.source) + outward, free_at);
+  const Cycle set_up = std::max(preload.issued, free_at) + program_.target.dma_setup_cycles;
+  job.start = std::max(preload.issued + LatencyOf(preload.source) + outward, set_up);
   Schedule(number, Event::Kind::kStart, job.start);
 }
 

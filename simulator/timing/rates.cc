@@ -81,8 +81,8 @@ Cost Rates::OfMatrix(const Operation& operation) const {
   const bool overlaps = target_.matrix_overlap_weight_load;
   // The last row enters in cycle m, and is rows - 1 cells down and columns - 1 across from the end.
   const Cycle serial_pass = weight_load + m + (fill_and_drain - 2);
-  const Cycle pass =
-      (overlaps ? std::max(m, weight_load) : serial_pass) + target_.matrix_pass_latency_cycles;
+  const Cycle pipelined = target_.matrix_shared_port ? m + weight_load : std::max(m, weight_load);
+  const Cycle pass = (overlaps ? pipelined : serial_pass) + target_.matrix_pass_latency_cycles;
 
   Cost cost{};
   cost.cycles = turns * pass * speed.passes;
@@ -108,6 +108,7 @@ Cost Rates::OfVector(const Operation& operation) const {
 
   Cost cost{};
   cost.cycles = steps * (is_slow ? target_.vector_slow_factor : 1) *
+                (InfoOf(operation.opcode).reduces ? target_.vector_reduction_factor : 1) *
                 (conflicts ? target_.vector_stride_penalty : 1);
   cost.latency = target_.vector_latency_cycles;
   cost.vector_elements = elements;
@@ -127,6 +128,10 @@ Cost Rates::OfTransfer(const Operation& operation) const {
   Cost cost{};
   cost.cycles =
       queue_bytes_.Ceil(bytes * (ConflictsInBanks(tile) ? target_.dma_stride_penalty : 1));
+  if (const int64_t limit = target_.dma_store_bytes_per_cycle;
+      limit > 0 && operation.unit == Unit::kDmaOut) {
+    cost.cycles = std::max(cost.cycles, CeilDiv(bytes, limit));
+  }
   return cost;
 }
 

@@ -114,8 +114,14 @@ def test_each_kernel_takes_about_the_cycles_predicted(multicasts):
         (lambda x: x + x[::-1], (9000,), {"scalar.scoreboard_entries": 1, "sram.bytes": 1024}),
         (lambda x: x + x[::-1], (8,), {"hbm.latency_cycles": 1}),
         (lambda x: x.T, (24, 4), {"cores": 4, "vector.lanes": 1, "hbm.burst_bytes": 4}),
+        (lambda x: x + 1, (9000,), {"dma.setup_cycles": 50, "sram.bytes": 1024}),
+        (lambda x: x + 1, (90000,), {"dma.store_bytes_per_cycle": 2}),
+        (lambda x: x.sum(1), (300, 300), {"vector.reduction_factor": 9}),
     ],
-    ids=["no load", "a load that waits for another", "a full scoreboard", "no loop", "thin tiles"],
+    ids=[
+        *("no load", "a load that waits for another", "a full scoreboard", "no loop", "thin tiles"),
+        *("setups", "narrow stores", "slow reductions"),
+    ],
 )
 def test_the_model_knows_what_holds_a_kernel_up(fn, shape, keys):
     target = libnpu.load_target("tiny", {"cores": 1, **keys})
@@ -145,6 +151,7 @@ def busy_cycles(report, engine):
 
 def one_random_core(rng):
     keys = {"cores": 1, "matrix.pass_latency_cycles": rng.choice([0, 5])}
+    keys["matrix.shared_port"] = rng.random() < 0.5
     return libnpu.load_target(random_chip(rng, rng.choice([random_target, odd_target])), keys)
 
 
@@ -171,7 +178,7 @@ def test_a_vector_instruction_takes_exactly_the_cycles_predicted():
         target, size = libnpu.load_target(one_random_core(rng), factor), rng.randint(1, 3000)
         op, dtype = rng.choice(["vneg", "vexp", "vsqrt"]), rng.choice([F32, F64])
         report = run_instruction(f"{op} {dtype}[{size}]@t, {dtype}[{size}]@t", target)
-        predicted = rates.vector_cycles(target, size, Node(op, dtype).is_slow)
+        predicted = rates.vector_cycles(target, size, rates.slowdown_of(target, Node(op, dtype)))
         assert predicted == busy_cycles(report, "vector")
 
 
@@ -181,7 +188,7 @@ def test_a_queue_takes_the_cycles_predicted_rounded_up():
         target = libnpu.load_target(one_random_core(rng), ample)
         dtype, size, stride = rng.choice([I8, BF16, F32]), rng.randint(2, 3000), rng.randint(1, 2)
         report = run_instruction(f"load {dtype}[{size}:{stride}]@t, {dtype}[{size}]@x", target)
-        predicted = rates.queue_cycles(target, size * dtype.bytes, is_strided=stride > 1)
+        predicted = rates.queue_cycles(target, size * dtype.bytes, stride > 1, is_store=False)
         assert math.ceil(predicted) == busy_cycles(report, "dma_in")
 
 

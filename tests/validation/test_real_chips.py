@@ -16,7 +16,7 @@ from libnpu._jax.staging import stage
 from npu_visa import assembler, binary, finalizer
 
 
-@pytest.mark.parametrize("name", ["tpu-v6e", "tpu-v3", "gemmini"])
+@pytest.mark.parametrize("name", ["trillium", "tpu-v6e", "tpu-v3", "gemmini"])
 def test_they_compute_values(name):
     def layer(x, w):
         return jax.nn.softmax(x @ w)
@@ -53,3 +53,22 @@ def test_a_serial_array_follows_the_formula_of_scale_sim(seed):
     cycles = math.ceil(k / rows) * math.ceil(n / columns) * (2 * rows + columns + m - 2)
     assert [row.busy for row in report.engines if row.engine == "matrix"] == [cycles]
     assert report.cycles == 1 + cycles  # The scalar unit takes one to issue it.
+
+
+@pytest.mark.parametrize(("tokens", "width", "hidden"), [(1024, 2304, 9216), (2048, 4096, 14336)])
+def test_a_gated_mlp_keeps_the_arrays_of_a_large_core_busy(tokens, width, hidden):
+    """Its SRAM tempts fusion to take too much, and its two products both wait for the norm."""
+
+    def normed(x):
+        wide = x.astype(jnp.float32)
+        return (wide * jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True))).astype(x.dtype)
+
+    def mlp(x, gate, up, down):
+        h = normed(x := x + normed(x))
+        return x + normed((jax.nn.gelu(h @ gate) * (h @ up)) @ down)
+
+    shapes = (tokens, width), (width, hidden), (width, hidden), (hidden, width)
+    args = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes)
+    report = libnpu.estimate(mlp, *args, target="trillium")
+    (matrix,) = [row for row in report.engines if row.engine == "matrix"]
+    assert matrix.busy > 0.8 * report.cycles

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npu_compiler.backend.dialect.kernel import Node
 from npu_visa.dtypes import DType
 from npu_visa.target import Target
 
@@ -28,7 +29,7 @@ def _matrix_cycles(target: Target, types: Factors, m: Sizes, n: Sizes, k: Sizes)
     depth = matrix.rows * speed.rate
     passes = ceil_div(ceil_div(k, depth) * ceil_div(n, matrix.columns), matrix.arrays)
     if matrix.overlap_weight_load:
-        each = np.maximum(m, matrix.rows)
+        each = m + matrix.rows if matrix.shared_port else np.maximum(m, matrix.rows)
     else:
         each = m + 2 * matrix.rows + matrix.columns - 2
     return passes * (each + matrix.pass_latency_cycles) * speed.passes
@@ -46,16 +47,23 @@ def product_cycles(target: Target, types: Factors, m: Sizes, n: Sizes, k: Sizes)
     )
 
 
-def vector_cycles(target: Target, elements: Sizes, is_slow: bool) -> Sizes:
-    """How long an instruction occupies the engine, if its operands are dense."""
+def slowdown_of(target: Target, node: Node) -> int:
+    """The vector engine's cycles for each full set of lanes, if the operands are dense."""
     vector = target.vector
-    return ceil_div(elements, vector.lanes) * (vector.slow_factor if is_slow else 1)
+    slowdown = vector.slow_factor if node.is_slow else 1
+    return slowdown * (vector.reduction_factor if node.folded else 1)
 
 
-def queue_cycles(target: Target, sram_bytes: Sizes, is_strided: Sizes) -> Sizes:
+def vector_cycles(target: Target, elements: Sizes, slowdown: int) -> Sizes:
+    return ceil_div(elements, target.vector.lanes) * slowdown
+
+
+def queue_cycles(target: Target, sram_bytes: Sizes, is_strided: Sizes, is_store: bool) -> Sizes:
     """How long a transfer occupies its queue, if HBM keeps up. It is not rounded."""
     slowdown = np.where(is_strided, target.dma.stride_penalty, 1)
-    return sram_bytes * slowdown / target.queue_rate
+    cycles = sram_bytes * slowdown / target.queue_rate
+    limit = target.dma.store_bytes_per_cycle
+    return np.maximum(cycles, sram_bytes / limit) if is_store and limit else cycles
 
 
 def burst_bytes(target: Target, element_bytes: float, dims: Iterable[tuple[int, Sizes]]) -> Sizes:

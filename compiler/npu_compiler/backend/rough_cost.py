@@ -23,7 +23,7 @@ from npu_compiler.backend.dialect.kernel import (
     product_axes,
 )
 from npu_compiler.backend.memories import bandwidth_of, chained_latency
-from npu_compiler.backend.rates import Factors, product_cycles
+from npu_compiler.backend.rates import Factors, product_cycles, slowdown_of
 from npu_compiler.backend.rounding import divide_up
 from npu_visa.target import Target
 
@@ -33,6 +33,8 @@ _UNHIDDEN = 0.7
 _TRAFFIC_SHOWN, _LATENCY_SHOWN = 0.5, 0.25
 # A kernel that holds no more than so many SRAMs is shared out, or halved, at little cost.
 _AMPLE = 2
+# Beyond this it runs so long that a search costs little beside a wrong choice.
+_MAX_ROUGH_BYTES = 16 * 2**20
 
 
 def core_counts(cores: int) -> tuple[int, ...]:
@@ -58,8 +60,7 @@ class RoughCost:
                 sides = product_axes(node.folded, free[node.args[0]], free[node.args[1]])
                 self._products.append(([arg.dtype for arg in node.args], sides))
             elif node.op not in (LOAD, STORE, SPLAT, BITCAST):
-                slowdown = target.vector.slow_factor if node.is_slow else 1
-                self._passes[free[node] | node.folded] += slowdown
+                self._passes[free[node] | node.folded] += slowdown_of(target, node)
                 self._instructions += 1
 
     def compute(self, shares: Sequence[int]) -> float:
@@ -79,11 +80,12 @@ class RoughCost:
     def _transfer_cycles(self, node: Node, shares: Sequence[int], cores: int) -> float:
         target, own = self._target, self._bytes(node, shares)
         bandwidth = bandwidth_of(target, node.tensor.space)
-        alone = own / min(bandwidth / cores, target.queue_rate)
-        if not target.has_noc or node.op != LOAD or node.args:
-            return alone
-        whole = self._bytes(node, self._kernel.extents) / bandwidth
-        return min(alone, max(whole, own / min(target.noc.bytes_per_cycle, target.queue_rate)))
+        cycles = own / min(bandwidth / cores, target.queue_rate)
+        if target.has_noc and node.op == LOAD and not node.args:
+            whole = self._bytes(node, self._kernel.extents) / bandwidth
+            multicast = max(whole, own / min(target.noc.bytes_per_cycle, target.queue_rate))
+            cycles = min(cycles, multicast)
+        return target.dma.setup_cycles + cycles
 
     def _bytes(self, transfer: Node, shares: Sequence[int]) -> int:
         axes, size = self._free[transfer], transfer.dtype.bytes
@@ -97,7 +99,8 @@ class RoughCost:
         extents = self._kernel.extents
         largest = max(_size(axes, extents) for axes in {*self._free.values()})
         held = sum(self._bytes(node, extents) for node in self.transfers) + 4 * largest
-        return not self._kernel.serial and held <= _AMPLE * self._target.sram.bytes
+        room = min(_AMPLE * self._target.sram.bytes, _MAX_ROUGH_BYTES)
+        return not self._kernel.serial and held <= room
 
     def cycles(self) -> float:
         """With the best way to share it out."""

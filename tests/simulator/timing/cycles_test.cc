@@ -92,6 +92,53 @@ TEST(MatrixRates) {
   target = Tiny();
   target.matrix_pass_latency_cycles = 5;
   CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (20 + 5));
+  target = Tiny();
+  target.matrix_shared_port = true;
+  CHECK_EQ(BusyWith(O::kMatmul, Product(20, 17, 9, bf16, bf16), target), 3 * 2 * (20 + 8));
+}
+
+TEST(TheArraysWarmUpOnceInALaunch) {
+  for (const auto& [warmup, added] : {std::pair{0, 0}, {4, 4}, {15, 15}, {100, 20}}) {
+    Target target = Tiny();
+    target.matrix_warmup_cycles = warmup;
+    Builder program(target);
+    program.Add(O::kMatmul, Product(10, 7, 8, DType::kBf16, DType::kBf16));
+    program.Add(O::kMatmul, Product(10, 7, 8, DType::kBf16, DType::kBf16, /*accumulate=*/1));
+    const Statistics statistics = Time(program);
+    CHECK_EQ(EngineOf(statistics, Unit::kMatrix).busy, 10 + 10 + added);
+    CHECK_EQ(statistics.total.cycles, 21 + 10 + 10 + added + 16);
+  }
+}
+
+TEST(OnlyReductionsPayTheirFactor) {
+  Target target = Tiny();
+  target.vector_reduction_factor = 3;
+  const Arg dense = Sram(0, {3, 11});
+  CHECK_EQ(BusyWith(O::kRadd, {Sram(512, {3, 11}, {1, 0}), dense, 0}, target), 3 * 5);
+  CHECK_EQ(BusyWith(O::kVneg, {dense, dense}, target), 5);
+}
+
+TEST(OnlyStoresHaveTheirOwnLimit) {
+  Target target = Tiny();
+  target.dma_store_bytes_per_cycle = 10;
+  CHECK_EQ(BusyWith(O::kLoad, {Sram(0, {64}), InHbm(0, 0, {64})}, target), 16);
+  Builder program(target);
+  program.Add(O::kStore, {InHbm(program.Buffer(Role::kOutput, 256), 0, {64}), Sram(0, {64})});
+  CHECK_EQ(CyclesOf(program), 21 + 20 + 26);
+}
+
+TEST(AQueueSetsUpEachTransfer) {
+  // Only the first one's setup can pass behind the latency, which is 20.
+  for (const auto& [setup, first] : {std::pair{5, 20}, {30, 30}}) {
+    Target target = Tiny();
+    target.dma_setup_cycles = setup;
+    Builder program(target);
+    const uint32_t x = program.Buffer(Role::kInput, 1024);
+    for (int i = 0; i < 4; ++i) {
+      program.Add(O::kLoad, {Sram(256 * i, {64}), InHbm(x, 256 * i, {64})});
+    }
+    CHECK_EQ(CyclesOf(program), 21 + first + 3 * setup + 4 * 16);
+  }
 }
 
 TEST(ProductsThatAccumulateIssueBackToBack) {

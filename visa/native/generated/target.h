@@ -31,13 +31,18 @@ struct Target {
   int64_t matrix_f32_passes = 4;  // How many passes f32 operands take, in place of one.
   bool matrix_overlap_weight_load = true;  // Whether the next weights load behind a pass.
   int64_t matrix_pass_latency_cycles = 0;  // How long an array idles after each pass.
+  bool matrix_shared_port = false;  // Whether weights enter an array by the other operand's port, and so hold that up.
+  int64_t matrix_warmup_cycles = 0;  // How much work the arrays do at half their rate, at the start of each launch.
   int64_t vector_lanes = 0;  // Elements that a core's vector engine takes a cycle.
   int64_t vector_latency_cycles = 16;  // From an instruction's end to its result.
   int64_t vector_slow_factor = 4;  // Slowdown of 64-bit types, division and transcendentals.
+  int64_t vector_reduction_factor = 1;  // Slowdown of reductions.
   int64_t vector_stride_penalty = 4;  // Slowdown for an innermost stride other than 0 or 1.
   int64_t dma_bytes_per_lane = 4;  // Bytes that a queue moves a cycle, per vector lane.
   int64_t dma_bytes_per_cycle = kNotGiven;  // In place of `bytes_per_lane`: all that a queue moves a cycle.
   int64_t dma_stride_penalty = 4;  // Slowdown for such a stride on the SRAM side.
+  int64_t dma_store_bytes_per_cycle = 0;  // The most that stores move a cycle, if their path is narrower than that of loads.
+  int64_t dma_setup_cycles = 0;  // How long a queue takes to start each transfer.
   int64_t scalar_scoreboard_entries = 32;  // Tile instructions that a core has in flight.
   int64_t sram_bytes = 0;  // SRAM of each core.
   int64_t l2_bytes = 0;  // Memory that all cores share.
@@ -97,13 +102,18 @@ struct Target {
   X(matrix_f32_passes, "matrix.f32_passes", 0, 1024, false) \
   X(matrix_overlap_weight_load, "matrix.overlap_weight_load", 0, 1, false) \
   X(matrix_pass_latency_cycles, "matrix.pass_latency_cycles", 0, 1048576, false) \
+  X(matrix_shared_port, "matrix.shared_port", 0, 1, false) \
+  X(matrix_warmup_cycles, "matrix.warmup_cycles", 0, 1000000000, false) \
   X(vector_lanes, "vector.lanes", 1, 1048576, true) \
   X(vector_latency_cycles, "vector.latency_cycles", 0, 1000000000, false) \
   X(vector_slow_factor, "vector.slow_factor", 1, 1024, false) \
+  X(vector_reduction_factor, "vector.reduction_factor", 1, 1024, false) \
   X(vector_stride_penalty, "vector.stride_penalty", 1, 1024, false) \
   X(dma_bytes_per_lane, "dma.bytes_per_lane", 1, 65536, false) \
   X(dma_bytes_per_cycle, "dma.bytes_per_cycle", 1, 68719476736, false) \
   X(dma_stride_penalty, "dma.stride_penalty", 1, 1024, false) \
+  X(dma_store_bytes_per_cycle, "dma.store_bytes_per_cycle", 0, 68719476736, false) \
+  X(dma_setup_cycles, "dma.setup_cycles", 0, 1048576, false) \
   X(scalar_scoreboard_entries, "scalar.scoreboard_entries", 1, 4096, false) \
   X(sram_bytes, "sram.bytes", 1024, 4294967296, true) \
   X(l2_bytes, "l2.bytes", 0, 1099511627776, false) \

@@ -43,6 +43,18 @@ class Matrix:
     f32_passes: int = _passes("f32 operands", 4, is_added=False)
     overlap_weight_load: bool = flag_key("Whether the next weights load behind a pass.", True)
     pass_latency_cycles: int = count_key("How long an array idles after each pass.", 0, 2**20, 0)
+    shared_port: bool = flag_key(
+        "Whether weights enter an array by the other operand's port, and so hold that up.",
+        False,
+        is_added=True,
+    )
+    warmup_cycles: int = count_key(
+        "How much work the arrays do at half their rate, at the start of each launch.",
+        0,
+        MAX_CYCLES,
+        0,
+        is_added=True,
+    )
 
     @cached_property
     def speeds(self) -> dict[str, Speed]:
@@ -65,6 +77,7 @@ class Vector:
     slow_factor: int = count_key(
         "Slowdown of 64-bit types, division and transcendentals.", 1, 1024, 4
     )
+    reduction_factor: int = count_key("Slowdown of reductions.", 1, 1024, 1, is_added=True)
     stride_penalty: int = count_key(
         "Slowdown for an innermost stride other than 0 or 1.", 1, 1024, 4
     )
@@ -83,6 +96,17 @@ class Dma:
         is_added=True,
     )
     stride_penalty: int = count_key("Slowdown for such a stride on the SRAM side.", 1, 1024, 4)
+    store_bytes_per_cycle: int = size_key(
+        "The most that stores move a cycle, if their path is narrower than that of loads.",
+        0,
+        2**36,
+        0,
+        takes_none=True,
+        is_added=True,
+    )
+    setup_cycles: int = count_key(
+        "How long a queue takes to start each transfer.", 0, 2**20, 0, is_added=True
+    )
 
 
 @dataclass(frozen=True)

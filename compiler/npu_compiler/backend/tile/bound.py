@@ -16,10 +16,7 @@ from npu_compiler.backend.dialect.kernel import (
 )
 from npu_compiler.backend.memories import bandwidth_of, chained_latency
 from npu_compiler.backend.nest.bands import bands_along, coverage
-from npu_compiler.backend.rates import (
-    Sizes,
-    product_cycles,
-)
+from npu_compiler.backend.rates import Sizes, product_cycles, slowdown_of
 from npu_visa.program import Space
 from npu_visa.target import Target
 
@@ -46,7 +43,7 @@ def compute_cycles(kernel: Kernel, target: Target) -> float:
             operands = (free[arg] for arg in node.args)
             matrix += cycles_of_product(target, node, kernel.size, *operands)
         elif node.op not in (LOAD, STORE):
-            slowdown = target.vector.slow_factor if node.is_slow else 1
+            slowdown = slowdown_of(target, node)
             vector += kernel.size(free[node] | node.folded) * slowdown / target.vector.lanes
     return max(matrix, vector) * min(_unskipped(node, kernel.extents) for node in nodes)
 

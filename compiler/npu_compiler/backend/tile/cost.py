@@ -30,6 +30,7 @@ from npu_compiler.backend.rates import (
     burst_bytes,
     ceil_div,
     queue_cycles,
+    slowdown_of,
     vector_cycles,
 )
 from npu_compiler.backend.tile.bound import cycles_of_product
@@ -139,7 +140,7 @@ class CostModel:
         has_loops = _product(self._counts) > 1
         per_transfer = np.where(has_loops, _ADDRESS_INSTRUCTIONS, 1)
         per_trip = np.where(has_loops, _LOOP_INSTRUCTIONS, 0)
-        passes: Counter[tuple[Loop, Axes, Layout | Axes, bool, bool]] = Counter()
+        passes: Counter[tuple[Loop, Axes, Layout | Axes, int, bool]] = Counter()
         for step in steps:
             node = step.node
             issued: Sizes = 1
@@ -154,20 +155,19 @@ class CostModel:
                 issued = per_transfer
             elif step.unit is Unit.VECTOR:
                 space = step.free | node.folded if node.folded else step.layout
-                passes[
-                    step.loop, step.varies, space, node.is_slow, self._skipping.is_trimmed(step)
-                ] += 1
+                slowdown, is_trimmed = slowdown_of(target, node), self._skipping.is_trimmed(step)
+                passes[step.loop, step.varies, space, slowdown, is_trimmed] += 1
             else:
                 self._charge_transfer(step)
                 issued = per_transfer
             self._charge("scalar", step.loop, step.varies, issued)
-        for (loop, varies, space, is_slow, is_trimmed), count in passes.items():
+        for (loop, varies, space, slowdown, is_trimmed), count in passes.items():
             size = (
                 self._elements(space) * self._skipping.untrimmed
                 if is_trimmed
                 else self._elements(space)
             )
-            cycles = vector_cycles(target, size, is_slow) + target.vector.latency_cycles
+            cycles = vector_cycles(target, size, slowdown) + target.vector.latency_cycles
             self._charge("vector", loop, varies, count * cycles)
         for loop in dict.fromkeys(step.loop for step in steps):
             self._charge("scalar", loop, loop.axes, per_trip)
@@ -187,7 +187,8 @@ class CostModel:
         """The vector engine fills a tile with padding, if it has windows, and copies into it."""
         access, vector = local_access(step.node), self._target.vector
         self._check_rank(access)
-        cycles = vector_cycles(self._target, self._elements(step.layout), step.node.is_slow)
+        slowdown = slowdown_of(self._target, step.node)
+        cycles = vector_cycles(self._target, self._elements(step.layout), slowdown)
         distances = access.distances
         is_dense = not step.layout or any(distances[a] == 1 for a in step.layout[-1].axes)
         copying = cycles * (1 if is_dense else vector.stride_penalty) + vector.latency_cycles
@@ -237,10 +238,11 @@ class CostModel:
 
         layout = step.layout if node.op == LOAD else step.inputs[0].layout
         transposes = self._transposes(access.distances, layout)
-        cycles = queue_cycles(target, self._elements(step.layout) * width, transposes)
+        size = self._elements(step.layout) * width
+        cycles = queue_cycles(target, size, transposes, is_store=node.op != LOAD)
         self._charge(f"dma {direction}", step.loop, step.free, cycles)
-        if self._mixes_resources:
-            held = _greatest([cycles, *shared.values()])
+        if self._mixes_resources or target.dma.setup_cycles:
+            held = target.dma.setup_cycles + _greatest([cycles, *shared.values()])
             self._charge(f"{_HELD} {direction}", step.loop, step.free, held)
         self._charge(_REQUESTS, step.loop, step.free, latency)
         pace = step.loop, step.free
