@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from npu_compiler import protobuf
 from npu_compiler.errors import CompileError
+from npu_compiler.mlir import xla
 from npu_visa.text import parse_flag, parse_size
 
 # Frameworks pass XLA's options too. Ours are told apart by this prefix.
@@ -17,8 +17,6 @@ _PREFIX = "npu_"
 _KEYS = ("npu_fuse", "npu_l2_bytes", "npu_pin", "npu_search")
 _MAX_SEARCH = 64
 _SETTING = r"\s*(?:(tiles|order)=\d{1,18}(?:\s*[x,]\s*\d{1,18})*|cores=[1-9]\d{0,8})"
-# Field numbers in XLA's compile_options.proto: the build options, and two of theirs.
-_BUILD_OPTIONS, _REPLICAS, _PARTITIONS = 3, 4, 5
 
 
 class Pin(NamedTuple):
@@ -93,8 +91,5 @@ class Options:
 
     def with_counts(self, framework_options: bytes) -> Options:
         """With the replicas and partitions of XLA's CompileOptionsProto."""
-        build = next(protobuf.field(memoryview(framework_options), _BUILD_OPTIONS), memoryview(b""))
-        replicas, partitions = (
-            next(protobuf.field(build, number), 0) or 1 for number in (_REPLICAS, _PARTITIONS)
-        )
-        return replace(self, replicas=replicas, partitions=partitions)
+        given = xla.CompileOptions.ParseFromString(framework_options)
+        return replace(self, replicas=given.num_replicas or 1, partitions=given.num_partitions or 1)

@@ -1,4 +1,7 @@
-"""As much of the protocol buffer format as `hlo.py` needs. Damage raises a LookupError."""
+"""As much of the protocol buffer format as `hlo.py` needs. Damage raises a LookupError.
+
+jaxlib ships no schema for HLO, and its bindings reach neither tiles nor the donors of a module.
+"""
 
 from __future__ import annotations
 

@@ -2,53 +2,50 @@
 
 It may take the index of a platform first, and it leaves out the arguments that it does not use.
 
-The blob is read here and not by JAX, which would rebuild the arguments' pytrees. That needs the
-user's own classes, and runs whatever code was registered to restore them.
+Only JAX's generated reader is used. `jax.export.deserialize` would rebuild the arguments' pytrees,
+which needs the user's own classes, and runs whatever code was registered to restore them.
 """
 
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npu_compiler.errors import CompileError
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import arguments_of, block_of, update_type
-from npu_compiler.frontend.flat_buffer import Table
 from npu_compiler.mlir import element_type, ir, main_of, stablehlo
 from npu_visa.dtypes import DTYPES
 from npu_visa.errors import too_new
+from npu_visa.rules import MAX_BUFFER_RANK
 
 # Best first. CPU's and GPU's lowerings call libraries of theirs for linear algebra.
-_PLATFORMS = ("npu", "tpu", "cpu")
-_NEWEST_CONVENTION = 10
-
-# Fields in JAX's serialization.fbs: of an `Exported`, and of an `AbstractValue`.
-_IN_AVALS, _PLATFORM_NAMES, _ORDERED_EFFECTS, _MODULE, _CONVENTION = 3, 9, 10, 13, 14
-_KEPT_ARGUMENTS, _UNIQUE_AVALS, _IN_AVAL_INDICES = 15, 19, 22
-_SHAPE, _DTYPE = 1, 2
-# Its `DType`, in order: our name, and the axes that an element adds. The last three are PRNG keys.
-_ELEMENTS = [
-    *(
-        (name, ())
-        for name in """pred i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64 c64 c128 bf16 i4 u4
-        f8e4m3b11fnuz f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz pred f8e4m3 f8e3m4 f8e8m0fnu
-        f4e2m1fn""".split()  # noqa: SIM905
-    ),
-    *(("u32", (words,)) for words in (2, 4, 4)),
-]
+_PLATFORMS = (b"npu", b"tpu", b"cpu")
+_MAX_PLATFORMS = 64
+_MAX_CONVENTION = 10
+# The format numbers arguments in 16 bits.
+_MAX_ARGUMENTS = 2**16
+# The schema's types that the chip has under another name, and the axes that an element adds.
+_STORED_AS = {
+    "bool": ("pred", []),
+    "f0": ("pred", []),
+    "key_fry": ("u32", [2]),
+    "key_rbg": ("u32", [4]),
+    "key_unsafe_rbg": ("u32", [4]),
+}
 
 
 class _Argument(NamedTuple):
-    extents: list[str]  # Numbers, or symbolic expressions.
-    dtype: int
+    extents: list[int]
+    dtype: str  # As the schema names it.
 
 
 class Export(NamedTuple):
     bytecode: bytes
-    platforms: list[str]
+    platforms: list[bytes]
     token_count: int
     arguments: list[_Argument]
     kept: list[int]  # The arguments that `main` takes.
@@ -60,21 +57,51 @@ def is_exported(program: bytes) -> bool:
 
 
 def read_export(program: bytes) -> Export:
+    # Deferred, since it imports all of JAX, which no other form of program needs.
+    from jax._src.export import serialization_generated as schema
+
+    dtypes = {code: name for name, code in vars(schema.DType).items() if isinstance(code, int)}
+
+    def argument(aval: Any) -> _Argument:
+        extents = map(_extent, _vector(aval.Shape, aval.ShapeLength(), MAX_BUFFER_RANK))
+        return _Argument([*extents], dtypes.get(aval.Dtype(), f"number {aval.Dtype()}"))
+
     try:
-        root = Table(program)
-        if (convention := root.number(_CONVENTION, "H")) > _NEWEST_CONVENTION:
-            raise CompileError(too_new("the jax.export blob", convention, _NEWEST_CONVENTION))
-        unique = root.tables(_UNIQUE_AVALS)
-        avals = [unique[i] for i in root.numbers(_IN_AVAL_INDICES, "I")] or root.tables(_IN_AVALS)
+        root = schema.Exported.GetRootAs(program)
+        if (convention := root.CallingConventionVersion()) > _MAX_CONVENTION:
+            raise CompileError(too_new("the jax.export blob", convention, _MAX_CONVENTION))
+        # Newer blobs list each type once, and the arguments' types by their numbers.
+        if numbers := _vector(root.InAvalsIdxs, root.InAvalsIdxsLength()):
+            if max(numbers) >= root.UniqueAvalsLength():
+                raise _damaged()
+            avals = [*map(root.UniqueAvals, numbers)]
+        else:
+            avals = _vector(root.InAvals, root.InAvalsLength())
         return Export(
-            root.blob(_MODULE),
-            root.strings(_PLATFORM_NAMES),
-            len(root.tables(_ORDERED_EFFECTS)),
-            [_Argument(aval.strings(_SHAPE), aval.number(_DTYPE, "B")) for aval in avals],
-            root.numbers(_KEPT_ARGUMENTS, "H"),
+            root.MlirModuleSerializedAsNumpy().tobytes(),
+            _vector(root.Platforms, root.PlatformsLength(), _MAX_PLATFORMS),
+            root.OrderedEffectsLength(),
+            [*map(argument, avals)],
+            _vector(root.ModuleKeptVarIdx, root.ModuleKeptVarIdxLength()),
         )
-    except (struct.error, IndexError):
-        raise _damaged() from None
+    except CompileError:
+        raise
+    except (struct.error, AttributeError, IndexError, TypeError, ValueError):
+        raise _damaged() from None  # The reader checks nothing, so damage raises any of these.
+
+
+def _vector(item: Callable[[int], Any], length: int, limit: int = _MAX_ARGUMENTS) -> list[Any]:
+    if length > limit:
+        raise CompileError(
+            f"the jax.export blob is damaged, or too large: it lists {length:,} items where the "
+            f"most is {limit:,}"
+        )
+    return [item(index) for index in range(length)]
+
+
+def _extent(text: bytes) -> int:
+    """It is a number, or a symbolic expression."""
+    return int(text) if len(text) < 19 and text.isdigit() else ir.ShapedType.get_dynamic_size()
 
 
 def restore_arguments(module: ir.Module, export: Export) -> None:
@@ -109,7 +136,7 @@ def _damaged() -> CompileError:
     return CompileError("the jax.export blob is damaged or cut short")
 
 
-def _choose_platform(block: ir.Block, index: ir.Value, platforms: list[str]) -> None:
+def _choose_platform(block: ir.Block, index: ir.Value, platforms: list[bytes]) -> None:
     if str(index.type) not in ("tensor<i32>", "tensor<i64>"):
         raise _damaged()
     chosen = next((platforms.index(name) for name in _PLATFORMS if name in platforms), 0)
@@ -119,9 +146,8 @@ def _choose_platform(block: ir.Block, index: ir.Value, platforms: list[str]) -> 
 
 
 def _type_of(argument: _Argument) -> ir.Type:
-    if argument.dtype >= len(_ELEMENTS):
+    respelled = argument.dtype.replace("ui", "u").replace("_", "")
+    name, axes = _STORED_AS.get(argument.dtype, (respelled, []))
+    if name not in DTYPES:
         raise CompileError(f"an unused argument has a type that the chip lacks ({argument.dtype})")
-    name, axes = _ELEMENTS[argument.dtype]
-    dynamic = ir.ShapedType.get_dynamic_size()
-    shape = [int(n) if n.isdecimal() and len(n) < 19 else dynamic for n in argument.extents]
-    return ir.RankedTensorType.get([*shape, *axes], element_type(DTYPES[name]))
+    return ir.RankedTensorType.get([*argument.extents, *axes], element_type(DTYPES[name]))
