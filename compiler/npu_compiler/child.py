@@ -140,11 +140,11 @@ atexit.register(close_idle)
 os.register_at_fork(after_in_child=close_idle)
 
 
-def lower_limit(kind: int, most: int) -> None:
+def lower_limit(kind: int, limit: int) -> None:
     """Limit a resource for the rest of this process's life."""
     current, hard = resource.getrlimit(kind)
-    if current == resource.RLIM_INFINITY or current > most:
-        resource.setrlimit(kind, (most, hard))
+    if current == resource.RLIM_INFINITY or current > limit:
+        resource.setrlimit(kind, (limit, hard))
 
 
 def _answer(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Any]:

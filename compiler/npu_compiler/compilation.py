@@ -13,8 +13,8 @@ from npu_compiler.errors import (
     CompileError,
     OpError,
     UnsupportedError,
+    diagnosing,
     first_words,
-    from_diagnostic,
 )
 from npu_compiler.frontend.check_dump import check_dump
 from npu_compiler.frontend.load import is_dump, load, name_of
@@ -85,10 +85,8 @@ class Compilation:
         elif isinstance(self.program, Program):
             verifier.verify(self.program)
         else:
-            try:
+            with diagnosing("the IR is invalid"):
                 self.program.operation.verify()
-            except ir.MLIRError as error:
-                raise from_diagnostic(error, "the IR is invalid") from None
 
     def text(self) -> str:
         """A dump, or after the last pass a listing."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from npu_compiler.mlir import ir
 from npu_compiler.sources import source_of
 from npu_visa.errors import one_line
@@ -55,6 +58,11 @@ def unsupported(op: ir.OpView | ir.Operation, reason: str) -> UnsupportedError:
     )
 
 
+def require(condition: object, op: object, complaint: str) -> None:
+    if not condition:
+        raise OpError(op, complaint)
+
+
 def not_utf8() -> CompileError:
     return CompileError("the program holds a name that is not UTF-8; is it damaged?")
 
@@ -74,6 +82,15 @@ def from_diagnostic(error: ir.MLIRError, what: str, op: str = "") -> CompileErro
     message, number = first_words(error.error_diagnostics[0].message), line_of(error)
     place = (f"line {number}: " if number else "") + ("" if op in message else f"{op}: ")
     return CompileError(f"{what}: {place}{message}")
+
+
+@contextlib.contextmanager
+def diagnosing(what: str) -> Iterator[None]:
+    """Raise MLIR's complaint as a `CompileError` that opens with `what`."""
+    try:
+        yield
+    except ir.MLIRError as error:
+        raise from_diagnostic(error, what) from None
 
 
 def first_words(complaint: object) -> str:

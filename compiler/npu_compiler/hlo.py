@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from npu_compiler import bytecode, mlir, protobuf
+from npu_compiler.annotations import mark_donors
 from npu_compiler.errors import CompileError, first_words
-from npu_compiler.mlir import ir
 
 # The frontend attribute of a bitcast that holds the tiles of its operand and of its result.
 TILES = "npu.tiles"
@@ -41,15 +41,6 @@ def to_stablehlo(proto: bytes, with_aliases: bool = True) -> bytes:
             del module.operation.attributes["mhlo.input_output_alias"]
         mark_donors(mlir.main_of(module), donors)
         return mlir.bytecode_of(module)
-
-
-def mark_donors(main: ir.OpView, donors: set[int]) -> None:
-    count = len(main.regions[0].blocks[0].arguments)
-    known = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else [()] * count
-    annotations = [{entry.name: entry.attr for entry in each} for each in known]
-    for argument in donors:
-        annotations[argument]["jax.buffer_donor"] = ir.BoolAttr.get(True)
-    main.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.DictAttr.get, annotations)])
 
 
 def module_in(dump: bytes) -> bytes:

@@ -13,8 +13,9 @@ import math
 from npu_compiler import mlir
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.blocks import ops_within, replace
+from npu_compiler.frontend.core import GRID
 from npu_compiler.frontend.layouts import MODE, state_entry_layouts
-from npu_compiler.frontend.seal_kernels import GRID, seal_kernels
+from npu_compiler.frontend.seal_kernels import seal_kernels
 from npu_compiler.mlir import ir
 
 _MAX_ELEMENTS = 2**16

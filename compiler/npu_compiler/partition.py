@@ -9,23 +9,31 @@ from __future__ import annotations
 import contextlib
 import re
 
-from npu_compiler import bytecode, hlo, mlir
+from npu_compiler import bytecode, mlir
+from npu_compiler.annotations import (
+    ARG_ATTRS,
+    RES_ATTRS,
+    annotations_of,
+    mark_donors,
+    set_annotations,
+    take_donors,
+)
 from npu_compiler.errors import CompileError, UnsupportedError
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend import shardings
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import (
-    arguments_of,
     block_of,
+    is_used,
     results_of,
     terminator_of,
     update_type,
 )
+from npu_compiler.frontend.device_counts import PARTITIONED, PARTITIONS, count_of, set_count
 from npu_compiler.frontend.guard_partitioning import guard_partitioning
-from npu_compiler.frontend.layouts import put_layouts, take_layouts
-from npu_compiler.frontend.list_ignored import hand_on, ignored_in
+from npu_compiler.frontend.layouts import ENTRY_PREFIX, put_layouts, take_layouts
+from npu_compiler.frontend.list_ignored import ignored_in, record_ignored
 from npu_compiler.frontend.memory_kinds import kinds_of, mark_kinds
-from npu_compiler.frontend.number_chips import count_of
 from npu_compiler.frontend.rules.precision import expand_dot_algorithms
 from npu_compiler.frontend.seal_kernels import seal_kernels, unseal_kernels
 from npu_compiler.frontend.seal_placements import seal_placements, unseal_placements
@@ -39,10 +47,8 @@ from npu_compiler.run_partitioner import (
 )
 from npu_visa.dtypes import F32
 
-_PARTITIONS, _DONE = "mhlo.num_partitions", "npu.partitioned"
 _OUTPUT_SHARDING = "mhlo.spmd_output_sharding"
-_RESULT_LAYOUTS = [f"mhlo.xla_entry_computation_result_{part}" for part in ("layout", "tiles")]
-_DONATIONS = ("jax.buffer_donor", "tf.aliasing_output")
+_RESULT_LAYOUTS = [f"{ENTRY_PREFIX}result_{part}" for part in ("layout", "tiles")]
 # The last version of StableHLO in which groups can only be lists of devices.
 _DENSE_GROUPS = "1.13.0"
 
@@ -58,14 +64,14 @@ def partitions_of(module: ir.Module, given: int | None = None) -> int:
     """How many the module has yet to be split into, where the compile options say `given`."""
     if _is_partitioned(module):
         return 1
-    if given or _PARTITIONS in module.operation.attributes:
-        return count_of(module, "partitions", given)
+    if given or PARTITIONS in module.operation.attributes:
+        return count_of(module, PARTITIONS, given)
     return shardings.devices_spanned(module)
 
 
 def _is_partitioned(module: ir.Module) -> bool:
     """By us, or by XLA before it was dumped."""
-    return any(name in module.operation.attributes for name in (_DONE, _OUTPUT_SHARDING))
+    return any(name in module.operation.attributes for name in (PARTITIONED, _OUTPUT_SHARDING))
 
 
 def _ignored_shardings(module: ir.Module) -> list[str]:
@@ -86,7 +92,7 @@ def split(module: ir.Module, count: int, framework_options: bytes = b"") -> ir.M
     settings = _settings(module, count, framework_options)
     ignored = ignored_in(module)
     expand_dot_algorithms(module)
-    donors = _take_donors(main)
+    donors = take_donors(main)  # XLA would drop some.
     layouts = take_layouts(module)
     mark_kinds(module, kinds := kinds_of(module), is_marked=False)
     _plant_stop(main)
@@ -99,19 +105,18 @@ def split(module: ir.Module, count: int, framework_options: bytes = b"") -> ir.M
     if has_placements:
         unseal_placements(local)
     unseal_kernels(local)
-    hand_on(ignored + ignored_in(local), local)
-    hlo.mark_donors(mlir.main_of(local), donors)
+    record_ignored(ignored + ignored_in(local), local)
+    mark_donors(mlir.main_of(local), donors)
     put_layouts(local, layouts)
     mark_kinds(local, kinds)
-    attributes = local.operation.attributes
-    attributes[_PARTITIONS] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), count)
-    attributes[_DONE] = ir.UnitAttr.get()
+    set_count(local, PARTITIONS, count)
+    local.operation.attributes[PARTITIONED] = ir.UnitAttr.get()
     return local
 
 
 def _run_xla(module: ir.Module, settings: Settings, *ignored: str) -> ir.Module:
     local = bytecode.read(run_partitioner(mlir.bytecode_of(module), settings))
-    hand_on(list(ignored), local)
+    record_ignored(list(ignored), local)
     return local
 
 
@@ -160,32 +165,18 @@ def _settings(module: ir.Module, count: int, framework_options: bytes) -> Settin
         results = list(given.allow_spmd_sharding_propagation_to_output)
     else:
         uses_shardy = bool(shardings.meshes_of(module))
-        arguments = _are_unsharded(main, "arg_attrs", len(arguments_of(main)))
-        results = _are_unsharded(main, "res_attrs", len(results_of(main)))
+        arguments, results = _are_unsharded(main, ARG_ATTRS), _are_unsharded(main, RES_ATTRS)
     if len(results) <= 1:  # One flag stands for all.
         results = [any(results)] * len(results_of(main))
     return Settings(count, uses_shardy, arguments or [False], [*results, False])
 
 
-def _are_unsharded(main: ir.OpView, which: str, count: int) -> list[bool]:
+def _are_unsharded(main: ir.OpView, side: str) -> list[bool]:
     """For each argument or result, whether the partitioner has any say in its sharding."""
     return [
-        "mhlo.sharding" not in each and ("sdy.sharding" not in each or "?" in str(each))
-        for each in attribute(main, which, [()] * count)
+        "mhlo.sharding" not in each and "?" in str(each.get("sdy.sharding", "?"))
+        for each in annotations_of(main, side)
     ]
-
-
-def _take_donors(main: ir.OpView) -> set[int]:
-    """XLA would drop some donations, so all are hidden from it, and paired with results later."""
-    annotations = list(attribute(main, "arg_attrs", ()))
-    if annotations:
-        main.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [
-                ir.DictAttr.get({x.name: x.attr for x in each if x.name not in _DONATIONS})
-                for each in annotations
-            ]
-        )
-    return {i for i, each in enumerate(annotations) if any(name in each for name in _DONATIONS)}
 
 
 def _plant_stop(main: ir.OpView) -> None:
@@ -196,8 +187,7 @@ def _plant_stop(main: ir.OpView) -> None:
         stop = b.emit("custom_call", [matrix], (2, 2), call_target_name=ir.StringAttr.get("Eigh"))
         b.create("func.return", [*map(b.Tensor.of, end.operands), stop], [])
     end.erase()
-    if "res_attrs" in main.attributes:
-        main.attributes["res_attrs"] += [ir.DictAttr.get()]
+    set_annotations(main, RES_ATTRS, [*annotations_of(main, RES_ATTRS), {}])
     update_type(main)
 
 
@@ -208,11 +198,10 @@ def _remove_stop(module: ir.Module) -> None:
     with ir.InsertionPoint(end):
         b.create("func.return", map(b.Tensor.of, results), [])
     end.erase()
-    while not any(True for _ in stop.uses) and stop.owner.operands:
+    while not is_used(stop) and stop.owner.operands:
         op, stop = stop.owner, stop.owner.operands[0]
         op.erase()
-    if "res_attrs" in main.attributes:
-        main.attributes["res_attrs"] = ir.ArrayAttr.get(list(main.attributes["res_attrs"])[:-1])
+    set_annotations(main, RES_ATTRS, annotations_of(main, RES_ATTRS)[:-1])
     update_type(main)
 
     # A tuple's shardings are in braces, and the stop's is the last and holds no braces of its own.

@@ -10,7 +10,8 @@ from jax import lax
 from quantized import Q, Value, check, compiled, function, one_op, tensor
 
 from libnpu import _runtime
-from npu_compiler import Options, frontend, mlir
+from npu_compiler import Options, mlir
+from npu_compiler.frontend.load import load
 
 X, W, SUM = Q("i8", 0.5, -9), Q("i8", 0.25), Q("i32", 0.125)
 SCALES = [0.25, 0.5, 0.125, 1, 2, 0.25]
@@ -19,7 +20,7 @@ ZEROS = [0, 3, 100, 7, 0, 127]
 
 def sums_in_integers(program):
     with mlir.context():
-        lines = str(frontend.load(program.encode(), Options())).splitlines()
+        lines = str(load(program.encode(), Options())).splitlines()
     products = [line for line in lines if "stablehlo.dot" in line or "stablehlo.conv" in line]
     return any(line.endswith("xi32>") and "convert" not in line for line in products)
 

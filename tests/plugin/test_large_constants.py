@@ -19,8 +19,8 @@ def test_the_elements_are_read_exactly(dtype, is_splat):
         values = numbers.astype(numpy_type)
         text = f'%0 = stablehlo.constant dense<"0x{values.tobytes().hex()}"> : {tensor}'
         module = ir.Module.parse(text)
-        array = mlir.constant_array(module.body.operations[0])
-        assert mlir.bytes_of(array) == np.broadcast_to(values, (300, 256)).tobytes()
+        array = constant_array(module.body.operations[0])
+        assert bytes_of(array) == np.broadcast_to(values, (300, 256)).tobytes()
 
 
 def test_the_framework_is_shown_the_program_without_them(npu, tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ import numpy as np
 import libnpu
 import npu_compiler
 from libnpu import _runtime
-from npu_compiler import frontend, mlir
+from npu_compiler import mlir
+from npu_compiler.frontend.load import load
 from npu_visa.dtypes import DTYPES
 
 
@@ -102,7 +103,7 @@ def compiled(program, target="tiny", **options):
 def check(program, arguments, expected, **options):
     with mlir.context():  # The compiler verifies what it made only when it writes dumps.
         shapes = npu_compiler.Options(input_shapes=options.get("input_shapes"))
-        frontend.load(program.encode(), shapes).operation.verify()
+        load(program.encode(), shapes).operation.verify()
     arrays = [x.array for x in arguments]
     [got] = _runtime.run(compiled(program, **options), arrays, check=True).outputs
     assert (got.dtype, got.shape) == (expected.array.dtype, expected.array.shape)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npu_compiler.mlir import ir
+
+# A dictionary of strings, which XLA carries along without reading it.
+FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
 
 
 def attribute(op: ir.Operation | ir.OpView, name: str, default: Any = None) -> Any:
@@ -25,11 +28,20 @@ def integers_of(op: ir.Operation, name: str, default: Sequence[int] = ()) -> lis
     return list(attribute(op, name, default))
 
 
+def entries_of(dictionary: Iterable[ir.NamedAttribute]) -> dict[str, ir.Attribute]:
+    return {entry.name: entry.attr for entry in dictionary}
+
+
+def call_target_of(op: ir.Operation) -> str | None:
+    """None for any op but a custom call."""
+    return value_of(op, "call_target_name") if op.name == "stablehlo.custom_call" else None
+
+
 def config_of(call: ir.Operation) -> dict[str, ir.Attribute]:
     """A custom call's named attributes, which JAX and XLA keep in different places."""
     for name in ("backend_config", "mhlo.backend_config"):
         if isinstance(config := attribute(call, name), ir.DictAttr):
-            return {entry.name: entry.attr for entry in config}
+            return entries_of(config)
     return {}
 
 

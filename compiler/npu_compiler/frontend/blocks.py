@@ -34,20 +34,26 @@ def update_type(function: ir.OpView) -> None:
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, outputs))
 
 
-def drop_annotations(function: ir.OpView) -> None:
-    """Forget what is said about each argument and result, so that their number may change."""
-    for name in ("arg_attrs", "res_attrs"):
-        if name in function.attributes:
-            del function.attributes[name]
+def element_types(tuple_type: ir.TupleType) -> list[ir.Type]:
+    return [tuple_type.get_type(index) for index in range(tuple_type.num_types)]
 
 
 def leaf_types(mlir_type: ir.Type) -> Iterator[ir.Type]:
     """The type itself, or the types within a tuple at any depth."""
     if isinstance(mlir_type, ir.TupleType):
-        for index in range(mlir_type.num_types):
-            yield from leaf_types(mlir_type.get_type(index))
+        for element in element_types(mlir_type):
+            yield from leaf_types(element)
     else:
         yield mlir_type
+
+
+def is_dynamic(mlir_type: ir.Type) -> bool:
+    leaves = leaf_types(mlir_type)
+    return any(isinstance(leaf, ir.ShapedType) and not leaf.has_static_shape for leaf in leaves)
+
+
+def is_used(value: ir.Value) -> bool:
+    return any(True for _ in value.uses)
 
 
 def ops_within(function: ir.OpView) -> list[ir.Operation]:

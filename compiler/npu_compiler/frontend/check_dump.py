@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from npu_compiler.errors import OpError
+from npu_compiler.errors import OpError, require
 from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import arguments_of, leaf_types, ops_within, results_of, types_of
 from npu_compiler.frontend.check_limits import check_limits
@@ -56,9 +56,9 @@ def _check_across_chips(op: ir.Operation, chips: int) -> None:
     are_tensors = all(isinstance(each, ir.RankedTensorType) for each in types)
     count = 0 if op.name == "npu.chip_id" else 1
     is_formed = are_tensors and len(op.operands) == count and len(op.results) == 1
-    _require(is_formed, op, f"it takes {count} tensors, and gives one")
+    require(is_formed, op, f"it takes {count} tensors, and gives one")
     if op.name == "npu.chip_id":
-        _require(str(types[0]) == "tensor<ui32>", op, "its result must be a tensor<ui32>")
+        require(str(types[0]) == "tensor<ui32>", op, "its result must be a tensor<ui32>")
         return
     given, result = (each.shape for each in types)
     if op.name == "npu.permute":
@@ -72,13 +72,13 @@ def _check_across_chips(op: ir.Operation, chips: int) -> None:
             "npu.all_to_all": given == result and given[:1] == [size],
         }.get(op.name, given == result)
     fits = fits and types[0].element_type == types[1].element_type
-    _require(fits, op, f"it cannot give a {types[1]} for a {types[0]}")
+    require(fits, op, f"it cannot give a {types[1]} for a {types[0]}")
     if op.name in ("npu.all_gather", "npu.reduce_scatter"):
         axes = range(max(len(given), len(result)))
-        _require(_plain(op, "axis") in axes, op, f"its axis must be from 0 to {axes[-1]}")
+        require(_plain(op, "axis") in axes, op, f"its axis must be from 0 to {axes[-1]}")
     if op.name in ("npu.all_reduce", "npu.reduce_scatter"):
         folds = sorted(name.removeprefix("stablehlo.") for name in FOLDS)
-        _require(_plain(op, "fold") in folds, op, f"its fold must be one of {', '.join(folds)}")
+        require(_plain(op, "fold") in folds, op, f"its fold must be one of {', '.join(folds)}")
 
 
 def _check_pairs(op: ir.Operation, chips: int) -> None:
@@ -86,12 +86,12 @@ def _check_pairs(op: ir.Operation, chips: int) -> None:
     are_chips = all(
         len(set(side) & set(range(chips))) == len(sides[0]) == len(side) > 0 for side in sides
     )
-    _require(are_chips, op, f"its origins and destinations must pair up distinct chips of {chips}")
+    require(are_chips, op, f"its origins and destinations must pair up distinct chips of {chips}")
 
 
 def _group_size(op: ir.Operation, chips: int) -> int:
     is_each_once = sorted(_chips(op, "groups")) == list(range(chips))
-    _require(is_each_once, op, f"its groups must hold each of {chips} chips once")
+    require(is_each_once, op, f"its groups must hold each of {chips} chips once")
     size = _plain(op, "group_size")
     if not (isinstance(size, int) and size > 1 and chips % size == 0):
         raise OpError(op, f"its group_size must be above 1, and divide {chips}")
@@ -106,11 +106,6 @@ def _chips(op: ir.Operation, name: str) -> list[int]:
 def _plain(op: ir.Operation, name: str) -> object:
     found = attribute(op, name)
     return found.value if isinstance(found, ir.IntegerAttr | ir.StringAttr) else None
-
-
-def _require(condition: bool, op: ir.Operation, complaint: str) -> None:
-    if not condition:
-        raise OpError(op, complaint)
 
 
 def _check_side(

@@ -7,15 +7,15 @@ billion ops. So functions and types are measured once each, and never expanded.
 from __future__ import annotations
 
 import math
-import operator
 from typing import NamedTuple
 
 from npu_compiler.errors import CompileError, unsupported
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.attributes import attribute
+from npu_compiler.frontend.blocks import element_types
+from npu_compiler.frontend.device_counts import PARTITIONS, REPLICAS, count_of
 from npu_compiler.frontend.inline_calls import CALLEE
 from npu_compiler.mlir import ir, main_of
 from npu_visa.rules import MAX_BUFFER_RANK
-from npu_visa.target import KEYS
 
 MAX_OPS = 5_000_000
 MAX_NESTED_REGIONS = 64
@@ -35,20 +35,11 @@ class _Size(NamedTuple):
 
 def check_limits(module: ir.Module) -> set[ir.Type]:
     """Return the types of the program's values, which saves others a walk."""
-    for name in ("mhlo.num_replicas", "mhlo.num_partitions"):
-        _check_chips(module, name)
+    for name in REPLICAS, PARTITIONS:
+        count_of(module, name)
     measurer = _Measurer(module)
     measurer.function(main_of(module).operation)
     return measurer.types
-
-
-def _check_chips(module: ir.Module, name: str) -> None:
-    try:
-        chips = operator.index(value_of(module.operation, name, 1))
-    except (AttributeError, TypeError):
-        raise CompileError(f"the program's {name} is not an integer") from None
-    if chips > (most := KEYS["chips"].most):
-        raise CompileError(f"the program has {chips} chips, and the most is {most}")
 
 
 class _Measurer:
@@ -131,7 +122,7 @@ def _check_type(mlir_type: ir.Type) -> None:
             if isinstance(each, ir.RankedTensorType):
                 _check_tensor(each)
         tuples = [each for each in level if isinstance(each, ir.TupleType)]
-        level = {each.get_type(index) for each in tuples for index in range(each.num_types)}
+        level = {element for each in tuples for element in element_types(each)}
         if not level:
             return
     raise CompileError(f"tuples nest more than {MAX_NESTED_TUPLES} deep")

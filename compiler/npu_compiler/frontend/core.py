@@ -41,8 +41,7 @@ CORE = (
     )
 )
 # The kernels that authors write. They arrive as custom calls of these names, and stay as ops.
-CUSTOM_KERNELS = qualified(
-    "npu.grid npu.program_id npu.num_programs npu.dma npu.semaphore npu.visa"
-)
+GRID = "npu.grid"
+CUSTOM_KERNELS = qualified(f"{GRID} npu.program_id npu.num_programs npu.dma npu.semaphore npu.visa")
 # Not of the core. These outlast decomposition, and go when types are flattened.
 COMPOUND = qualified("complex real imag tuple get_tuple_element after_all")

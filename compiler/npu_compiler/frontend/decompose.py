@@ -12,7 +12,7 @@ import re
 
 from npu_compiler.errors import CompileError, unsupported
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.attributes import call_target_of
 from npu_compiler.frontend.blocks import block_of, ops_within, replace, splice
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import COMPOUND, CORE, CUSTOM_KERNELS
@@ -124,7 +124,7 @@ class _Decomposer:
 
 
 def _why_not(op: ir.Operation) -> str:
-    target = value_of(op, "call_target_name", "")
+    target = call_target_of(op) or ""
     for pattern, reason in _OTHER_PLATFORMS.items():
         if re.match(pattern, target):
             return reason

@@ -15,7 +15,7 @@ import numpy as np
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import attribute, config_of, value_of
+from npu_compiler.frontend.attributes import attribute, call_target_of, config_of
 from npu_compiler.frontend.blocks import replace
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.mlir import ir, stablehlo
@@ -25,9 +25,8 @@ _TUPLE, _RAGGED = "mhlo.all_to_all", "ragged_all_to_all"
 
 
 def is_exchange(op: ir.Operation) -> bool:
-    if op.name == "stablehlo.custom_call":
-        return bool(value_of(op, "call_target_name") == _RAGGED)
-    return op.name == _TUPLE and "split_dimension" not in op.attributes
+    is_tuple = op.name == _TUPLE and "split_dimension" not in op.attributes
+    return is_tuple or call_target_of(op) == _RAGGED
 
 
 def expand_exchange(op: ir.Operation, replicas: int, partitions: int) -> None:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npu_compiler.annotations import ARG_ATTRS, annotations_of, set_annotations
 from npu_compiler.errors import CompileError
-from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import arguments_of, block_of, update_type
 from npu_compiler.mlir import element_type, ir, main_of, stablehlo
 from npu_visa.dtypes import DTYPES
@@ -108,7 +108,7 @@ def restore_arguments(module: ir.Module, export: Export) -> None:
     """Make `main` take tokens, and then all that the user's function took."""
     main = main_of(module)
     block, old, tokens = block_of(main), arguments_of(main), export.token_count
-    annotation = dict(zip(old, attribute(main, "arg_attrs", ())))
+    annotation = dict(zip(old, annotations_of(main, ARG_ATTRS)))
     indices = 1 if len(export.platforms) > 1 else 0  # Of the platform.
     valid = set(export.kept) & set(range(len(export.arguments)))
     if len(valid) != len(export.kept) or len(old) != indices + tokens + len(valid):
@@ -124,9 +124,7 @@ def restore_arguments(module: ir.Module, export: Export) -> None:
             block.add_argument(_type_of(export.arguments[position - tokens]), ir.Location.unknown())
         else:
             argument.replace_all_uses_with(block.add_argument(argument.type, argument.location))
-    main.attributes["arg_attrs"] = ir.ArrayAttr.get(
-        [annotation.get(argument, ir.DictAttr.get({})) for argument in wanted]
-    )
+    set_annotations(main, ARG_ATTRS, [annotation.get(argument, {}) for argument in wanted])
     for _ in old:
         block.erase_argument(0)
     update_type(main)

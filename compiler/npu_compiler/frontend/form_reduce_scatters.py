@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from npu_compiler.constants import constant_array
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.blocks import replace
 from npu_compiler.frontend.rules.collectives import CHIPS
-from npu_compiler.mlir import constant_array, dtype_of, ir
+from npu_compiler.mlir import dtype_of, ir
 
-_DEEPEST = 16
+_MAX_DEPTH = 16
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -25,7 +26,7 @@ _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "minimum": np.minimum,
     "maximum": np.maximum,
     "and": np.bitwise_and,
-    "clamp": lambda least, x, most: np.clip(x, least, most),
+    "clamp": lambda low, x, high: np.clip(x, low, high),
 }
 
 
@@ -54,7 +55,9 @@ def _form(reduction: ir.Operation, piece: ir.Operation, chips: int) -> None:
     if sorted(groups.flat) != list(range(chips)) or piece.block != reduction.block:
         return
     (axis,) = axes
-    starts = np.broadcast_to(_on_each_chip(piece.operands[1 + axis], chips, _DEEPEST)[:, 0], chips)
+    starts = np.broadcast_to(
+        _on_each_chip(piece.operands[1 + axis], chips, _MAX_DEPTH)[:, 0], chips
+    )
     # Whichever slice a chip takes, it gets that place in its group.
     groups = np.take_along_axis(groups, np.argsort(starts[groups], axis=1), axis=1)
     if (starts[groups] != np.arange(groups.shape[1]) * part[axis]).any():

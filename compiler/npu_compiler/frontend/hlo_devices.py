@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from npu_compiler.frontend.device_counts import PARTITIONED, PARTITIONS, REPLICAS, set_count
+from npu_compiler.frontend.shardings import add_mesh
 from npu_compiler.mlir import ir
 
 MESH_GROUPS = re.compile(
@@ -36,19 +38,15 @@ def count_devices(module: ir.Module, text: str) -> None:
             partitions = spanned
         else:
             replicas = spanned
-    attributes, i32 = module.operation.attributes, ir.IntegerType.get_signless(32)
-    attributes["mhlo.num_replicas"] = ir.IntegerAttr.get(i32, replicas)
-    attributes["mhlo.num_partitions"] = ir.IntegerAttr.get(i32, partitions)
+    set_count(module, REPLICAS, replicas)
+    set_count(module, PARTITIONS, partitions)
     # The partitioner renames the entry, and leaves the shardings on its parameters.
     if not is_sharded or re.search(r"is_scheduled=true|\nENTRY \S*_spmd", text):
-        attributes["npu.partitioned"] = ir.UnitAttr.get()
+        module.operation.attributes[PARTITIONED] = ir.UnitAttr.get()
     elif (found := _SHARDY_MESH.search(text)) and "xla.sdy.meshes" not in header:
         # GSPMD never finishes on such shardings. A mesh op has Shardy take them instead.
         mesh = ir.Attribute.parse("#sdy.mesh<[{}]>".format(found[1].replace("'", '"')))
-        with ir.InsertionPoint.at_block_begin(module.body):
-            ir.Operation.create(
-                "sdy.mesh", attributes={"sym_name": ir.StringAttr.get("npu.mesh"), "mesh": mesh}
-            )
+        add_mesh(module, "npu.mesh", mesh)
 
 
 def _device_counts(text: str) -> Iterator[int]:

@@ -13,12 +13,13 @@ import re
 
 import numpy as np
 
+from npu_compiler.constants import constant_array
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
-from npu_compiler.frontend.blocks import replace
+from npu_compiler.frontend.blocks import is_used, replace
 from npu_compiler.frontend.generic_globals import ANGLED
-from npu_compiler.mlir import constant_array, dtype_of, ir, stablehlo
+from npu_compiler.mlir import dtype_of, ir, stablehlo
 from npu_visa.dtypes import I64
 
 _Globals = dict[str, ir.Operation]
@@ -67,7 +68,7 @@ def _import(op: ir.Operation, by_name: _Globals) -> None:
     with ir.InsertionPoint(op), op.location:
         constant = _constant(op, holder)
     replace(op, [constant])
-    if pointer and not any(pointer.result.uses):
+    if pointer and not is_used(pointer.result):
         pointer.erase()
 
 

@@ -6,10 +6,15 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from npu_compiler.errors import CompileError, from_diagnostic, unsupported
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.errors import CompileError, diagnosing, unsupported
+from npu_compiler.frontend.attributes import (
+    FRONTEND_ATTRIBUTES,
+    attribute,
+    call_target_of,
+)
 from npu_compiler.frontend.blocks import ops_within, replace, update_type
 from npu_compiler.frontend.import_constants import import_constants, needs_import
+from npu_compiler.frontend.shardings import add_mesh
 from npu_compiler.mlir import ir, run_pipeline
 
 # With static shapes, what exporters compute in these dialects folds to constants.
@@ -60,14 +65,12 @@ def import_dialects(module: ir.Module) -> None:
     if any(name.startswith(_SHAPE_DIALECTS) for name in names):
         passes.append("canonicalize")
     if passes:
-        try:
+        with diagnosing("cannot convert the program to StableHLO"):
             run_pipeline(",".join(passes), module)
-        except ir.MLIRError as error:
-            raise from_diagnostic(error, "cannot convert the program to StableHLO") from None
         ops = ops_within(module.operation)
     constants = list(filter(needs_import, ops))
     calls = [op for op in ops if op.name == "stablehlo.custom_call"]
-    ragged = [op for op in calls if value_of(op, "call_target_name") == _RAGGED_DOT]
+    ragged = [op for op in calls if call_target_of(op) == _RAGGED_DOT]
     if any(map(_makes_buffer, calls)):
         _buffers_to_tensors(ops)
     for op in ragged:
@@ -97,7 +100,7 @@ def _buffers_to_tensors(ops: list[ir.Operation]) -> None:
         if op.name == "func.func" and blocks:
             update_type(op)
     for op in ops:
-        target = value_of(op, "call_target_name")
+        target = call_target_of(op)
         if target in ("Pin", "Unpin"):
             replace(op, op.operands)
         elif target == "CreateBuffer":  # MLIR insists that this one gives a buffer.
@@ -124,15 +127,13 @@ def _to_ragged_dot(call: ir.Operation) -> None:
         ip=ir.InsertionPoint(call),
     )
     replace(call, op.results)
-    try:
+    with diagnosing("the ragged product is invalid"):
         op.verify()
-    except ir.MLIRError as error:
-        raise from_diagnostic(error, "the ragged product is invalid") from None
 
 
 def _restore_meshes(module: ir.Module) -> None:
     """On the way through HLO, Shardy's meshes become a string. The partitioner looks for ops."""
-    hidden = attribute(module.operation, "mhlo.frontend_attributes", {})
+    hidden = attribute(module.operation, FRONTEND_ATTRIBUTES, {})
     if "xla.sdy.meshes" not in hidden:
         return
     try:
@@ -141,6 +142,4 @@ def _restore_meshes(module: ir.Module) -> None:
         raise CompileError("the program's xla.sdy.meshes is not a dictionary of meshes") from None
     for entry in meshes:
         if entry.name not in ir.SymbolTable(module.operation):
-            attributes = {"sym_name": ir.StringAttr.get(entry.name), "mesh": entry.attr}
-            with ir.InsertionPoint.at_block_begin(module.body):
-                ir.Operation.create("sdy.mesh", attributes=attributes)
+            add_mesh(module, entry.name, entry.attr)

@@ -6,7 +6,7 @@ func @f(%x) { %y = abs %x loc(B) }            →     %y = abs %x loc(callsite(B
 
 from __future__ import annotations
 
-from npu_compiler.frontend.attributes import attribute
+from npu_compiler.frontend.attributes import attribute, entries_of
 from npu_compiler.frontend.blocks import block_of, replace, splice
 from npu_compiler.frontend.open_kernels import is_kernel_call, open_kernel
 from npu_compiler.job import Job
@@ -90,12 +90,11 @@ def composite_location(op: ir.Operation, name: str) -> ir.Location:
 
 def _unwrap(composite: ir.Operation) -> None:
     attributes = composite.attributes
-    named = attribute(composite, "composite_attributes", ())
     op = ir.Operation.create(
         attributes["name"].value,
         [result.type for result in composite.results],
         list(composite.operands),
-        {entry.name: entry.attr for entry in named},
+        entries_of(attribute(composite, "composite_attributes", ())),
         loc=composite.location,
         ip=ir.InsertionPoint(composite),
     )

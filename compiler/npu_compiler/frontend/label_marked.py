@@ -13,7 +13,7 @@ import json
 from typing import NamedTuple
 
 from npu_compiler.errors import unsupported
-from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.attributes import call_target_of, value_of
 from npu_compiler.frontend.blocks import ops_within, replace
 from npu_compiler.frontend.inline_calls import composite_location
 from npu_compiler.job import Job
@@ -27,7 +27,8 @@ class _Mark(NamedTuple):
 
 
 def label_marked(module: ir.Module, job: Job) -> None:
-    marks = {op: _read_mark(op) for op in ops_within(main_of(module)) if _is_mark(op)}
+    ops = ops_within(main_of(module))
+    marks = {op: _read_mark(op) for op in ops if call_target_of(op) == "xla_mark_tensor"}
     ends: dict[str, tuple[list[ir.Operation], list[ir.Operation]]] = {}
     for op, mark in marks.items():
         inputs, outputs = ends.setdefault(mark.instance, ([], []))
@@ -40,11 +41,6 @@ def label_marked(module: ir.Module, job: Job) -> None:
                 op.location = ir.Location.callsite(op.location, [location])
     for op in marks:
         replace(op, op.operands)
-
-
-def _is_mark(op: ir.Operation) -> bool:
-    is_call = op.name == "stablehlo.custom_call"
-    return is_call and value_of(op, "call_target_name") == "xla_mark_tensor"
 
 
 def _read_mark(op: ir.Operation) -> _Mark:

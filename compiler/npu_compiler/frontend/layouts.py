@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_compiler.annotations import ARG_ATTRS, RES_ATTRS, SIDES, annotations_of, set_annotations
 from npu_compiler.errors import CompileError, UnsupportedError
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.attributes import attribute, call_target_of
 from npu_compiler.frontend.blocks import arguments_of, leaf_types, replace, results_of
 from npu_compiler.mlir import ir, main_of
 
@@ -23,9 +24,9 @@ _LAYOUT = re.compile(r"\{([0-9]{1,9}(?:,[0-9]{1,9})*)?(?::(.*))?\}")
 # Narrow types are packed in HBM, whether or not a layout says so.
 _ELEMENT_SIZE = re.compile(r"E\(4\)")
 # What XLA's conversion from HLO leaves on the module, for the arguments and for the results.
-_ENTRY = "mhlo.xla_entry_computation_"
-_ENTRY_LAYOUTS = f"{_ENTRY}parameter_layouts", f"{_ENTRY}result_layout"
-_ENTRY_TILES = f"{_ENTRY}parameter_tiles", f"{_ENTRY}result_tiles"
+ENTRY_PREFIX = "mhlo.xla_entry_computation_"
+_ENTRY_LAYOUTS = f"{ENTRY_PREFIX}parameter_layouts", f"{ENTRY_PREFIX}result_layout"
+_ENTRY_TILES = f"{ENTRY_PREFIX}parameter_tiles", f"{ENTRY_PREFIX}result_tiles"
 
 
 class Layout(NamedTuple):
@@ -85,7 +86,7 @@ def settle_layouts(module: ir.Module, is_file: bool) -> None:
 def layouts_of(module: ir.Module) -> Layouts:
     main = main_of(module)
     return Layouts(
-        _modes(main, "arg_attrs", arguments_of(main)), _modes(main, "res_attrs", results_of(main))
+        _modes(main, ARG_ATTRS, arguments_of(main)), _modes(main, RES_ATTRS, results_of(main))
     )
 
 
@@ -100,17 +101,15 @@ def put_layouts(module: ir.Module, layouts: Layouts) -> None:
     """Replace those that it has."""
     main = main_of(module)
     sides = arguments_of(main), results_of(main)
-    for name, values, texts in zip(("arg_attrs", "res_attrs"), sides, layouts):
-        if name not in main.attributes and set(texts) <= {_DEFAULT}:
-            continue
-        annotations, remaining = [], iter(texts)
-        for value, each in zip(values, attribute(main, name, [()] * len(values))):
-            annotation = {entry.name: entry.attr for entry in each if entry.name != MODE}
+    for side, values, texts in zip(SIDES, sides, layouts):
+        items, remaining = annotations_of(main, side), iter(texts)
+        for value, annotation in zip(values, items):
+            annotation.pop(MODE, None)
             own = [next(remaining, _DEFAULT) for _ in leaf_types(value.type)]
             if set(own) - {_DEFAULT}:
                 annotation[MODE] = ir.StringAttr.get(_BETWEEN_LEAVES.join(own))
-            annotations.append(ir.DictAttr.get(annotation))
-        main.attributes[name] = ir.ArrayAttr.get(annotations)
+        if side in main.attributes or any(items):
+            set_annotations(main, side, items)
 
 
 def state_entry_layouts(module: ir.Module) -> None:
@@ -180,17 +179,13 @@ def _is_constraint(op: ir.Operation) -> bool:
 
 
 def _calls(op: ir.Operation, target: str) -> bool:
-    return (
-        op.name == "stablehlo.custom_call"
-        and value_of(op, "call_target_name") == target
-        and len(op.operands) == len(op.results) == 1
-    )
+    return call_target_of(op) == target and len(op.operands) == len(op.results) == 1
 
 
-def _modes(main: ir.OpView, name: str, values: Sequence[ir.Value]) -> list[str]:
+def _modes(main: ir.OpView, side: str, values: Sequence[ir.Value]) -> list[str]:
     modes: list[str] = []
-    for value, annotation in zip(values, attribute(main, name, [()] * len(values))):
-        mode = annotation[MODE] if MODE in annotation else None  # noqa: SIM401 (not a dict)
+    for value, annotation in zip(values, annotations_of(main, side)):
+        mode = annotation.get(MODE)
         if mode is not None and not isinstance(mode, ir.StringAttr):
             raise CompileError(f"the program's {MODE} is not a string")
         text, count = _DEFAULT if mode is None else mode.value, len([*leaf_types(value.type)])

@@ -16,12 +16,19 @@ from typing import Any
 
 import numpy as np
 
+from npu_compiler.annotations import drop_annotations
 from npu_compiler.bodies import ArrayType, Body, BodyError
+from npu_compiler.constants import constant_array
 from npu_compiler.errors import CompileError, unsupported
-from npu_compiler.frontend.attributes import attribute, config_of, value_of
+from npu_compiler.frontend.attributes import (
+    FRONTEND_ATTRIBUTES,
+    attribute,
+    config_of,
+    entries_of,
+    value_of,
+)
 from npu_compiler.frontend.blocks import (
     arguments_of,
-    drop_annotations,
     replace,
     results_of,
     types_of,
@@ -30,13 +37,13 @@ from npu_compiler.frontend.check_limits import called_by, check_limits
 from npu_compiler.frontend.inline_calls import composite_location
 from npu_compiler.frontend.rules.table import results_like
 from npu_compiler.frontend.seal_kernels import renamed_symbols
-from npu_compiler.mlir import constant_array, dtype_of, ir, main_of, run_pipeline, stablehlo
+from npu_compiler.mlir import dtype_of, ir, main_of, run_pipeline, stablehlo
 
 CARRIER = "tpu_custom_call"
 _CARRIED = b"npu.body:"
 # The attribute that names what is called.
 _NAME = {"stablehlo.custom_call": "call_target_name", "stablehlo.composite": "name"}
-_KEPT = ("mhlo.sharding", "sdy.sharding", "mhlo.frontend_attributes")
+_KEPT = ("mhlo.sharding", "sdy.sharding", FRONTEND_ATTRIBUTES)
 
 # Loads a body's bytecode, with these bodies for the calls that it makes in its turn.
 Loader = Callable[[bytes, Mapping[str, Body]], ir.Module]
@@ -148,7 +155,7 @@ def _array_types(call: ir.Operation, types: Sequence[ir.Type]) -> list[ArrayType
 
 def _attributes_of(call: ir.Operation) -> dict[str, Any]:
     if call.name == "stablehlo.composite":
-        named = {entry.name: entry.attr for entry in attribute(call, "composite_attributes", ())}
+        named = entries_of(attribute(call, "composite_attributes", ()))
     else:
         named = config_of(call)
         if not named and _opaque_config(call):

@@ -11,7 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.annotations import SIDES
+from npu_compiler.frontend.attributes import (
+    FRONTEND_ATTRIBUTES,
+    attribute,
+    call_target_of,
+)
 from npu_compiler.frontend.blocks import results_of
 from npu_compiler.frontend.memory_kinds import MEMORY_KIND, PLACEMENT, SPACES, kinds_of, text_in
 from npu_compiler.frontend.rules.precision import meets_its_accuracy
@@ -20,7 +25,7 @@ from npu_compiler.mlir import ir, main_of, stablehlo
 from npu_compiler.sources import source_of
 from npu_visa.program import Space
 
-_HANDED_ON = "npu.ignored"
+_RECORD = "npu.ignored"
 _MAX_LINES = 3
 _IN_HBM = "only pinned_host leaves HBM"
 
@@ -39,14 +44,14 @@ def list_ignored(module: ir.Module, job: Job) -> None:
         job.ignored.append(_sentence(_Request(f"The option {name}", "it is XLA's"), []))
 
 
-def hand_on(sentences: list[str], module: ir.Module) -> None:
+def record_ignored(sentences: list[str], module: ir.Module) -> None:
     """The partitioner drops placements, so its result is told what its input asked for."""
-    module.operation.attributes[_HANDED_ON] = ir.ArrayAttr.get([*map(ir.StringAttr.get, sentences)])
+    module.operation.attributes[_RECORD] = ir.ArrayAttr.get([*map(ir.StringAttr.get, sentences)])
 
 
 def ignored_in(module: ir.Module) -> list[str]:
-    if isinstance(handed_on := attribute(module.operation, _HANDED_ON), ir.ArrayAttr):
-        return [each.value for each in handed_on if isinstance(each, ir.StringAttr)]
+    if isinstance(recorded := attribute(module.operation, _RECORD), ir.ArrayAttr):
+        return [each.value for each in recorded if isinstance(each, ir.StringAttr)]
     # Each request has one sentence, however many ops carry it.
     lines: dict[_Request, dict[str, None]] = defaultdict(dict)
 
@@ -75,8 +80,8 @@ def _sentence(request: _Request, lines: list[str]) -> str:
 
 def _requests_of(op: ir.Operation) -> Iterator[_Request]:
     attributes, name = op.attributes, op.name
-    if "mhlo.frontend_attributes" in attributes:
-        yield from _placements(attributes["mhlo.frontend_attributes"])
+    if FRONTEND_ATTRIBUTES in attributes:
+        yield from _placements(attributes[FRONTEND_ATTRIBUTES])
     if "result_accuracy" in attributes and not meets_its_accuracy(op):
         asked = stablehlo.ResultAccuracyAttr(attributes["result_accuracy"])
         tolerance = f"atol={asked.atol:g}, rtol={asked.rtol:g}, ulps={asked.ulps}"
@@ -86,29 +91,27 @@ def _requests_of(op: ir.Operation) -> Iterator[_Request]:
         )
     if name == "stablehlo.rng":
         yield _Request("The hidden state of stablehlo.rng", "every run draws the same numbers")
-    elif name == "stablehlo.custom_call":
-        target = value_of(op, "call_target_name")
-        if target == "LayoutConstraint" and not _is_row_major(op):
-            yield _Request("The layout constraint", "the compiler lays out intermediate arrays")
+    elif call_target_of(op) == "LayoutConstraint" and not _is_row_major(op):
+        yield _Request("The layout constraint", "the compiler lays out intermediate arrays")
 
 
-def _placements(hints: ir.Attribute) -> Iterator[_Request]:
-    if not isinstance(hints, ir.DictAttr):
+def _placements(entries: ir.Attribute) -> Iterator[_Request]:
+    if not isinstance(entries, ir.DictAttr):
         return
-    if (memory := text_in(hints, PLACEMENT)) == Space.L2.value:
+    if (memory := text_in(entries, PLACEMENT)) == Space.L2.value:
         yield _IN_L2
     elif memory not in (None, *SPACES):
         yield _Request(f"Offloading to {memory} memory", _IN_HBM)
-    if (unit := text_in(hints, "_xla_compute_type")) not in (None, "dense"):
+    if (unit := text_in(entries, "_xla_compute_type")) not in (None, "dense"):
         yield _Request(f"compute_on {unit}", "the NPU's cores do the work")
-    if (stream := text_in(hints, "_xla_stream_annotation")) is not None:
+    if (stream := text_in(entries, "_xla_stream_annotation")) is not None:
         yield _Request(f"compute_on stream {stream}", "the NPU has one stream")
 
 
 def _memory_kinds(main: ir.OpView) -> Iterator[_Request]:
-    for role, name in (("argument", "arg_attrs"), ("result", "res_attrs")):
+    for role, side in zip(("argument", "result"), SIDES):
         positions: dict[str, list[str]] = defaultdict(list)
-        for position, annotation in enumerate(attribute(main, name, ())):
+        for position, annotation in enumerate(attribute(main, side, ())):
             if (memory := text_in(annotation, MEMORY_KIND)) not in (None, *SPACES):
                 positions[str(memory)].append(str(position))
         for memory, found in positions.items():

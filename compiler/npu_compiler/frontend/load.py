@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from npu_compiler import bytecode
 from npu_compiler.bodies import Body, all_bodies
-from npu_compiler.errors import CompileError, first_words, from_diagnostic
+from npu_compiler.errors import CompileError
 from npu_compiler.frontend.attributes import value_of
-from npu_compiler.frontend.blocks import arguments_of, results_of
 from npu_compiler.frontend.check_limits import check_limits
 from npu_compiler.frontend.exported import is_exported, read_export, restore_arguments
 from npu_compiler.frontend.generic_globals import with_generic_globals
@@ -18,7 +17,8 @@ from npu_compiler.frontend.link_bodies import CARRIER, link_bodies
 from npu_compiler.frontend.lower_quantized import lower_quantized
 from npu_compiler.frontend.parse_text import NO_FILE, parse_text, utf8_text_of
 from npu_compiler.frontend.read_hlo import convert_hlo, is_hlo_proto, is_hlo_text
-from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, run_pipeline
+from npu_compiler.frontend.refine_shapes import refine_shapes, settle_arguments
+from npu_compiler.mlir import ir
 from npu_compiler.options import Options
 
 # Any of these attributes makes a module a dump.
@@ -42,10 +42,10 @@ def _load(program: bytes, options: Options, bodies: Mapping[str, Body]) -> ir.Mo
     types = check_limits(module)
     import_dialects(module)
     settle_layouts(module, is_file=bool(options.file_name))
-    is_polymorphic = _settle_arguments(module, options.input_shapes)
+    is_polymorphic = settle_arguments(module, options.input_shapes)
     lower_quantized(module, types)
     if is_polymorphic:
-        module = _refine_shapes(module)
+        module = refine_shapes(module)
     if bodies or CARRIER.encode() in program:  # Most programs are spared the walk.
         link_bodies(module, bodies, lambda body, others: _load(body, Options(), others))
     return module
@@ -79,61 +79,3 @@ def name_entry(module: ir.Module) -> None:
     if len(public) != 1 or "main" in ir.SymbolTable(module.operation):
         raise CompileError("the program has no function @main")
     ir.SymbolTable.set_symbol_name(public[0], "main")
-
-
-def _is_dynamic(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.ShapedType) and not value.type.has_static_shape
-
-
-def _settle_arguments(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | None) -> bool:
-    """Return whether the other shapes are still to be refined."""
-    main = main_of(module)
-    arguments = arguments_of(main)
-    symbolic = [argument for argument in arguments if _is_dynamic(argument)]
-    if symbolic and shapes is None:
-        raise CompileError(
-            f"argument {symbolic[0].arg_number} has the symbolic shape {symbolic[0].type}; "
-            "give inputs to settle it"
-        )
-    is_open = value_of(module.operation, "jax.uses_shape_polymorphism")
-    if not (symbolic or is_open or any(map(_is_dynamic, results_of(main)))):
-        return False
-    if symbolic and shapes is not None:
-        if len(shapes) != len(arguments):
-            raise CompileError(f"the program takes {len(arguments)} inputs, not {len(shapes)}")
-        # A quantized type holds commas.
-        types = ",".join(f'"{_settled_type(x, shapes[x.arg_number])}"' for x in arguments)
-        _run(f"stablehlo-refine-arguments{{types='{types}'}}", module, "cannot refine the shapes")
-    return True
-
-
-def _refine_shapes(module: ir.Module) -> ir.Module:
-    try:
-        return ir.Module.parse(refine_polymorphic_shapes(bytecode_of(module), enable_shardy=True))
-    except RuntimeError as error:
-        reason = first_words(error)
-        raise CompileError(f"the inputs' shapes do not fit the program: {reason}") from None
-
-
-def _settled_type(argument: ir.BlockArgument, shape: tuple[int, ...]) -> ir.Type:
-    declared = argument.type
-    if not _is_dynamic(argument):
-        return declared
-    fits = not declared.has_rank or (
-        declared.rank == len(shape)
-        and all(
-            size < 0 or size == given for size, given in zip(declared.shape, shape, strict=True)
-        )
-    )
-    if not fits:
-        raise CompileError(
-            f"input {argument.arg_number} has shape {shape}, but the program takes {declared}"
-        )
-    return ir.RankedTensorType.get(shape, declared.element_type)
-
-
-def _run(pipeline: str, module: ir.Module, failure: str) -> None:
-    try:
-        run_pipeline(pipeline, module)
-    except ir.MLIRError as error:
-        raise from_diagnostic(error, failure) from None

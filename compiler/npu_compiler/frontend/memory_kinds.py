@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.annotations import SIDES, annotations_of, set_annotations
+from npu_compiler.frontend.attributes import (
+    FRONTEND_ATTRIBUTES,
+    attribute,
+    call_target_of,
+)
 from npu_compiler.mlir import ir, main_of
 from npu_visa.program import Space
 
 MEMORY_KIND = "mhlo.memory_kind"
-HINTS, PLACEMENT = "mhlo.frontend_attributes", "_xla_buffer_placement"
-ANNOTATION = "annotate_device_placement"
+# The frontend attribute of a placement.
+PLACEMENT = "_xla_buffer_placement"
+PLACEMENT_CALL = "annotate_device_placement"
 SPACES = {"device": Space.HBM, "l2": Space.L2, "pinned_host": Space.HOST}
-_SIDES = "arg_attrs", "res_attrs"
 _MOVES = {"MoveToHost": "pinned_host", "MoveToDevice": "device"}
 
 # For the arguments and for the results, the kind at each position that lies outside HBM.
-Kinds = list[dict[int, str]]
+MemoryKinds = list[dict[int, str]]
 
 
 def text_in(entries: ir.Attribute | None, name: str) -> str | None:
@@ -23,9 +28,9 @@ def text_in(entries: ir.Attribute | None, name: str) -> str | None:
     return None
 
 
-def kinds_of(module: ir.Module) -> Kinds:
+def kinds_of(module: ir.Module) -> MemoryKinds:
     main = main_of(module)
-    sides = ([text_in(each, MEMORY_KIND) for each in attribute(main, side, ())] for side in _SIDES)
+    sides = ([text_in(each, MEMORY_KIND) for each in attribute(main, side, ())] for side in SIDES)
     return [
         {i: kind for i, kind in enumerate(kinds) if kind in SPACES and kind != "device"}
         for kinds in sides
@@ -34,23 +39,20 @@ def kinds_of(module: ir.Module) -> Kinds:
 
 def placement_of(call: ir.Operation) -> str | None:
     """The memory kind that a custom call puts its operand in."""
-    if value_of(call, "call_target_name") not in (*_MOVES, ANNOTATION):
-        return None
-    hints = attribute(call, HINTS)
-    return _MOVES.get(value_of(call, "call_target_name")) or text_in(hints, PLACEMENT)
+    if (target := call_target_of(call)) == PLACEMENT_CALL:
+        return text_in(attribute(call, FRONTEND_ATTRIBUTES), PLACEMENT)
+    return _MOVES.get(target or "")
 
 
-def mark_kinds(module: ir.Module, kinds: Kinds, is_marked: bool = True) -> None:
+def mark_kinds(module: ir.Module, kinds: MemoryKinds, is_marked: bool = True) -> None:
     """XLA's partitioner would drop the marks, so they are taken off and put back around it."""
     main = main_of(module)
-    for side, marked, types in zip(_SIDES, kinds, (main.type.inputs, main.type.results)):
+    for side, marked in zip(SIDES, kinds):
         if not marked:
             continue
-        annotations = [
-            {e.name: e.attr for e in each} for each in attribute(main, side, [()] * len(types))
-        ]
+        items = annotations_of(main, side)
         for position, kind in marked.items():
-            annotations[position].pop(MEMORY_KIND, None)
+            items[position].pop(MEMORY_KIND, None)
             if is_marked:
-                annotations[position][MEMORY_KIND] = ir.StringAttr.get(kind)
-        main.attributes[side] = ir.ArrayAttr.get([*map(ir.DictAttr.get, annotations)])
+                items[position][MEMORY_KIND] = ir.StringAttr.get(kind)
+        set_annotations(main, side, items)

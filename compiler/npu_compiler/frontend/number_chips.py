@@ -19,6 +19,7 @@ from npu_compiler.errors import CompileError, unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import ops_within, replace
+from npu_compiler.frontend.device_counts import PARTITIONS, REPLICAS, count_of
 from npu_compiler.frontend.expand_exchanges import expand_exchange, is_exchange
 from npu_compiler.frontend.form_reduce_scatters import form_reduce_scatters
 from npu_compiler.frontend.rules.collectives import CHIPS, COLLECTIVES
@@ -34,20 +35,12 @@ _NOT_LOWERED = ("stablehlo.collective_reduce",)
 _ONE_DEVICE = re.compile(r"maximal device=(\d+)")
 
 
-def count_of(module: ir.Module, what: str, given: int | None) -> int:
-    """Its "replicas" or "partitions". The compile options settle it where the module has one."""
-    stated = value_of(module.operation, f"mhlo.num_{what}", 1)
-    if given and stated not in (1, given):
-        raise CompileError(f"the program has {stated} {what}, but its compile options say {given}")
-    return given or stated
-
-
 def number_chips(module: ir.Module, job: Job) -> None:
     ops = ops_within(main_of(module))
-    partitions = value_of(module.operation, "mhlo.num_partitions", 1)
+    partitions = count_of(module, PARTITIONS)
     if exchanges := list(filter(is_exchange, ops)):
         for op in exchanges:
-            expand_exchange(op, count_of(module, "replicas", job.options.replicas), partitions)
+            expand_exchange(op, count_of(module, REPLICAS, job.options.replicas), partitions)
         ops = ops_within(main_of(module))
     replicas = _replicas_launched_together(module, ops, partitions, job.options)
     chips = max(replicas, partitions, 1)
@@ -82,7 +75,7 @@ def _replicas_launched_together(
     module: ir.Module, ops: list[ir.Operation], partitions: int, options: Options
 ) -> int:
     """Where only the options have several, and they are independent, each is a launch alone."""
-    replicas, stated = (count_of(module, "replicas", given) for given in (options.replicas, None))
+    replicas, stated = (count_of(module, REPLICAS, given) for given in (options.replicas, None))
     if replicas == stated:
         return replicas
     return replicas if any(_depends_on_replicas(op, partitions) for op in ops) else 1

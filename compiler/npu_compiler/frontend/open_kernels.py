@@ -7,20 +7,26 @@ The passes that follow then treat a kernel's body as they treat a loop's.
 
 from __future__ import annotations
 
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.attributes import attribute, call_target_of
 from npu_compiler.frontend.blocks import block_of, leaf_types, replace, terminator_of
-from npu_compiler.frontend.core import CUSTOM_KERNELS
+from npu_compiler.frontend.core import CUSTOM_KERNELS, GRID
 from npu_compiler.mlir import ir, stablehlo
 
 
 def is_kernel_call(op: ir.Operation) -> bool:
-    return op.name == "stablehlo.custom_call" and value_of(op, "call_target_name") in CUSTOM_KERNELS
+    return call_target_of(op) in CUSTOM_KERNELS
+
+
+def is_in_kernel(op: ir.Operation) -> bool:
+    """Whether it lies in the body of one that has been opened."""
+    parent = op.parent
+    return parent is not None and (parent.name == GRID or is_in_kernel(parent))
 
 
 def open_kernel(call: ir.Operation, symbols: ir.SymbolTable) -> ir.Operation:
     functions = [symbols[name.value] for name in attribute(call, "called_computations", ())]
     op = ir.Operation.create(
-        value_of(call, "call_target_name"),
+        call_target_of(call),
         [leaf for result in call.results for leaf in leaf_types(result.type)],
         list(call.operands),
         {"config": attribute(call, "backend_config", ir.StringAttr.get(""))},

@@ -11,8 +11,9 @@ import resource
 from npu_compiler import hlo, mlir, sources
 from npu_compiler.child import Child, Crash, lower_limit
 from npu_compiler.errors import CompileError, first_words, from_diagnostic, not_utf8
-from npu_compiler.frontend.blocks import block_of, ops_within, replace, splice
+from npu_compiler.frontend.blocks import block_of, is_used, ops_within, replace, splice
 from npu_compiler.frontend.hlo_devices import MESH_GROUPS, count_devices, listed_groups
+from npu_compiler.frontend.layouts import ENTRY_PREFIX
 from npu_compiler.mlir import ir, xla_hlo
 from npu_visa.text import decode_text, is_text
 
@@ -68,7 +69,7 @@ def _convert(program: bytes) -> bytes:
             _make_synchronous(module)
             # The arrays that come from files and go to them are the same in any layout.
             for name in list(module.operation.attributes):
-                if name.startswith("mhlo.xla_entry_computation_"):
+                if name.startswith(ENTRY_PREFIX):
                     del module.operation.attributes[name]
             return mlir.bytecode_of(module)
     except CompileError:
@@ -130,7 +131,7 @@ def _make_synchronous(module: ir.Module) -> None:
         if start.regions:
             splice(block_of(start), call)
         for op in chain[1:]:
-            if not any(op.result.uses):
+            if not is_used(op.result):
                 op.erase()
 
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from npu_compiler.annotations import (
+    ALIASED_RESULT,
+    ARG_ATTRS,
+    DONOR,
+    annotations_of,
+    drop_annotations,
+)
 from npu_compiler.errors import CompileError, UnsupportedError
-from npu_compiler.frontend.attributes import attribute
-from npu_compiler.frontend.blocks import arguments_of, drop_annotations, leaf_types, results_of
+from npu_compiler.frontend.blocks import arguments_of, is_dynamic, leaf_types, results_of
 from npu_compiler.frontend.layouts import layouts_of, parse_layout
-from npu_compiler.frontend.memory_kinds import SPACES, Kinds, kinds_of
+from npu_compiler.frontend.memory_kinds import SPACES, MemoryKinds, kinds_of
 from npu_compiler.job import Job, Signature
 from npu_compiler.mlir import dtype_of, ir, main_of
 from npu_visa.program import Buffer, Role, Space
@@ -38,7 +44,7 @@ def read_signature(module: ir.Module, job: Job) -> None:
     job.signature = Signature(tuple(arguments), tuple(results))
 
 
-def _place(sides: list[list[Buffer]], kinds: Kinds, job: Job) -> None:
+def _place(sides: list[list[Buffer]], kinds: MemoryKinds, job: Job) -> None:
     lacks_l2 = False
     for buffers, marked in zip(sides, kinds):
         for position, kind in marked.items():
@@ -66,10 +72,9 @@ def _buffers(
     leaves = (leaf for value in values for leaf in leaf_types(value.type))
     for leaf, text in zip(leaves, layouts, strict=True):
         what = f"{role.value} {len(buffers)}"
-        is_tensor = isinstance(leaf, ir.ShapedType)
-        if is_tensor and not leaf.has_static_shape:
+        if is_dynamic(leaf):
             raise CompileError(f"{what} has the dynamic shape {leaf}, which is not supported")
-        shape = tuple(leaf.shape) if is_tensor else (0,)
+        shape = tuple(leaf.shape) if isinstance(leaf, ir.ShapedType) else (0,)
         order, rest = parse_layout(text, leaf, what)
         # A framework checks that it got what it asked for. A file's program can do without.
         if rest and not job.options.file_name:
@@ -84,10 +89,10 @@ def _buffers(
 
 def _donations(module: ir.Module, main: ir.OpView) -> Iterator[tuple[int, int | None]]:
     """Each donated argument, with the result that the program asks it to become, if any."""
-    for argument, annotation in enumerate(attribute(main, "arg_attrs", ())):
-        if "tf.aliasing_output" in annotation:
-            yield argument, annotation["tf.aliasing_output"].value
-        elif "jax.buffer_donor" in annotation and annotation["jax.buffer_donor"].value:
+    for argument, annotation in enumerate(annotations_of(main, ARG_ATTRS)):
+        if ALIASED_RESULT in annotation:
+            yield argument, annotation[ALIASED_RESULT].value
+        elif DONOR in annotation and annotation[DONOR].value:
             yield argument, None
     # A program that came from HLO says it this way.
     if "mhlo.input_output_alias" in module.operation.attributes:

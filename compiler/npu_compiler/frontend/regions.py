@@ -7,6 +7,7 @@ from functools import partial
 
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import enum_of
+from npu_compiler.frontend.blocks import is_used
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import ELEMENTWISE, FOLDS, qualified
 from npu_compiler.mlir import dtype_of, ir
@@ -29,7 +30,7 @@ class ScalarFunction:
         return ScalarFunction(op.regions[region].blocks[0])
 
     def reads(self, parameter: int) -> bool:
-        return any(True for _ in self.parameters[parameter].uses)
+        return is_used(self.parameters[parameter])
 
     def fold(self) -> str | None:
         """Its name, such as "add", if it is just one of the core's folds."""

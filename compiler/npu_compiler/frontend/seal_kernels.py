@@ -10,13 +10,14 @@ from __future__ import annotations
 import json
 
 from npu_compiler.errors import unsupported
-from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.attributes import call_target_of, value_of
 from npu_compiler.frontend.blocks import ops_within
 from npu_compiler.frontend.check_limits import called_by
+from npu_compiler.frontend.core import GRID
 from npu_compiler.frontend.parse_text import parse_text
 from npu_compiler.mlir import ir, run_pipeline
 
-GRID, SEALED = "npu.grid", "npu.sealed"
+_SEALED = "npu.sealed"
 
 
 def seal_kernels(module: ir.Module) -> None:
@@ -24,27 +25,26 @@ def seal_kernels(module: ir.Module) -> None:
     # A kernel within a kernel goes into the outer one's text as it is.
     sealed = [(call, _sealed_config(call, symbols)) for call in _calls_of(GRID, module)]
     for call, config in sealed:
-        _retarget(call, SEALED, config, [])
+        _retarget(call, _SEALED, config, [])
     if sealed:
         run_pipeline("symbol-dce", module)
 
 
 def unseal_kernels(module: ir.Module) -> None:
-    for number, call in enumerate(_calls_of(SEALED, module)):
+    for number, call in enumerate(_calls_of(_SEALED, module)):
         match _json_or_none(value_of(call, "backend_config", "")):
             case [str(config), [*names], str(text)]:
-                library = parse_text(text.encode(), SEALED)
+                library = parse_text(text.encode(), _SEALED)
             case _:
                 raise unsupported(call, "its kernel is damaged")
-        prefix = f"{SEALED}.{number}."
+        prefix = f"{_SEALED}.{number}."
         for function in renamed_symbols(library.body, prefix):
             function.clone(ip=ir.InsertionPoint(module.body))
         _retarget(call, GRID, config, [f"{prefix}{name}" for name in names])
 
 
 def _calls_of(target: str, module: ir.Module) -> list[ir.Operation]:
-    calls = (op for op in ops_within(module.operation) if op.name == "stablehlo.custom_call")
-    return [call for call in calls if value_of(call, "call_target_name") == target]
+    return [op for op in ops_within(module.operation) if call_target_of(op) == target]
 
 
 def _sealed_config(call: ir.Operation, symbols: ir.SymbolTable) -> str:

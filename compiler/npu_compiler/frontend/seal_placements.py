@@ -8,13 +8,12 @@ A barrier passes shardings on both ways, as a placement should, and keeps its fr
 from __future__ import annotations
 
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import attribute
+from npu_compiler.frontend.attributes import FRONTEND_ATTRIBUTES, attribute
 from npu_compiler.frontend.blocks import ops_within, replace
 from npu_compiler.frontend.memory_kinds import (
-    ANNOTATION,
-    HINTS,
     PLACEMENT,
-    Kinds,
+    PLACEMENT_CALL,
+    MemoryKinds,
     placement_of,
     text_in,
 )
@@ -23,7 +22,7 @@ from npu_compiler.mlir import ir
 _SEAL, _HOST = "npu_placement", "pinned_host"
 
 
-def seal_placements(module: ir.Module, kinds: Kinds) -> bool:
+def seal_placements(module: ir.Module, kinds: MemoryKinds) -> bool:
     """Whether it had to. With nothing on the host, a move to the device does nothing."""
     calls = (op for op in ops_within(module.operation) if op.name == "stablehlo.custom_call")
     moves = [(call, placement_of(call)) for call in calls if len(call.operands) == 1]
@@ -36,15 +35,15 @@ def seal_placements(module: ir.Module, kinds: Kinds) -> bool:
 
 
 def unseal_placements(module: ir.Module) -> None:
-    target = ir.StringAttr.get(ANNOTATION)
+    target = ir.StringAttr.get(PLACEMENT_CALL)
     for op in ops_within(module.operation):
         is_barrier = op.name == "stablehlo.optimization_barrier" and len(op.operands) == 1
-        if is_barrier and (kind := text_in(attribute(op, HINTS), _SEAL)):
+        if is_barrier and (kind := text_in(attribute(op, FRONTEND_ATTRIBUTES), _SEAL)):
             _respell(op, "custom_call", PLACEMENT, kind, call_target_name=target)
 
 
-def _respell(op: ir.Operation, name: str, hint: str, kind: str, **attributes: object) -> None:
-    attributes[HINTS] = ir.DictAttr.get({hint: ir.StringAttr.get(kind)})
+def _respell(op: ir.Operation, name: str, key: str, kind: str, **attributes: object) -> None:
+    attributes[FRONTEND_ATTRIBUTES] = ir.DictAttr.get({key: ir.StringAttr.get(kind)})
     x = op.operands[0]
     with ir.InsertionPoint(op), op.location:
         replace(op, b.create(name, [b.Tensor.of(x)], [x.type], **attributes).results)

@@ -6,8 +6,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from npu_compiler.annotations import SIDES, annotations_of
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import attribute, value_of
+from npu_compiler.frontend.attributes import attribute, call_target_of, value_of
 from npu_compiler.frontend.blocks import arguments_of, block_of, ops_within, replace, terminator_of
 from npu_compiler.mlir import ir, main_of, stablehlo
 
@@ -22,6 +23,11 @@ _TO_MANUAL, _FROM_MANUAL = "SPMDFullToShardShape", "SPMDShardToFullShape"
 
 def meshes_of(module: ir.Module) -> list[ir.OpView]:
     return [op for op in module.body if op.operation.name == "sdy.mesh"]
+
+
+def add_mesh(module: ir.Module, name: str, mesh: ir.Attribute) -> None:
+    with ir.InsertionPoint.at_block_begin(module.body):
+        b.create("sdy.mesh", [], [], sym_name=ir.StringAttr.get(name), mesh=mesh)
 
 
 def devices_spanned(module: ir.Module) -> int:
@@ -41,7 +47,7 @@ def _mesh_size(mesh: ir.OpView) -> int:
 
 def _tilings(module: ir.Module) -> Iterator[list[int]]:
     main = main_of(module)
-    holders = [*attribute(main, "arg_attrs", ()), *attribute(main, "res_attrs", ())]
+    holders = [each for side in SIDES for each in annotations_of(main, side)]
     holders += (op.attributes for op in ops_within(module.operation))
     for holder in holders:
         if _GSPMD in holder:
@@ -77,11 +83,11 @@ def filter_sizes(module: ir.Module) -> set[tuple[int, ...]]:
 
 def keep_filters_whole(module: ir.Module, uses_shardy: bool) -> None:
     """Let no convolution's second operand be sharded along a spatial axis."""
-    fence = _Fence(module, uses_shardy)
+    replicator = _Replicator(module, uses_shardy)
     for op, axes in _filter_axes(module):
         others = [axis for axis in range(len(axes) + 2) if axis not in axes]
         with ir.InsertionPoint(op), op.location:
-            op.operands[1] = fence.copy(op.operands[1], others)
+            op.operands[1] = replicator.copy(op.operands[1], others)
 
 
 def replicate(module: ir.Module, uses_shardy: bool) -> None:
@@ -90,16 +96,16 @@ def replicate(module: ir.Module, uses_shardy: bool) -> None:
     Arguments, results and those regions keep their shardings, behind replicated copies that stop
     them from spreading. All other shardings go.
     """
-    fence = _Fence(module, uses_shardy)
+    replicator = _Replicator(module, uses_shardy)
     main = main_of(module)
     for op in ops_within(module.operation):
-        target, sharding = value_of(op, "call_target_name"), str(attribute(op, _GSPMD, ""))
+        target, sharding = call_target_of(op), str(attribute(op, _GSPMD, ""))
         if "manual" in sharding or "maximal" in sharding:
             continue
         if op.name == "sdy.manual_computation" or target == _FROM_MANUAL:
-            fence.results(op)
+            replicator.results(op)
         if op.name == "sdy.manual_computation" or _enters_manual_region(op):
-            fence.operands(op)
+            replicator.operands(op)
         elif op.name in _CONSTRAINTS or target == "Sharding":
             replace(op, op.operands)
         elif op.name not in _PLACED:
@@ -108,17 +114,17 @@ def replicate(module: ir.Module, uses_shardy: bool) -> None:
                     del op.attributes[name]
     with ir.InsertionPoint.at_block_begin(block_of(main)):
         for argument in arguments_of(main):
-            fence.uses(argument)
-    fence.operands(terminator_of(block_of(main)))
+            replicator.uses(argument)
+    replicator.operands(terminator_of(block_of(main)))
 
 
 def _enters_manual_region(op: ir.Operation) -> bool:
     """GSPMD cuts a value up by the sharding of the op that makes it."""
     users = (use.owner for result in op.results for use in result.uses)
-    return any(value_of(user, "call_target_name") == _TO_MANUAL for user in users)
+    return any(call_target_of(user.operation) == _TO_MANUAL for user in users)
 
 
-class _Fence:
+class _Replicator:
     """Puts replicated copies in the place of values."""
 
     def __init__(self, module: ir.Module, uses_shardy: bool) -> None:

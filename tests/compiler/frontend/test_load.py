@@ -8,6 +8,7 @@ import pytest
 from jax import export
 
 from npu_compiler import CompileError, Options, mlir
+from npu_compiler.constants import constant_array
 from npu_compiler.frontend import builder
 from npu_visa.dtypes import DTYPES, U32
 
@@ -191,7 +192,7 @@ def test_constants_are_read_bit_for_bit(dtype, count):
         else:
             op = builder.constant(array, dtype).value.owner
         assert mlir.dtype_of(element) is dtype
-        assert mlir.constant_array(op).tobytes() == array.tobytes()
+        assert constant_array(op).tobytes() == array.tobytes()
 
 
 def test_compiler_options():

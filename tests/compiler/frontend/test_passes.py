@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from npu_compiler import CompileError, Options, frontend, mlir
+from npu_compiler import CompileError, Options, mlir
+from npu_compiler.frontend.load import load
 from npu_compiler.sources import source_of
 
 F = "tensor<3xf32>"
@@ -24,7 +25,7 @@ def test_scopes_lines_and_composite_names_survive_inlining(front, normal):
 
     text, _ = front.transform(front.lower(model, normal(3)), locations=True)
     with mlir.context():
-        module = frontend.load(text.encode(), Options())
+        module = load(text.encode(), Options())
         tanh, sine, _ = map(source_of, mlir.main_of(module).entry_block)
     assert tanh == (
         "tanh",

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import npu_compiler
-from npu_compiler import CompileError, frontend, mlir
+from npu_compiler import CompileError, mlir
 from npu_compiler.frontend import read_hlo
+from npu_compiler.frontend.load import load
 from npu_compiler.options import Options
 from npu_compiler.partition import partitions_of
 from npu_visa import binary
@@ -32,7 +33,7 @@ def here(monkeypatch):
         monkeypatch.setattr(read_hlo, "lower_limit", lambda *_: None)
         return read_hlo._convert(program)
 
-    monkeypatch.setitem(frontend.load.__globals__, "convert_hlo", convert)
+    monkeypatch.setattr("npu_compiler.frontend.load.convert_hlo", convert)
 
 
 def proto_of(text):
@@ -134,7 +135,7 @@ GLOBAL = ", channel_id=1, use_global_device_ids=true"
 )
 def test_chips_are_counted_where_no_header_does(here, text, replicas, partitions, is_split):
     with mlir.context():
-        module = frontend.load(proto_of(text), Options())
+        module = load(proto_of(text), Options())
         counts = [module.operation.attributes[f"mhlo.num_{x}"] for x in ("replicas", "partitions")]
         assert [count.value for count in counts] == [replicas, partitions]
         assert partitions_of(module) == (1 if is_split else partitions)
@@ -151,7 +152,7 @@ def test_chips_are_counted_where_no_header_does(here, text, replicas, partitions
 )
 def test_groups_along_a_mesh_keep_its_order(here, groups, expected):
     with mlir.context():
-        module = frontend.load(entry(REDUCED + groups + GLOBAL).encode(), Options())
+        module = load(entry(REDUCED + groups + GLOBAL).encode(), Options())
         assert f"replica_groups = dense<{expected}>" in str(module)
 
 

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from npu_compiler import CompileError, Options, frontend, hlo, mlir
+from npu_compiler import CompileError, Options, hlo, mlir
+from npu_compiler.frontend.load import load
 from npu_compiler.sources import source_of
 
 F = "tensor<3xf32>"
@@ -15,7 +16,7 @@ F = "tensor<3xf32>"
 def sources_of(front, program):
     text, _ = front.transform(program, locations=True)
     with mlir.context():
-        module = frontend.load(text.encode(), Options())
+        module = load(text.encode(), Options())
         return list(map(source_of, mlir.main_of(module).entry_block))[:-1]
 
 

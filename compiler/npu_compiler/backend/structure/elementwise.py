@@ -9,9 +9,10 @@ from npu_compiler.backend.dialect.bits import bits_of_element, unsigned_like, wr
 from npu_compiler.backend.dialect.kernel import BITCAST, Node
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
+from npu_compiler.constants import bytes_of, constant_array
 from npu_compiler.elementwise import ELEMENTWISE, INSTRUCTION_OF
 from npu_compiler.errors import unsupported
-from npu_compiler.mlir import bytes_of, constant_array, ir, stablehlo
+from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import PRED, DType
 
 _ON_PRED = {"vadd": "vor", "vmax": "vor", "vmul": "vand", "vmin": "vand", "vsub": "vxor"}

@@ -7,7 +7,8 @@ from typing import Any
 
 from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.syntax.table import row_of
-from npu_compiler.backend.verify.scope import Parent, Scope, require
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import require
 from npu_compiler.job import Job
 
 

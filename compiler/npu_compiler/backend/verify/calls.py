@@ -15,8 +15,8 @@ from npu_compiler.backend.links.routes import Rings
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.verify.control import check_passed
 from npu_compiler.backend.verify.memory import Memory, check_memory
-from npu_compiler.backend.verify.scope import Parent, Scope, require
-from npu_compiler.errors import OpError
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import OpError, require
 from npu_visa import assembler
 from npu_visa.dtypes import I16
 from npu_visa.errors import VisaError

@@ -19,7 +19,8 @@ from npu_compiler.backend.dialect.scheduled import (
 )
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor, Value, Variable
 from npu_compiler.backend.place_barriers import settled_reads
-from npu_compiler.backend.verify.scope import Parent, Scope, require
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import require
 from npu_visa.isa import INSTRUCTIONS
 
 

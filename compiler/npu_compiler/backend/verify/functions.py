@@ -16,8 +16,8 @@ from npu_compiler.backend.settle_preloads import add_settles
 from npu_compiler.backend.verify.control import check_passed, check_split_barriers
 from npu_compiler.backend.verify.memory import Memory, check_memory
 from npu_compiler.backend.verify.residents import check_rooms
-from npu_compiler.backend.verify.scope import Parent, Scope, require
-from npu_compiler.errors import OpError
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import OpError, require
 from npu_visa import verifier
 from npu_visa.dtypes import Kind
 from npu_visa.program import Program, Role

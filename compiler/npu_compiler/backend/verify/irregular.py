@@ -11,7 +11,8 @@ from npu_compiler.backend.dialect.irregular import (
 )
 from npu_compiler.backend.verify.calls import check_aliases
 from npu_compiler.backend.verify.kernels import check_bounds
-from npu_compiler.backend.verify.scope import Scope, require
+from npu_compiler.backend.verify.scope import Scope
+from npu_compiler.errors import require
 from npu_visa import verifier
 from npu_visa.dtypes import I32, I64, Kind
 from npu_visa.isa import INSTRUCTIONS

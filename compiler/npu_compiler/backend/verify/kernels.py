@@ -25,8 +25,8 @@ from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.plan_hbm.liveness import clashes_in
 from npu_compiler.backend.tile.pricing import ScheduleError, priced
 from npu_compiler.backend.verify.residents import check_resident_accesses
-from npu_compiler.backend.verify.scope import Parent, Scope, require
-from npu_compiler.errors import OpError
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import OpError, require
 from npu_visa import rules, verifier
 from npu_visa.dtypes import DType
 from npu_visa.isa import INSTRUCTIONS, MAX_RANK, Types

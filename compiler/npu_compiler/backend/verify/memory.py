@@ -18,7 +18,7 @@ class Memory(NamedTuple):
     is_writable: bool
 
 
-class _Life(NamedTuple):
+class _HomeLife(NamedTuple):
     """From the first op that names any tensor of a home, to the last."""
 
     first: int
@@ -48,13 +48,13 @@ def check_memory(
         is_home = homes.setdefault(home, (name, offset)) == (name, offset)
         require(is_home, tensor, f"the tensors of home {home} lie elsewhere")
 
-    lives: dict[int, _Life] = {}
+    lives: dict[int, _HomeLife] = {}
     for op in _trace(function.main, function, lives, itertools.count()):
         for tensor in (value for value in op.results() if isinstance(value, Tensor)):
             name = places[tensor].buffer
             require(memories[name].is_writable, op, f"it writes {name}, which is read-only")
 
-    alive: list[_Life] = []
+    alive: list[_HomeLife] = []
     for life in sorted(lives.values(), key=lambda life: life.first):
         name, start, _ = places[life.tensor]
         alive = [x for x in alive if x.last >= life.first or places[x.tensor].buffer not in shared]
@@ -67,7 +67,7 @@ def check_memory(
 
 
 def _trace(
-    block: Block, function: Function, lives: dict[int, _Life], clock: Iterator[int]
+    block: Block, function: Function, lives: dict[int, _HomeLife], clock: Iterator[int]
 ) -> Iterator[Op]:
     """Note the life of each home, and give each op that works on tensors."""
     for op in block.ops:
@@ -76,7 +76,7 @@ def _trace(
             for tensor in (v for v in (*op.operands(), *op.results()) if isinstance(v, Tensor)):
                 require(tensor in function.placements, op, "it uses a tensor that has no place")
                 home = function.placements[tensor].home
-                lives[home] = lives.get(home, _Life(now, now, tensor))._replace(last=now)
+                lives[home] = lives.get(home, _HomeLife(now, now, tensor))._replace(last=now)
             yield op
             continue
         # Only one branch runs, so any order will do. This is the one that planning takes.

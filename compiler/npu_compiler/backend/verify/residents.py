@@ -18,7 +18,8 @@ from npu_compiler.backend.lives import (
     rooms_of_sections,
 )
 from npu_compiler.backend.rounding import divide_up
-from npu_compiler.backend.verify.scope import Scope, require
+from npu_compiler.backend.verify.scope import Scope
+from npu_compiler.errors import require
 from npu_visa.program import TILE_ALIGNMENT
 
 T = TypeVar("T")

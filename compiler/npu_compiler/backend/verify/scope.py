@@ -12,7 +12,7 @@ from npu_compiler.backend.dialect.graph import Placement
 from npu_compiler.backend.dialect.op import Block
 from npu_compiler.backend.dialect.scheduled import Allocate, Section
 from npu_compiler.backend.dialect.values import SramBuffer, Tensor, Variable
-from npu_compiler.errors import OpError
+from npu_compiler.errors import require
 from npu_compiler.job import Job
 
 
@@ -25,11 +25,6 @@ class Parent(enum.Enum):
     SCHEDULE = "a scheduled program"
     SECTION = "a section"
     LOOP = "a loop's body"
-
-
-def require(condition: object, op: object, complaint: str) -> None:
-    if not condition:
-        raise OpError(op, complaint)
 
 
 @dataclass(frozen=True)

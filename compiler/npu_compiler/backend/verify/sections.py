@@ -15,8 +15,8 @@ from npu_compiler.backend.dialect.scheduled import (
 )
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
 from npu_compiler.backend.verify.control import check_passed
-from npu_compiler.backend.verify.scope import Parent, Scope, require
-from npu_compiler.errors import OpError
+from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.errors import OpError, require
 from npu_visa import rules, verifier
 from npu_visa.isa import INSTRUCTIONS, MAX_RANK, Form
 from npu_visa.program import TILE_ALIGNMENT, Region, Splat

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from npu_compiler.backend.dialect.kernel import BITCAST, SPLAT
 from npu_compiler.backend.dialect.sort import Sort
-from npu_compiler.backend.verify.scope import Scope, require
+from npu_compiler.backend.verify.scope import Scope
+from npu_compiler.errors import require
 from npu_visa import rules, verifier
 from npu_visa.dtypes import I32, I64, PRED, DType
 from npu_visa.isa import INSTRUCTIONS, Unit

@@ -38,7 +38,7 @@ from npu_compiler.frontend.builder.movement import (
     with_extent,
 )
 from npu_compiler.frontend.builder.structured import (
-    Body,
+    RegionBuilder,
     adjoint,
     fill_region,
     folding,

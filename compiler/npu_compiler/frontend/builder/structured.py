@@ -13,16 +13,18 @@ from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import DType
 
 # From the arguments of a region to its results.
-Body = Callable[..., Sequence[Tensor]]
+RegionBuilder = Callable[..., Sequence[Tensor]]
 
 
-def fill_region(region: ir.Region, argument_types: Sequence[ir.Type], body: Body) -> None:
+def fill_region(region: ir.Region, argument_types: Sequence[ir.Type], body: RegionBuilder) -> None:
     block = region.blocks.append(*argument_types)
     with ir.InsertionPoint(block):
         create("return", body(*map(Tensor.of, block.arguments)), [])
 
 
-def while_loop(test: Callable[..., Tensor], body: Body, initial: Sequence[Tensor]) -> list[Tensor]:
+def while_loop(
+    test: Callable[..., Tensor], body: RegionBuilder, initial: Sequence[Tensor]
+) -> list[Tensor]:
     types = [x.value.type for x in initial]
     loop = create("while", initial, types, 2)
     fill_region(loop.regions[0], types, lambda *carried: [test(*carried)])
@@ -30,7 +32,7 @@ def while_loop(test: Callable[..., Tensor], body: Body, initial: Sequence[Tensor
     return [Tensor.of(result) for result in loop.results]
 
 
-def repeat(count: int, body: Body, initial: Sequence[Tensor]) -> list[Tensor]:
+def repeat(count: int, body: RegionBuilder, initial: Sequence[Tensor]) -> list[Tensor]:
     """`carried = body(i, *carried)` for each i in range(count)."""
     if count <= 1:
         return list(body(scalar(0), *initial) if count else initial)

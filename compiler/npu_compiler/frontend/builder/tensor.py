@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from npu_compiler.mlir import constant_array, dtype_of, element_type, ir, stablehlo
+from npu_compiler.constants import constant_array
+from npu_compiler.mlir import dtype_of, element_type, ir, stablehlo
 from npu_visa.dtypes import C64, C128, DTYPES, F32, F64, I32, PRED, DType, Kind
 
 Shape = tuple[int, ...]

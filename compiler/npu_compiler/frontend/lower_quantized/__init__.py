@@ -12,11 +12,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from npu_compiler.errors import from_diagnostic, unsupported
-from npu_compiler.frontend.blocks import leaf_types, ops_within, types_of
+from npu_compiler.errors import diagnosing, unsupported
+from npu_compiler.frontend.blocks import is_dynamic, ops_within, types_of
 from npu_compiler.frontend.lower_quantized.check import check
 from npu_compiler.frontend.lower_quantized.contraction import CONTRACTIONS
-from npu_compiler.frontend.lower_quantized.ops import Lowering, Signature
+from npu_compiler.frontend.lower_quantized.ops import Lowering, OpQuantization
 from npu_compiler.frontend.lower_quantized.quantization import (
     holds_quantized,
     quantization_of,
@@ -24,28 +24,19 @@ from npu_compiler.frontend.lower_quantized.quantization import (
 )
 from npu_compiler.mlir import UnknownTypeError, ir, run_pipeline
 
+_REFINE_SHAPES = "stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism)"
+
 
 def lower_quantized(module: ir.Module, types: set[ir.Type]) -> None:
     """`types` are those of the program's values. The shapes of its arguments must be settled."""
     if not any(map(holds_quantized, types)):
         return
-    if any(map(_is_dynamic, types)):
-        _refine_shapes(module)
+    if any(map(is_dynamic, types)):
+        with diagnosing("cannot refine the shapes"):
+            run_pipeline(_REFINE_SHAPES, module)
     lowering = Lowering()
-    for op, signature in _erase_quantized_types(ops_within(module)):
-        lowering.lower(op, signature)
-
-
-def _is_dynamic(mlir_type: ir.Type) -> bool:
-    leaves = leaf_types(mlir_type)
-    return any(isinstance(leaf, ir.ShapedType) and not leaf.has_static_shape for leaf in leaves)
-
-
-def _refine_shapes(module: ir.Module) -> None:
-    try:
-        run_pipeline("stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism)", module)
-    except ir.MLIRError as error:
-        raise from_diagnostic(error, "cannot refine the shapes") from None
+    for op, op_quantization in _erase_quantized_types(ops_within(module)):
+        lowering.lower(op, op_quantization)
 
 
 def _defined_by(op: ir.Operation) -> Iterator[ir.Value]:
@@ -55,7 +46,7 @@ def _defined_by(op: ir.Operation) -> Iterator[ir.Value]:
             yield from block.arguments
 
 
-def _erase_quantized_types(ops: list[ir.Operation]) -> list[tuple[ir.Operation, Signature]]:
+def _erase_quantized_types(ops: list[ir.Operation]) -> list[tuple[ir.Operation, OpQuantization]]:
     """Give every value its storage type. Return the ops to lower, with what their types said."""
     # A type with a scale for each channel is long, and is met many times.
     stored, quantization = functools.cache(storage_type), functools.cache(quantization_of)
@@ -68,12 +59,12 @@ def _erase_quantized_types(ops: list[ir.Operation]) -> list[tuple[ir.Operation, 
         except UnknownTypeError as error:
             raise unsupported(op, str(error)) from None
         if is_quantized:
-            if any(map(_is_dynamic, (*operands, *results))):
+            if any(map(is_dynamic, (*operands, *results))):
                 raise unsupported(op, "dynamic shapes are not supported")
             check(op)
         if is_quantized or op.name in CONTRACTIONS:
             said = ([quantization(each) for each in types] for types in (operands, results))
-            pending.append((op, Signature(*said)))
+            pending.append((op, OpQuantization(*said)))
     for value, mlir_type in retyped:
         value.set_type(mlir_type)
     for function in (op for op in ops if op.name == "func.func"):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from npu_compiler.errors import unsupported
-from npu_compiler.frontend.attributes import value_of
-from npu_compiler.frontend.blocks import leaf_types, terminator_of, types_of
+from npu_compiler.frontend.attributes import call_target_of, value_of
+from npu_compiler.frontend.blocks import element_types, leaf_types, terminator_of, types_of
 from npu_compiler.frontend.lower_quantized.ops import PROMOTING, passes_on
 from npu_compiler.frontend.lower_quantized.quantization import quantization_of
 from npu_compiler.mlir import ir
@@ -18,7 +18,7 @@ _ANNOTATIONS = """Sharding SPMDFullToShardShape SPMDShardToFullShape LayoutConst
 
 def check(op: ir.Operation) -> None:
     """The op has a quantized operand or result."""
-    if op.name == "stablehlo.custom_call" and value_of(op, "call_target_name") not in _ANNOTATIONS:
+    if call_target_of(op) not in (None, *_ANNOTATIONS):
         raise unsupported(op, "it is not defined on quantized types")
     if len(op.regions) and not (passes_on(op) or op.name in PROMOTING):
         raise unsupported(op, "it is not defined on quantized types")
@@ -47,7 +47,7 @@ def _handed_on(op: ir.Operation) -> Iterator[Sequence[ir.Type]]:
             yield from zip(operands, taken[0])
             lists = [results, *given]
         case "tuple":
-            lists = [operands, list(map(results[0].get_type, range(len(operands))))]
+            lists = [operands, element_types(results[0])]
         case "get_tuple_element":
             lists = [results, [operands[0].get_type(value_of(op, "index"))]]
         case name if op.name in PROMOTING:

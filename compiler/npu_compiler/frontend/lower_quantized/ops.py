@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from npu_compiler.constants import constant_array
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.blocks import replace, types_of
@@ -19,7 +20,7 @@ from npu_compiler.frontend.lower_quantized.quantization import (
     quantize,
 )
 from npu_compiler.frontend.lower_quantized.views import integers_behind
-from npu_compiler.mlir import constant_array, dtype_of, ir
+from npu_compiler.mlir import dtype_of, ir
 from npu_visa.dtypes import PRED
 
 # These hand integers on, or take them as bits. Any arithmetic is in their regions or callees.
@@ -51,7 +52,7 @@ _CHOOSING = (
 )
 
 
-class Signature(NamedTuple):
+class OpQuantization(NamedTuple):
     """What the types of an op said. A value that is not a quantized tensor has None."""
 
     operands: Sequence[Quantization | None]
@@ -68,15 +69,15 @@ class Lowering:
     def __init__(self) -> None:
         self._dequantized: dict[ir.Value, Quantized] = {}
 
-    def lower(self, op: ir.Operation, signature: Signature) -> None:
+    def lower(self, op: ir.Operation, declared: OpQuantization) -> None:
         with ir.InsertionPoint(op), op.location:
-            results = self._rewrite(op, signature)
+            results = self._rewrite(op, declared)
         if results is not None:
             replace(op, [result.value for result in results])
 
-    def _rewrite(self, op: ir.Operation, signature: Signature) -> list[Tensor] | None:
+    def _rewrite(self, op: ir.Operation, declared: OpQuantization) -> list[Tensor] | None:
         """The values that replace the op's results, or None if the op stays."""
-        quantizations = {q for q in (*signature.operands, *signature.results) if q}
+        quantizations = {q for q in (*declared.operands, *declared.results) if q}
         if not quantizations:  # A float product, whose operands may have been dequantized.
             return (
                 self._in_integers(op, *map(Tensor.of, op.operands))
@@ -98,24 +99,24 @@ class Lowering:
         if passes_on(op):
             return None
         if op.name in PROMOTING:
-            self._promote(op, signature)
+            self._promote(op, declared)
             return None
         q, *others = quantizations
         if q.axis is None and not others and op.name in _CHOOSING:
             return _filled_with(q.zero_points[0], op) if op.name in _FILLING else None
         if op.name in _RESHAPING and all(q.axis is not None for q in quantizations):
             return None
-        return self._in_reals(op, signature)
+        return self._in_reals(op, declared)
 
-    def _in_reals(self, op: ir.Operation, signature: Signature) -> list[Tensor]:
+    def _in_reals(self, op: ir.Operation, declared: OpQuantization) -> list[Tensor]:
         """The specification's `dequantize_op_quantize`."""
         operands = [
             self._dequantize(x, q) if q else x
-            for x, q in zip(map(Tensor.of, op.operands), signature.operands, strict=True)
+            for x, q in zip(map(Tensor.of, op.operands), declared.operands, strict=True)
         ]
         types = [
             b.tensor_type(result.type.shape, q.expressed) if q else result.type
-            for result, q in zip(op.results, signature.results, strict=True)
+            for result, q in zip(op.results, declared.results, strict=True)
         ]
         if op.name in _CASTS:
             reals = operands
@@ -126,7 +127,7 @@ class Lowering:
                 real_op.erase()
                 reals = faster
         return [
-            self._quantize(x, q) if q else x for x, q in zip(reals, signature.results, strict=True)
+            self._quantize(x, q) if q else x for x, q in zip(reals, declared.results, strict=True)
         ]
 
     def _in_integers(self, op: ir.Operation, lhs: Tensor, rhs: Tensor) -> list[Tensor] | None:
@@ -153,16 +154,16 @@ class Lowering:
             return source.stored
         return quantize(real, q)
 
-    def _promote(self, op: ir.Operation, signature: Signature) -> None:
+    def _promote(self, op: ir.Operation, declared: OpQuantization) -> None:
         """Operands come in groups, such as inputs and initial values, of one for each result."""
-        operands = list(enumerate(signature.operands))
+        operands = list(enumerate(declared.operands))
         if op.name == "stablehlo.scatter":
             del operands[len(op.results)]  # The indices.
         if op.name == "stablehlo.select_and_scatter":
             del operands[0]  # It is only compared, in a region of its own type.
             _widen_selection(op)
         for position, (index, own) in enumerate(operands):
-            promoted = signature.results[position % len(op.results)]
+            promoted = declared.results[position % len(op.results)]
             if own and promoted and own != promoted:
                 real = dequantize(Tensor.of(op.operands[index]), own)
                 op.operands[index] = quantize(real, promoted).value

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.blocks import leaf_types
+from npu_compiler.frontend.blocks import element_types, leaf_types
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.mlir import UnknownTypeError, dtype_of, ir
 from npu_visa.dtypes import DTYPES, F32, I64, DType
@@ -94,8 +94,7 @@ def _read_double(text: str) -> float:
 def storage_type(mlir_type: ir.Type) -> ir.Type:
     """The type with stored integers in place of quantized elements."""
     if isinstance(mlir_type, ir.TupleType):
-        elements = map(mlir_type.get_type, range(mlir_type.num_types))
-        return ir.TupleType.get_tuple([storage_type(element) for element in elements])
+        return ir.TupleType.get_tuple([*map(storage_type, element_types(mlir_type))])
     quantization = quantization_of(mlir_type)
     return b.tensor_type(mlir_type.shape, quantization.storage) if quantization else mlir_type
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
-from npu_compiler.frontend.attributes import attribute, integers_of
+from npu_compiler.frontend.attributes import FRONTEND_ATTRIBUTES, attribute, integers_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, implements, shape_of
 from npu_compiler.hlo import TILES
@@ -43,7 +43,7 @@ def bitcast(op: ir.Operation, x: Tensor) -> Tensor:
         for name, rank in (("source_layout", x.rank), ("result_layout", len(shape)))
     )
     x, major_first = x.transpose(source_order), tuple(shape[axis] for axis in result_order)
-    notes = attribute(op, "mhlo.frontend_attributes", {})
+    notes = attribute(op, FRONTEND_ATTRIBUTES, {})
     source_tiles, tiles = json.loads(notes[TILES].value) if TILES in notes else ([], [])
     rank = max(map(len, tiles), default=0)
     if source_tiles == tiles and x.shape[x.rank - rank :] == major_first[len(shape) - rank :]:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from npu_compiler.constants import constant_array
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import enum_of, value_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.rules.table import decomposes, decomposes_complex, shape_of
-from npu_compiler.mlir import constant_array, dtype_of, ir
+from npu_compiler.mlir import dtype_of, ir
 from npu_visa.dtypes import PRED, Kind
 
 

@@ -11,7 +11,7 @@ from npu_compiler.frontend.rules.table import decomposes, shape_of
 from npu_compiler.mlir import dtype_of, ir
 
 # The longest transform that is one product. Longer would round worse.
-_LARGEST_RADIX = 64
+_MAX_RADIX = 64
 
 
 @decomposes("fft")
@@ -47,10 +47,10 @@ def _transform(x: Tensor, sign: int) -> Tensor:
     length = x.shape[-1]
     if length == 1:
         return x
-    if length <= _LARGEST_RADIX:
+    if length <= _MAX_RADIX:
         steps = np.arange(length)
         return b.matmul(x, b.constant(_roots(np.outer(steps, steps), length, sign), x.dtype))
-    radix = max(factor for factor in range(1, _LARGEST_RADIX + 1) if length % factor == 0)
+    radix = max(factor for factor in range(1, _MAX_RADIX + 1) if length % factor == 0)
     if radix == 1:
         return _transform_by_convolution(x, sign)
     rest = length // radix

@@ -118,13 +118,13 @@ def _has_algorithm(op: ir.Operation) -> bool:
 def _tolerated_ulps(op: ir.Operation, dtype: DType) -> float:
     accuracy = stablehlo.ResultAccuracyAttr(op.attributes["result_accuracy"])
     if accuracy.mode != "TOLERANCE":
-        return _least_ulps(op, dtype) if accuracy.mode == "HIGHEST" else float("inf")
+        return _min_ulps(op, dtype) if accuracy.mode == "HIGHEST" else float("inf")
     absolute = accuracy.atol if op.name in _BOUNDED else 0
     epsilon = float(ml_dtypes.finfo(dtype.numpy).eps)
     return float(max(accuracy.ulps, accuracy.rtol / epsilon, absolute / epsilon))
 
 
-def _least_ulps(op: ir.Operation, dtype: DType) -> float:
+def _min_ulps(op: ir.Operation, dtype: DType) -> float:
     if ULPS[op.name] <= _ROUNDED_ULPS and (dtype is F32 or op.name == "stablehlo.sqrt"):
         return ULPS[op.name]
     return _F64_ULPS if dtype is F64 else _ROUNDED_ULPS
@@ -134,7 +134,7 @@ def meets_its_accuracy(op: ir.Operation) -> bool:
     """No bound is known for a function of complex or quantized numbers."""
     if op.name in ULPS and isinstance(op.result.type.element_type, ir.FloatType):
         dtype = dtype_of(op.result.type)
-        return _tolerated_ulps(op, dtype) >= _least_ulps(op, dtype)
+        return _tolerated_ulps(op, dtype) >= _min_ulps(op, dtype)
     return stablehlo.ResultAccuracyAttr(op.attributes["result_accuracy"]).mode != "TOLERANCE"
 
 

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.open_kernels import is_in_kernel
 from npu_compiler.frontend.rules.table import decomposes, shape_of
 from npu_compiler.mlir import dtype_of, ir, stablehlo
 from npu_visa.dtypes import F32, I64, DType, Kind
@@ -42,20 +43,20 @@ def ragged_dot(op: ir.Operation, lhs: Tensor, rhs: Tensor, sizes: Tensor) -> Ten
     columns = [axis for axis in range(rhs.rank) if axis not in (*rhs_batch, *rhs_folded, *grouped)]
     # The sizes may differ along the batch, and along the axes of its kind before the ragged one.
     # Those join the batch. The others of its kind go inside it, and make each group longer.
-    kin = lhs_folded if ragged in lhs_folded else rows
-    varying = [*lhs_batch, *kin[: kin.index(ragged)]][: sizes.rank - 1]
+    same_kind = lhs_folded if ragged in lhs_folded else rows
+    varying = [*lhs_batch, *same_kind[: same_kind.index(ragged)]][: sizes.rank - 1]
     if sizes.shape[:-1] != tuple(lhs.shape[axis] for axis in varying):
         raise unsupported(op, "its group sizes do not match its left operand")
     if not (lhs.size and sizes.size):
         return b.full(shape, 0, dtype)
     outer = varying[len(lhs_batch) :]
-    inner = [ragged, *(axis for axis in kin if axis != ragged and axis not in outer)]
+    inner = [ragged, *(axis for axis in same_kind if axis != ragged and axis not in outer)]
     batch, groups = [lhs.shape[axis] for axis in (*lhs_batch, *outer)], sizes.shape[-1]
     if (length := math.prod(lhs.shape[axis] for axis in inner[1:])) > 1:
         sizes = sizes.astype(I64) * length
     sizes = sizes.broadcast([*batch, groups], [*range(len(varying)), len(batch)])
     sizes = sizes.reshape(math.prod(batch), groups)
-    multiply = functools.partial(_product, sizes=sizes, is_masked=_is_in_kernel(op))
+    multiply = functools.partial(_product, sizes=sizes, is_masked=is_in_kernel(op))
 
     if ragged in lhs_folded:
         partner = dict(zip([*lhs_batch, *lhs_folded], [*rhs_batch, *rhs_folded]))
@@ -84,10 +85,6 @@ def _merged(x: Tensor, *groups: Sequence[int]) -> Tensor:
     """An axis for each group of axes."""
     shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
     return x.transpose([axis for group in groups for axis in group]).reshape(*shape)
-
-
-def _is_in_kernel(op: ir.Operation) -> bool:
-    return op.parent is not None and (op.parent.name == "npu.grid" or _is_in_kernel(op.parent))
 
 
 def _product(x: Tensor, y: Tensor, dtype: DType, sizes: Tensor, is_masked: bool) -> Tensor:

@@ -64,7 +64,11 @@ def _logic_of(step: ScalarFunction) -> str | None:
 
 
 def _tree(
-    step: b.Body, inputs: list[Tensor], inits: list[Tensor], axes: list[int], shape: b.Shape
+    step: b.RegionBuilder,
+    inputs: list[Tensor],
+    inits: list[Tensor],
+    axes: list[int],
+    shape: b.Shape,
 ) -> list[Tensor]:
     """Combine neighbours until one is left. Keeping the order spares `step` from commuting."""
     source = inputs[0].shape

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from npu_compiler.frontend.attributes import enum_of
+from npu_compiler.frontend.blocks import element_types, types_of
 from npu_compiler.frontend.builder import Tensor
 from npu_compiler.frontend.core import qualified
 from npu_compiler.mlir import ir
@@ -69,9 +70,9 @@ def rule_for(op: ir.Operation, on_complex: bool) -> Rule | None:
 
 def results_like(op: ir.Operation) -> list[ir.Type]:
     """The types of the op's results. A custom call that came from HLO has them in a tuple."""
-    types = [result.type for result in op.results]
+    types = types_of(op.results)
     if len(types) == 1 and isinstance(types[0], ir.TupleType):
-        return [types[0].get_type(index) for index in range(types[0].num_types)]
+        return element_types(types[0])
     return types
 
 

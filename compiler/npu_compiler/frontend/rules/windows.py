@@ -110,7 +110,7 @@ def _scan(fold: str, x: Tensor, axis: int) -> Tensor:
 
 
 def _slide(
-    step: b.Body, padded: Sequence[Tensor], window: _Window, shape: b.Shape
+    step: b.RegionBuilder, padded: Sequence[Tensor], window: _Window, shape: b.Shape
 ) -> Sequence[Tensor]:
     """Fold each window, an axis at a time. Starting from the last keeps row-major order."""
     for axis in reversed(range(len(shape))):
@@ -119,7 +119,7 @@ def _slide(
 
 
 def _slide_along(
-    step: b.Body, runs: Sequence[Tensor], window: _Window, axis: int, count: int
+    step: b.RegionBuilder, runs: Sequence[Tensor], window: _Window, axis: int, count: int
 ) -> Sequence[Tensor]:
     """Each of `runs` is the fold of `span` elements. Doubling them takes log(size) steps."""
     stride, span, remaining = window.strides[axis], window.dilations[axis], window.sizes[axis]
@@ -159,7 +159,12 @@ def select_and_scatter(op: ir.Operation, x: Tensor, source: Tensor, init: Tensor
 
 
 def _collect(
-    step: b.Body, positions: Tensor, selected: Tensor, source: Tensor, init: Tensor, window: _Window
+    step: b.RegionBuilder,
+    positions: Tensor,
+    selected: Tensor,
+    source: Tensor,
+    init: Tensor,
+    window: _Window,
 ) -> Tensor:
     """Cut the padded input into cells of one stride. Cell c lies in windows c - reach + 1 to c."""
     reach = [-(-size // stride) for size, stride in zip(window.sizes, window.strides, strict=True)]

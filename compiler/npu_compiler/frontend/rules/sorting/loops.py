@@ -10,16 +10,10 @@ from collections.abc import Callable, Sequence
 
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.builder import Tensor
-from npu_compiler.mlir import ir
 from npu_visa.dtypes import I32
 
 # Whether the first list of keys goes strictly before the second.
 Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
-
-
-def is_in_kernel(op: ir.Operation) -> bool:
-    parent = op.parent
-    return parent is not None and (parent.name == "npu.grid" or is_in_kernel(parent))
 
 
 def merge_exchange(

@@ -12,10 +12,12 @@ from collections.abc import Sequence
 
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.blocks import is_used
 from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.open_kernels import is_in_kernel
 from npu_compiler.frontend.regions import ScalarFunction
 from npu_compiler.frontend.rules.sorting.keys import keys_of
-from npu_compiler.frontend.rules.sorting.loops import Precedes, is_in_kernel, merge_exchange
+from npu_compiler.frontend.rules.sorting.loops import Precedes, merge_exchange
 from npu_compiler.frontend.rules.table import decomposes
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import I32, U32, Kind
@@ -29,7 +31,7 @@ _MAX_CARRIED = 8
 def sort(op: ir.Operation, *inputs: Tensor) -> list[Tensor] | None:
     if _IS_TOTAL in op.attributes:
         return None
-    used = [i for i, result in enumerate(op.results) if any(True for _ in result.uses)]
+    used = [i for i, result in enumerate(op.results) if is_used(result)]
     axis = value_of(op, "dimension", -1)
     moved = sort_with(op, ScalarFunction.of(op), inputs, [inputs[i] for i in used], axis)
     results = dict(zip(used, moved, strict=True))

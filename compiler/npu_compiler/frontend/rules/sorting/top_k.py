@@ -9,9 +9,10 @@ from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
 from npu_compiler.frontend.builder import Tensor
+from npu_compiler.frontend.open_kernels import is_in_kernel
 from npu_compiler.frontend.regions import ScalarFunction
 from npu_compiler.frontend.rules.sorting.keys import integer_key
-from npu_compiler.frontend.rules.sorting.loops import is_in_kernel, select_least
+from npu_compiler.frontend.rules.sorting.loops import select_least
 from npu_compiler.frontend.rules.sorting.sort import permute, sort_by, sort_with
 from npu_compiler.frontend.rules.table import decomposes, implements, shape_of
 from npu_compiler.mlir import ir, stablehlo
