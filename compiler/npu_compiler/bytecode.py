@@ -1,17 +1,11 @@
-"""MLIR bytecode, of which a portable artifact is one kind.
-
-MLIR's reader trusts its input: one wrong byte can make it crash, spin or take all memory. So what
-comes from a file is read by a child process, which writes it out afresh.
-"""
+"""MLIR bytecode, of which a portable artifact is one kind."""
 
 from __future__ import annotations
 
 import re
-import resource
 
-from npu_compiler import mlir, sources
-from npu_compiler.child import Child, Crash, lower_limit
-from npu_compiler.errors import CompileError, first_words, not_utf8
+from npu_compiler.errors import CompileError, first_words
+from npu_compiler.isolation import Reader, read_isolated
 from npu_compiler.mlir import ir, stablehlo
 
 MAGIC = b"ML\xefR"
@@ -36,11 +30,7 @@ def read(program: bytes) -> ir.Module:
 
 def read_stored(program: bytes) -> ir.Module:
     """Read bytecode that may be damaged."""
-    with Child() as child:  # Damage may leave a child unfit to be used again.
-        try:
-            return read(child.call(_rewritten, program))
-        except Crash as crash:
-            raise _unreadable(program, f"MLIR's reader {crash}") from None
+    return read(read_isolated(Reader("MLIR's reader", read, _unreadable, 2**18), program))
 
 
 def _unreadable(program: bytes, reason: str) -> CompileError:
@@ -56,23 +46,3 @@ def _unreadable(program: bytes, reason: str) -> CompileError:
 
 def _numbers(version: str) -> list[int]:
     return [int(part) for part in version.split(".")]
-
-
-def _rewritten(program: bytes) -> bytes:
-    """This runs in the child."""
-    # Each is many times what sound bytecode of this size needs.
-    lower_limit(resource.RLIMIT_CPU, 10 + len(program) // 2**18)
-    lower_limit(resource.RLIMIT_DATA, 2**30 + 256 * len(program))
-    with mlir.context():
-        try:
-            module = read(program)
-            text = module.operation.get_asm(
-                binary=True, large_elements_limit=0, enable_debug_info=True
-            )
-            if not sources.are_readable(text):
-                raise not_utf8()
-            return mlir.bytecode_of(module)
-        except CompileError:
-            raise
-        except Exception as error:  # A C++ exception becomes whichever is nearest.
-            raise _unreadable(program, first_words(error)) from None

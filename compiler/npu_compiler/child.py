@@ -25,6 +25,7 @@ class Crash(Exception):
 
     def __init__(self, signal: int) -> None:
         super().__init__(f"ended with signal {signal}")
+        self.signal = signal
 
 
 class Child:

@@ -12,6 +12,9 @@ import numpy as np
 from npu_compiler.mlir import dtype_of, ir
 from npu_visa.dtypes import DType, Kind
 
+# Of a constant whose text does not list its elements, so that a line cannot fill the host's memory.
+MAX_IMPLIED_BYTES = 2**30
+
 _PYTHON_BUFFER_TYPES = re.compile(r"pred|[iu](8|16|32|64)|f(16|32|64)")
 # No other part of one op's bytecode is this long.
 _MIN_RAW_BYTES = 2**16

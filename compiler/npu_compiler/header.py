@@ -15,7 +15,7 @@ from npu_compiler.errors import CompileError
 from npu_compiler.frontend.load import DUMP_AFTER, DUMP_JOB, DUMP_VERSION
 from npu_compiler.job import Job, Signature
 from npu_compiler.mlir import UnknownTypeError, ir
-from npu_compiler.options import Options
+from npu_compiler.options import Options, parse_search
 from npu_compiler.passes import INPUT, NAMES
 from npu_visa import verifier
 from npu_visa.errors import TargetError, suggestion, too_new
@@ -95,8 +95,11 @@ def _restored(stored: _StoredJob) -> Job:
     try:
         name, keys = stored.target
         target = make_target(name, changed(_built_in_keys(name), dict(keys)))
-    except TargetError as error:
+        parse_search(stored.options.search)
+    except (CompileError, TargetError) as error:
         raise _damaged(DUMP_JOB, error) from None
+    if (stored.options.l2_bytes or 0) < 0:
+        raise _damaged(DUMP_JOB, "its l2_bytes cannot be negative")
     arguments, results = stored.signature
     if violation := verifier.first_violation(Program(stored.name, target, [*arguments, *results])):
         raise _damaged(DUMP_JOB, f"{violation.where}: {violation.cause}")

@@ -29,7 +29,13 @@ from npu_compiler.frontend.blocks import (
     terminator_of,
     update_type,
 )
-from npu_compiler.frontend.device_counts import PARTITIONED, PARTITIONS, count_of, set_count
+from npu_compiler.frontend.device_counts import (
+    PARTITIONED,
+    PARTITIONS,
+    check_chip_count,
+    count_of,
+    set_count,
+)
 from npu_compiler.frontend.guard_partitioning import guard_partitioning
 from npu_compiler.frontend.layouts import ENTRY_PREFIX, put_layouts, take_layouts
 from npu_compiler.frontend.list_ignored import ignored_in, record_ignored
@@ -66,7 +72,8 @@ def partitions_of(module: ir.Module, given: int | None = None) -> int:
         return 1
     if given or PARTITIONS in module.operation.attributes:
         return count_of(module, PARTITIONS, given)
-    return shardings.devices_spanned(module)
+    check_chip_count(spanned := shardings.devices_spanned(module))
+    return spanned
 
 
 def _is_partitioned(module: ir.Module) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from npu_compiler import torch_sources
@@ -11,29 +10,6 @@ from npu_visa.program import Source
 
 # Marks the name in a call's location as that of a composite, which then names the ops inside.
 COMPOSITE_PREFIX = "composite:"
-
-_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
-_STRING = re.compile(rb'(= *)?"((?:[^"\\\n]++|\\.)*+)"?')
-
-
-def are_readable(text: bytes) -> bool:
-    """Whether the names in a program's text are UTF-8.
-
-    The bindings abort on a location that is not. The value of an attribute may be any bytes.
-    """
-    if not re.search(rb"\\[89A-Fa-f]", text):
-        return True
-    try:
-        for is_value, string in _STRING.findall(text):
-            if not is_value:
-                _ESCAPE.sub(_byte_of, string).decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _byte_of(escape: re.Match[bytes]) -> bytes:
-    return bytes([int(escape[1], 16)]) if len(escape[1]) == 2 else escape[1]
 
 
 def source_of(op: ir.OpView | ir.Operation) -> Source:

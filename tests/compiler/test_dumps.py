@@ -99,6 +99,9 @@ FAULTS = [
     ("layers", "fuse", 'after = "fuse"', 'after = "input"', "npu.program: npu.after must name"),
     ("layers", "fuse", r"extents = \[\d+", "extents = [-5", "npu.kernel: extents: .*not -5"),
     ("layers", "fuse", r"\(d0 \* 70 ", "(d0 * 71 ", "npu.load: it spans elements"),
+    ("layers", "fuse", r"extents = \[", "extents = [" + "1, " * 999, "npu.kernel: .* most is 256"),
+    ("indexing", "fuse", r"data = dense<.*?i8>", "data = dense<0> : tensor<4000000000000xi8>",
+     "npu.constant: data: one byte may be repeated at most"),
     ("layers", "fuse", "extents =", "extent =", "npu.kernel: it has no attribute 'extent'"),
     ("layers", "fuse", '"npu.vadd"', '"npu.vand"', "npu.vand: "),
     ("control", "fuse", "dtype = i32", "dtype = f32", "npu.program: .* arg1 another element type"),
@@ -127,13 +130,27 @@ FAULTS = [
 # fmt: on
 
 
-@pytest.mark.parametrize(("name", "after", "old", "new", "message"), FAULTS)
+@pytest.mark.parametrize(("name", "after", "old", "new", "message"), FAULTS, ids=lambda x: x[:40])
 def test_a_fault_is_named_with_its_op_and_its_line(name, after, old, new, message):
     text, _ = changed(name, after, old, new)
     with pytest.raises(CompileError, match=message) as caught:
         npu_compiler.compile(text, TINY)
     line = int(re.search(r"line (\d+): ", str(caught.value))[1])
     assert re.match(r"\w+\\?\.[\w.]+", message)[0] in text.splitlines()[line - 1]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("search = 9999", "1 to 64 schedules"),
+        ("l2_bytes = -1", "l2_bytes cannot be negative"),
+        ("partitions = 9999999999", "9999999999 chips, and the most is"),
+    ],
+)
+def test_the_options_of_a_dump_have_their_usual_limits(option, message):
+    text, _ = changed("layers", "input", r"target = \{.*?\}", rf"\g<0>, options = {{{option}}}")
+    with pytest.raises(CompileError, match=message):
+        npu_compiler.compile(text, TINY)
 
 
 def test_a_dump_that_has_lost_its_version_says_so():

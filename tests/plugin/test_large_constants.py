@@ -10,6 +10,7 @@ import pytest
 @pytest.mark.parametrize("is_splat", [False, True])
 def test_the_elements_are_read_exactly(dtype, is_splat):
     from npu_compiler import mlir
+    from npu_compiler.constants import bytes_of, constant_array
     from npu_compiler.mlir import ir
 
     with mlir.context():

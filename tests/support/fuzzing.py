@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 _SECONDS = float(os.environ.get("NPU_FUZZ_SECONDS") or 0)
-_EXAMPLES_A_ROUND = 2000
+IS_LONG_RUN = bool(_SECONDS)
 # Of processor time, for an example that should take milliseconds.
 _HANG_SECONDS = 30
 _TOKEN = re.compile(r"[\w.]+|\s+|.")
@@ -22,7 +22,7 @@ def fuzz(check, examples, quick):
     outcomes = collections.Counter()
 
     @settings(
-        max_examples=_EXAMPLES_A_ROUND if _SECONDS else quick,
+        max_examples=10 * quick if _SECONDS else quick,
         derandomize=not _SECONDS,
         database=None,
         deadline=None,
@@ -85,6 +85,26 @@ def mutants(texts, words, numbers):
         return "".join(tokens)
 
     return mutant()
+
+
+@st.composite
+def corrupted(draw, files):
+    """One of the files, with a few of its bytes changed, added or lost."""
+    random = draw(st.randoms(use_true_random=True))  # Draws would favour the start of a file.
+    data = bytearray(random.choice(files))
+    for _ in range(random.choice([1, 1, 1, 2, 5])):
+        at, size = random.randrange(len(data)), random.choice([1, 2, 4, 16])
+        edit = random.random()
+        if edit < 0.45:
+            data[at] = (data[at] + random.choice([-4, -2, -1, 1, 2, 4])) % 256
+        elif edit < 0.85:
+            data[at] = random.choice([0, 1, 0x7F, 0x80, 0xFF, random.randrange(256)])
+        elif edit < 0.95:
+            other = random.randrange(len(data) - size)
+            data[at : at + size] = data[other : other + size]
+        else:
+            data[at : at + random.choice([0, size])] = random.randbytes(random.choice([0, size]))
+    return bytes(data)
 
 
 def saved(texts):

@@ -21,6 +21,7 @@ def count_of(module: ir.Module, name: str, given: int | None = None) -> int:
     except (AttributeError, TypeError):
         raise CompileError(f"the program's {name} is not an integer") from None
     check_chip_count(stated)
+    check_chip_count(given or 1)
     if given and stated not in (1, given):
         what = name.removeprefix("mhlo.num_")
         raise CompileError(f"the program has {stated} {what}, but its compile options say {given}")
@@ -33,5 +34,7 @@ def set_count(module: ir.Module, name: str, count: int) -> None:
 
 
 def check_chip_count(count: int) -> None:
+    if count < 0:
+        raise CompileError(f"the program cannot have {count} chips")
     if count > (limit := KEYS["chips"].most):
         raise CompileError(f"the program has {count} chips, and the most is {limit}")

@@ -13,7 +13,7 @@ import re
 
 import numpy as np
 
-from npu_compiler.constants import constant_array
+from npu_compiler.constants import MAX_IMPLIED_BYTES, constant_array
 from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import attribute, value_of
@@ -115,6 +115,8 @@ def _from_text(op: ir.Operation, holder: ir.Operation) -> ir.Value:
     if kind == "dense":
         return b.constant(_dense(literal, tensor), dtype).value
     if kind == "sparse":
+        if size * dtype.bytes > MAX_IMPLIED_BYTES:
+            raise unsupported(op, f"a sparse constant may have at most {MAX_IMPLIED_BYTES:,} bytes")
         return b.constant(_sparse(literal, tensor), dtype).value
     if kind == "#util.byte_pattern":
         element = np.frombuffer(bytes([int(literal)]) * dtype.bytes, dtype.numpy)

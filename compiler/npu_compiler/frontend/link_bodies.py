@@ -45,8 +45,9 @@ _CARRIED = b"npu.body:"
 _NAME = {"stablehlo.custom_call": "call_target_name", "stablehlo.composite": "name"}
 _KEPT = ("mhlo.sharding", "sdy.sharding", FRONTEND_ATTRIBUTES)
 
-# Loads a body's bytecode, with these bodies for the calls that it makes in its turn.
-Loader = Callable[[bytes, Mapping[str, Body]], ir.Module]
+# Loads a body's bytecode, with these bodies for the calls that it makes in its turn. The flag says
+# that the program carried it, so that it is as likely to be damaged.
+Loader = Callable[[bytes, Mapping[str, Body], bool], ir.Module]
 
 
 def payload_of(program: bytes) -> str:
@@ -125,7 +126,8 @@ def _library_of(call: ir.Operation, bodies: Mapping[str, Body], load: Loader) ->
         what = f"the body of {name}"
         program = _run(call, bodies[name], what)
     # Within its own body, a composite keeps its decomposition.
-    library = load(program, {other: body for other, body in bodies.items() if other != name})
+    others = {other: body for other, body in bodies.items() if other != name}
+    library = load(program, others, _carries_its_body(call))
     main = main_of(library)
     for verb, found, wanted in (
         ("takes", types_of(arguments_of(main)), types_of(call.operands)),

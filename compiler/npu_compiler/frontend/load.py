@@ -16,7 +16,7 @@ from npu_compiler.frontend.layouts import settle_layouts
 from npu_compiler.frontend.link_bodies import CARRIER, link_bodies
 from npu_compiler.frontend.lower_quantized import lower_quantized
 from npu_compiler.frontend.parse_text import NO_FILE, parse_text, utf8_text_of
-from npu_compiler.frontend.read_hlo import convert_hlo, is_hlo_proto, is_hlo_text
+from npu_compiler.frontend.read_hlo import is_hlo_proto, is_hlo_text, read_hlo
 from npu_compiler.frontend.refine_shapes import refine_shapes, settle_arguments
 from npu_compiler.mlir import ir
 from npu_compiler.options import Options
@@ -46,8 +46,13 @@ def _load(program: bytes, options: Options, bodies: Mapping[str, Body]) -> ir.Mo
     lower_quantized(module, types)
     if is_polymorphic:
         module = refine_shapes(module)
-    if bodies or CARRIER.encode() in program:  # Most programs are spared the walk.
-        link_bodies(module, bodies, lambda body, others: _load(body, Options(), others))
+
+    def load_body(body: bytes, others: Mapping[str, Body], is_carried: bool) -> ir.Module:
+        return _load(body, Options(file_name=options.file_name if is_carried else None), others)
+
+    # Most programs are spared the walk. A file's encoding may hide the name.
+    if bodies or options.file_name or CARRIER.encode() in program:
+        link_bodies(module, bodies, load_body)
     return module
 
 
@@ -66,7 +71,7 @@ def _read(program: bytes, file_name: str | None) -> ir.Module:
         program = utf8_text_of(program)
         if not is_hlo_text(program):
             return parse_text(with_generic_globals(program), file_name or NO_FILE)
-    return bytecode.read(convert_hlo(program))
+    return read_hlo(program)
 
 
 def name_entry(module: ir.Module) -> None:

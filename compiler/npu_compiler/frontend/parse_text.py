@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import re
 
-import numpy as np
-
-from npu_compiler import sources
-from npu_compiler.errors import CompileError, from_diagnostic, line_of, not_utf8
+from npu_compiler.check_text import check_text
+from npu_compiler.errors import CompileError, from_diagnostic, line_of
 from npu_compiler.frontend.blocks import ops_within, types_of
 from npu_compiler.mlir import ir
 from npu_visa.binary import is_binary
 from npu_visa.errors import one_line
 from npu_visa.text import decode_text, is_text
-
-# MLIR's parser recurses at each bracket, and a few thousand overflow its stack.
-MAX_BRACKETS = 512
-# Its verifier walks a type as a tree, and an alias that names another twice doubles that tree.
-MAX_ALIASES_IN_A_TYPE = 10_000
 
 # In locations, for a program that comes from no file.
 NO_FILE = "<input>"
@@ -26,19 +19,10 @@ _FORMS = "StableHLO text, bytecode, a portable artifact, a jax.export blob or HL
 _STARTS_WITH_MODULE = re.compile(rb'(\s|//.*|[#!].*)*+("builtin\.)?module\b')
 _OWN_LOCATION = re.compile(rb"(?<![=] )\bloc\(#loc\d*\)")
 _OP_NAME = re.compile(rb'^[^"]*?(?<![#!\w.])"?((?:npu|stablehlo|chlo|func)\.[\w.]+)(?![\w.]* =)')
-_TYPE_ALIAS = re.compile(rb"\n[ \t]*(![\w$-]+)\s*=(.*)")
-# Strings, comments and arrows may hold a bracket that is not one of a pair.
-_NOT_BRACKETS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|//.*|->')
-_OPENING, _CLOSING = b"([{<", b")]}>"
-_OTHER_BYTES = bytes(set(range(256)) - {*_OPENING, *_CLOSING})
 
 
 def parse_text(text: bytes, file_name: str) -> ir.Module:
-    if _bracket_depth(text) > MAX_BRACKETS:
-        raise CompileError(f"the program's brackets nest more than {MAX_BRACKETS} deep")
-    _check_type_aliases(text)
-    if not sources.are_readable(text):
-        raise not_utf8()
+    check_text(text)
     try:
         # This form of parsing names the file in locations, but wants a single top-level op.
         if not _STARTS_WITH_MODULE.match(text):
@@ -92,20 +76,3 @@ def utf8_text_of(program: bytes) -> bytes:
     if not text or text.isspace():
         raise CompileError("the program is empty")
     return text.encode()
-
-
-def _bracket_depth(text: bytes) -> int:
-    brackets = np.frombuffer(_NOT_BRACKETS.sub(b"", text).translate(None, _OTHER_BYTES), np.uint8)
-    depths = np.cumsum(np.where(np.isin(brackets, list(_OPENING)), 1, -1))
-    # Measured from the lowest point so far, since a `>=` closes what was never opened.
-    return int((depths - np.minimum.accumulate(np.minimum(depths, 0))).max(initial=0))
-
-
-def _check_type_aliases(text: bytes) -> None:
-    counts: dict[bytes, int] = {}
-    for name, definition in _TYPE_ALIAS.findall(b"\n" + text):
-        counts[name] = 1 + sum(counts.get(used, 0) for used in re.findall(rb"![\w$-]+", definition))
-        if counts[name] > MAX_ALIASES_IN_A_TYPE:
-            raise CompileError(
-                f"the type {name.decode()} expands to more than {MAX_ALIASES_IN_A_TYPE:,} aliases"
-            )

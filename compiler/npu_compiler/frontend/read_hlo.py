@@ -1,19 +1,15 @@
-"""HLO from a file, as text or as a protocol buffer, at any stage of XLA's compilation.
-
-XLA's readers abort on some damage, so a child process converts the HLO to StableHLO.
-"""
+"""HLO from a file, as text or as a protocol buffer, at any stage of XLA's compilation."""
 
 from __future__ import annotations
 
 import re
-import resource
 
-from npu_compiler import hlo, mlir, sources
-from npu_compiler.child import Child, Crash, lower_limit
-from npu_compiler.errors import CompileError, first_words, from_diagnostic, not_utf8
+from npu_compiler import bytecode, hlo
+from npu_compiler.errors import CompileError, diagnosing, first_words
 from npu_compiler.frontend.blocks import block_of, is_used, ops_within, replace, splice
 from npu_compiler.frontend.hlo_devices import MESH_GROUPS, count_devices, listed_groups
 from npu_compiler.frontend.layouts import ENTRY_PREFIX
+from npu_compiler.isolation import Reader, read_isolated
 from npu_compiler.mlir import ir, xla_hlo
 from npu_visa.text import decode_text, is_text
 
@@ -34,50 +30,30 @@ def is_hlo_text(text: bytes) -> bool:
     return bool(_STARTS_AS_HLO.match(text))
 
 
-def convert_hlo(program: bytes) -> bytes:
-    """Sound bytecode, from a protocol buffer or from UTF-8."""
-    with Child() as child:
-        try:
-            return child.call(_convert, program)
-        except Crash as crash:
-            raise _damaged(f"XLA's reader {crash}") from None
+def read_hlo(program: bytes) -> ir.Module:
+    """From a protocol buffer or from UTF-8, either of which may be damaged."""
+    return bytecode.read(read_isolated(Reader("XLA's reader", _convert, _damaged, 2**16), program))
 
 
-def _damaged(reason: str) -> CompileError:
+def _damaged(program: bytes, reason: str) -> CompileError:
     return CompileError(f"the HLO is damaged or cut short ({reason})")
 
 
-def _convert(program: bytes) -> bytes:
-    # Each is many times what sound HLO of this size needs.
-    lower_limit(resource.RLIMIT_CPU, 20 + len(program) // 2**16)
-    lower_limit(resource.RLIMIT_DATA, 2**31 + 256 * len(program))
-    try:
-        source = _unpack(program) if is_hlo_proto(program) else _parse(program.decode())
-        outline = _text_of(source, in_full=False)
-        if MESH_GROUPS.search(outline):
-            source = _parse(MESH_GROUPS.sub(listed_groups, _text_of(source, in_full=True)))
-        proto = source.as_serialized_hlo_module_proto()
-        converted = hlo.to_stablehlo(hlo.with_tiles_noted(proto), with_aliases=False)
-        with mlir.context():
-            module = ir.Module.parse(converted)
-            text = module.operation.get_asm(
-                binary=True, large_elements_limit=0, enable_debug_info=True
-            )
-            if not sources.are_readable(text):
-                raise not_utf8()
-            count_devices(module, outline)
-            _make_synchronous(module)
-            # The arrays that come from files and go to them are the same in any layout.
-            for name in list(module.operation.attributes):
-                if name.startswith(ENTRY_PREFIX):
-                    del module.operation.attributes[name]
-            return mlir.bytecode_of(module)
-    except CompileError:
-        raise
-    except ir.MLIRError as error:
-        raise from_diagnostic(error, "the HLO is not valid") from None
-    except Exception as error:  # A C++ exception becomes whichever is nearest.
-        raise _damaged(first_words(error)) from None
+def _convert(program: bytes) -> ir.Module:
+    source = _unpack(program) if is_hlo_proto(program) else _parse(program.decode())
+    brief = _text_of(source, in_full=False)
+    if MESH_GROUPS.search(brief):
+        source = _parse(MESH_GROUPS.sub(listed_groups, _text_of(source, in_full=True)))
+    proto = hlo.with_tiles_noted(source.as_serialized_hlo_module_proto())
+    with diagnosing("the HLO is not valid"):
+        module = ir.Module.parse(hlo.to_stablehlo(proto, with_aliases=False))
+        count_devices(module, brief)
+        _make_synchronous(module)
+    # The arrays that come from files and go to them are the same in any layout.
+    for name in list(module.operation.attributes):
+        if name.startswith(ENTRY_PREFIX):
+            del module.operation.attributes[name]
+    return module
 
 
 def _unpack(dump: bytes) -> xla_hlo.HloModule:

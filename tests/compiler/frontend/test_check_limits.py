@@ -86,12 +86,32 @@ LOCATIONS = '#l0 = loc("a")\n' + "".join(
 )
 
 
+def doubling(first, form):
+    """Sixty aliases, each of which names the one before twice."""
+    return f"#a0 = {first} " + "".join(f"#a{i + 1} = {form.format(f'#a{i}')} " for i in range(60))
+
+
+def having(attribute):
+    return function("main", f"%y = stablehlo.abs %x {{a = {attribute}}} : {F}")
+
+
+SPARSE = "%c = stablehlo.constant sparse<[[0]], [1.0]> : tensor<1000000000000xf32>"
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [
         (calls(60, fan_out=2), "more than 5,000,000 ops"),
         (calls(2000), "calls nest"),
         (tuples(60, width=2), "!t13 expands to more than 10,000 aliases"),
+        (doubling("1", "[{0},\n{0}]") + having("#a60"), "#a19 expands to more than 1,000,000"),
+        (doubling('loc("a")', "loc(callsite({0} at {0}))") + having(1), "attribute #a19 expands"),
+        (having(f"affine_map<(d) -> ({'-' * 10**6}d)>"), "more than 512 operators"),
+        (having(f"affine_set<(d) : (d >= 0, {'-' * 10**6}d >= 0)>"), "512 operators"),
+        (having(f"tensor<{'1x' * 10**5}f32>"), "more than 64 axes"),
+        (function("main", f"{SPARSE}\n%y = stablehlo.abs %x : {F}"), "at most 1,073,741,824 bytes"),
+        ('sdy.mesh @m = <["a"=2000000000]>\n' + having(1), "2000000000 chips"),
+        (f"module attributes {{mhlo.num_replicas = -3}} {{{having(1)}}}", "cannot have -3 chips"),
         (brackets(10**5), "brackets nest"),
         (axes(2, extent=2**40), "more than 4,503,599,627,370,496 elements"),
         (function("main", KERNEL_CALL), "@main calls itself"),
@@ -104,6 +124,10 @@ LOCATIONS = '#l0 = loc("a")\n' + "".join(
 def test_what_would_never_finish_or_would_crash(program, message):
     with pytest.raises(CompileError, match=message):
         npu_compiler.compile(program, TINY)
+
+
+def test_the_longest_affine_map_fits_the_stack():
+    assert npu_compiler.compile(having(f"affine_map<(d) -> ({'-' * 512}d)>"), TINY)
 
 
 def test_a_name_may_be_any_utf8_and_an_attribute_any_bytes():

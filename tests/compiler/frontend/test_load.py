@@ -1,15 +1,19 @@
 import collections
 import dataclasses
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forks import Fork
 from jax import export
 
-from npu_compiler import CompileError, Options, mlir
+from npu_compiler import CompileError, Options, isolation, mlir
+from npu_compiler.child import Crash
 from npu_compiler.constants import constant_array
 from npu_compiler.frontend import builder
+from npu_compiler.frontend.link_bodies import payload_of
 from npu_visa.dtypes import DTYPES, U32
 
 NEGATE = """module @example { func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -47,6 +51,20 @@ def test_a_reader_that_crashes_is_a_refusal(front, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(CompileError, match=r"damaged or cut short .*signal 9"):
         front.transform(serialized()[1], file_name="a.bc")
+
+
+def carrying(body):
+    call = f'custom_call @tpu_custom_call(%x) {{backend_config = "{payload_of(body)}"}}'
+    return NEGATE.replace("negate %x :", f"{call} : (tensor<2xf32>) ->")
+
+
+def test_a_kernel_that_a_file_carries_is_read_apart_too(front, monkeypatch):
+    program, x = carrying(serialized()[0]).encode("utf-16"), np.float32([1, 2])
+    monkeypatch.setattr(isolation, "Child", Fork)
+    assert front.run(program, x, file_name="a.mlir")[0].tolist() == [-1, -2]
+    monkeypatch.setattr(Fork, "call", mock.Mock(side_effect=Crash(11)))
+    with pytest.raises(CompileError, match="MLIR's reader ended with signal 11"):
+        front.transform(program, file_name="a.mlir")
 
 
 def test_a_lone_function_is_the_entry(front):
@@ -146,6 +164,13 @@ def test_an_export_that_is_cut_short_or_too_new(front):
     later = dataclasses.replace(exported, calling_convention_version=99)
     with pytest.raises(CompileError, match="version 99, and this release reads up to 10"):
         front.transform(bytes(later.serialize()))
+
+
+def test_an_export_whose_lists_are_too_long(front):
+    exported = export.export(jax.jit(jnp.negative), platforms=["tpu"])(1.0)
+    blob = dataclasses.replace(exported, platforms=("tpu",) * 65).serialize()
+    with pytest.raises(CompileError, match="lists 65 items where the most is 64"):
+        front.transform(bytes(blob))
 
 
 def test_code_for_other_platforms_is_dropped(front):

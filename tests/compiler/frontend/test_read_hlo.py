@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forks import Fork
 
 import npu_compiler
-from npu_compiler import CompileError, mlir
-from npu_compiler.frontend import read_hlo
+from npu_compiler import CompileError, isolation, mlir
 from npu_compiler.frontend.load import load
 from npu_compiler.options import Options
 from npu_compiler.partition import partitions_of
@@ -26,14 +26,8 @@ SUM = """sum {
 
 
 @pytest.fixture
-def here(monkeypatch):
-    """Sound HLO needs no child, which takes most of the time."""
-
-    def convert(program):
-        monkeypatch.setattr(read_hlo, "lower_limit", lambda *_: None)
-        return read_hlo._convert(program)
-
-    monkeypatch.setattr("npu_compiler.frontend.load.convert_hlo", convert)
+def forked(monkeypatch):
+    monkeypatch.setattr(isolation, "Child", Fork)
 
 
 def proto_of(text):
@@ -45,7 +39,7 @@ def entry(*lines, header=""):
 
 
 @pytest.mark.parametrize("stage", ["lowered", "compiled"])
-def test_what_jax_prints(front, here, normal, stage):
+def test_what_jax_prints(front, forked, normal, stage):
     def function(x, w):
         h = jax.lax.fori_loop(0, 3, lambda i, h: h * 1.5 + i, jax.nn.gelu(x @ w))
         h = jax.lax.cond(h[0, 0] > 0, jnp.sin, jnp.sort, h)
@@ -66,7 +60,7 @@ def test_what_jax_prints(front, here, normal, stage):
     [NEGATE.partition("\n")[2], SUM + NEGATE.partition("\n")[2], f"\n// A note.\n/* */ {NEGATE}"],
     ids=["no header", "a computation first", "comments"],
 )
-def test_text_as_people_write_it(front, here, text):
+def test_text_as_people_write_it(front, forked, text):
     saved = text.replace("\n", "\r\n").encode("utf-16")
     assert front.run(saved, np.float32([1, 2]))[0].tolist() == [-1, -2]
 
@@ -89,13 +83,13 @@ TILED = np.pad(X, [(0, 0), (0, 2)]).reshape(2, 2, 2, 4).transpose(0, 2, 1, 3)
         ("{1,0:T(2,4)(2,1)}", "f32[32]{0}", TILED.swapaxes(2, 3).ravel()),
     ],
 )
-def test_a_bitcast_follows_its_layouts(front, here, source, result, expected):
+def test_a_bitcast_follows_its_layouts(front, forked, source, result, expected):
     copy = f"c = f32[4,6]{source} copy(x)"
     text = entry("x = f32[4,6] parameter(0)", copy, f"ROOT y = {result} bitcast(c)")
     np.testing.assert_array_equal(front.run(text, X)[0], expected)
 
 
-def test_tuples_donation_and_asynchronous_ops(front, here):
+def test_tuples_donation_and_asynchronous_ops(front, forked):
     text = entry(
         "p = (f32[2], (f32[3], f32[2])) parameter(0)",
         "x = f32[2] get-tuple-element(p), index=0",
@@ -133,7 +127,7 @@ GLOBAL = ", channel_id=1, use_global_device_ids=true"
     ],
     ids=["sharded", "partitioned", "replicas", "iota groups", "mesh groups"],
 )
-def test_chips_are_counted_where_no_header_does(here, text, replicas, partitions, is_split):
+def test_chips_are_counted_where_no_header_does(forked, text, replicas, partitions, is_split):
     with mlir.context():
         module = load(proto_of(text), Options())
         counts = [module.operation.attributes[f"mhlo.num_{x}"] for x in ("replicas", "partitions")]
@@ -150,7 +144,7 @@ def test_chips_are_counted_where_no_header_does(here, text, replicas, partitions
         ("mesh['a'=2,'b'=4] {'b':(1)2,'a'}", [[0, 4, 2, 6], [1, 5, 3, 7]]),
     ],
 )
-def test_groups_along_a_mesh_keep_its_order(here, groups, expected):
+def test_groups_along_a_mesh_keep_its_order(forked, groups, expected):
     with mlir.context():
         module = load(entry(REDUCED + groups + GLOBAL).encode(), Options())
         assert f"replica_groups = dense<{expected}>" in str(module)
@@ -169,7 +163,7 @@ def test_groups_along_a_mesh_keep_its_order(here, groups, expected):
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
-def test_bad_hlo_is_a_one_line_error(front, here, program, message):
+def test_bad_hlo_is_a_one_line_error(front, forked, program, message):
     with pytest.raises(CompileError, match=message) as error:
         front.transform(program)
     assert "\n" not in str(error.value)
@@ -182,7 +176,7 @@ def test_hlo_that_aborts_xla_ends_only_the_child(front, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_sharded_hlo_is_split_as_its_stablehlo_is(here):
+def test_sharded_hlo_is_split_as_its_stablehlo_is(forked):
     mesh = jax.sharding.AbstractMesh((2, 2), ("a", "b"), (jax.sharding.AxisType.Auto,) * 2)
     x, w = (
         jax.ShapeDtypeStruct(shape, np.float32, sharding=jax.NamedSharding(mesh, spec))

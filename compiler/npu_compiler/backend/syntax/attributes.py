@@ -16,6 +16,7 @@ from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.kernel import Node
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef
 from npu_compiler.backend.dialect.values import Register, SramBuffer, Tensor, Variable
+from npu_compiler.constants import MAX_IMPLIED_BYTES
 from npu_compiler.mlir import dtype_of, ir, spelling_of
 from npu_visa.dtypes import DType
 
@@ -51,9 +52,9 @@ class Codec(abc.ABC):
 
 
 class Number(Codec):
-    def __init__(self, least: int | None) -> None:
-        self._least = least
-        self.name = "integer" if least is None else f"integer from {least}"
+    def __init__(self, minimum: int | None) -> None:
+        self._minimum = minimum
+        self.name = "integer" if minimum is None else f"integer from {minimum}"
 
     def write(self, value: int, operands: list[Any]) -> str:
         return str(int(value))
@@ -61,7 +62,7 @@ class Number(Codec):
     def read(self, attribute: ir.Attribute, operands: Iterator[Any]) -> int:
         self.require(isinstance(attribute, ir.IntegerAttr), attribute)
         self.require(str(attribute.type) in ("i32", "i64", "index"), attribute)
-        self.require(self._least is None or attribute.value >= self._least, attribute.value)
+        self.require(self._minimum is None or attribute.value >= self._minimum, attribute.value)
         return attribute.value
 
 
@@ -113,6 +114,8 @@ class _Bytes(Codec):
     def read(self, attribute: ir.Attribute, operands: Iterator[Any]) -> bytes:
         self.require(isinstance(attribute, ir.DenseIntElementsAttr), attribute)
         self.require(str(attribute.type.element_type) == "i8", attribute.type)
+        if attribute.is_splat and len(attribute) > MAX_IMPLIED_BYTES:
+            raise Malformed(f"one byte may be repeated at most {MAX_IMPLIED_BYTES:,} times")
         return np.asarray(memoryview(attribute)).tobytes()
 
 

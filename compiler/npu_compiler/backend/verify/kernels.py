@@ -32,6 +32,7 @@ from npu_visa.dtypes import DType
 from npu_visa.isa import INSTRUCTIONS, MAX_RANK, Types
 from npu_visa.program import Space
 
+_MAX_AXES = 256  # More than two tensors have. Tiling takes time that is quadratic in them.
 _MAX_STEPS = 2**110  # Two tensors' worth. The cost model's floats must not overflow.
 
 
@@ -40,6 +41,7 @@ def check_kernel(kernel: Kernel, scope: Scope) -> None:
     stored = {store.tensor for store in kernel.stores}
     require(len(stored) == len(kernel.stores), kernel, "it stores to a tensor twice")
     rank, nodes = len(kernel.extents), kernel.nodes()
+    require(rank <= _MAX_AXES, kernel, f"it has {rank} axes, and the most is {_MAX_AXES}")
     require(kernel.size(range(rank)) <= _MAX_STEPS, kernel, "its extents are too large")
     require(all(0 <= axis < rank for axis in kernel.serial), kernel, f"it has only {rank} axes")
     inner = scope.within(Parent.KERNEL)

@@ -1,0 +1,104 @@
+"""Whatever a dump, an HLO file or an export holds, it compiles or is refused in a line."""
+
+import functools
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from dumps import PROGRAMS, TEXTS, TINY, dumps_of, edited, stablehlo_of
+from forks import Fork
+from fuzzing import IS_LONG_RUN, corrupted, fuzz, mutants
+from hypothesis import strategies as st
+
+import npu_compiler
+from npu_compiler import CompileError, Options, isolation, mlir
+from npu_visa.errors import VisaError
+
+HLO = sorted(Path(__file__).with_name("hlo").glob("*.hlo"))
+WORDS = [*'"\\?#!%@^<>\0', "unit", "true", "none", "dense", "index", "token", "f64", "c64", "s4"]
+EDGES = [2**31, 2**40, 2**63 - 1, -(2**63), 2**64, "1e999"]
+NUMBERS = st.integers(-2, 70) | st.sampled_from(EDGES)
+# What to look for, and what else may stand there.
+KINDS = {
+    r"(?<![\w%#.])\d+": [-1, 0, 1, 2, 3, 7, 64, *EDGES],
+    r"\b[fs]32(?=\[)": ["pred", "s4", "u8", "s64", "bf16", "f64", "c64", "f8e5m2", "token"],
+    r"(?<=[x< ])[fi]32\b": ["i1", "i4", "ui8", "i64", "bf16", "f64", "complex<f32>", "index"],
+}
+
+
+@pytest.fixture(autouse=True)
+def forked(monkeypatch):
+    monkeypatch.setattr(isolation, "Child", Fork)
+
+
+def check(program, input_shapes=None):
+    try:
+        npu_compiler.compile(program, TINY, Options(input_shapes=input_shapes, file_name="f"))
+    except (CompileError, VisaError) as error:
+        assert str(error).isprintable()
+        # That is how a pass's own exception is reported, where a check should have come first.
+        assert "fails on the edited program" not in str(error)
+        return "refused"
+    return "compiled"
+
+
+def replaced(text, random):
+    """A number or a type is changed in one place, or in all, which often leaves it consistent."""
+    pattern = random.choice([each for each in KINDS if re.search(each, text)])
+    old, new = random.choice([*re.finditer(pattern, text)]), str(random.choice(KINDS[pattern]))
+    if random.random() < 0.5:
+        return text[: old.start()] + new + text[old.end() :]
+    return re.sub(pattern, lambda found: new if found[0] == old[0] else found[0], text)
+
+
+@st.composite
+def edited_dumps(draw):
+    random = draw(st.randoms(use_true_random=True))
+    # Each program takes a while to dump.
+    names = sorted({*PROGRAMS, *TEXTS} - {"registers"}) if IS_LONG_RUN else ["control", "grid"]
+    text = random.choice([*dumps_of(stablehlo_of(random.choice(names))).values()])
+    if random.random() < 0.2:
+        return draw(mutants([text], WORDS, NUMBERS))
+    return random.choice([edited, replaced])(text, random)
+
+
+def test_dumps():
+    assert fuzz(check, edited_dumps(), quick=60).keys() == {"compiled", "refused"}
+
+
+@functools.cache
+def hlo_texts():
+    return [path.read_text() for path in HLO]
+
+
+@pytest.mark.parametrize("path", HLO, ids=lambda path: path.stem)
+def test_the_hlo_that_is_mutated_is_sound(path):
+    assert check(path.read_bytes()) == "compiled"
+
+
+def test_hlo_text():
+    texts, randoms = hlo_texts(), st.randoms(use_true_random=True)
+    examples = mutants(texts, WORDS, NUMBERS) | st.builds(replaced, st.sampled_from(texts), randoms)
+    assert fuzz(check, examples, quick=40).keys() == {"compiled", "refused"}
+
+
+def test_hlo_protos():
+    modules = map(mlir.xla_hlo.hlo_module_from_text, hlo_texts())
+    protos = [module.as_serialized_hlo_module_proto() for module in modules]
+    assert fuzz(check, corrupted(protos), quick=40).keys() == {"compiled", "refused"}
+
+
+def test_exports():
+    def function(unused, x):
+        return jnp.tanh(x).sum(0), jax.lax.top_k(x, 2)
+
+    shapes, blobs = ((2, 3), (5, 4)), []
+    for rows, platforms in (("5", ["tpu"]), ("rows", ["cpu", "tpu"])):
+        x = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{rows}, 4"), np.float32)
+        exported = jax.export.export(jax.jit(function), platforms=platforms)(np.ones(shapes[0]), x)
+        blobs.append(bytes(exported.serialize()))
+    outcomes = fuzz(functools.partial(check, input_shapes=shapes), corrupted(blobs), quick=40)
+    assert outcomes.keys() == {"compiled", "refused"}
