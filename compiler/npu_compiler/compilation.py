@@ -20,7 +20,7 @@ from npu_compiler.frontend.check_dump import check_dump
 from npu_compiler.frontend.load import is_dump, load, name_of
 from npu_compiler.frontend.parse_text import NO_FILE, line_in, utf8_text_of
 from npu_compiler.job import Job
-from npu_compiler.mlir import UnknownTypeError, ir
+from npu_compiler.mlir import UnknownTypeError, ir, is_about_encoding
 from npu_compiler.passes import INPUT, NAMES, PASSES, Pass, names_through
 from npu_compiler.user_passes import UserPass
 from npu_visa import listing, verifier
@@ -168,7 +168,7 @@ class Compilation:
         ):
             raise
         except Exception as error:
-            if not self._positions:
+            if not self._positions or is_about_encoding(error):
                 raise
             raise CompileError(
                 f"{activity} fails on the edited program: {type(error).__name__}: "

@@ -102,6 +102,7 @@ FAULTS = [
     ("layers", "fuse", r"extents = \[", "extents = [" + "1, " * 999, "npu.kernel: .* most is 256"),
     ("indexing", "fuse", r"data = dense<.*?i8>", "data = dense<0> : tensor<4000000000000xi8>",
      "npu.constant: data: one byte may be repeated at most"),
+    ("layers", "plan_hbm", 'buffer = "arg0', r'buffer = "\\FF', "npu.place: .* is not UTF-8"),
     ("layers", "fuse", "extents =", "extent =", "npu.kernel: it has no attribute 'extent'"),
     ("layers", "fuse", '"npu.vadd"', '"npu.vand"', "npu.vand: "),
     ("control", "fuse", "dtype = i32", "dtype = f32", "npu.program: .* arg1 another element type"),

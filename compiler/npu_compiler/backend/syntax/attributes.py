@@ -85,7 +85,10 @@ class _String(Codec):
 
     def read(self, attribute: ir.Attribute, operands: Iterator[Any]) -> str:
         self.require(isinstance(attribute, ir.StringAttr), attribute)
-        return attribute.value
+        try:
+            return attribute.value_bytes.decode()
+        except UnicodeDecodeError:
+            raise Malformed("the string is not UTF-8") from None
 
 
 class Choice(Codec):
@@ -183,7 +186,7 @@ class ValueCodec(Codec):
         return OPERAND
 
     def read(self, attribute: ir.Attribute, operands: Iterator[Any]) -> Any:
-        if isinstance(attribute, ir.StringAttr) and attribute.value == "?":
+        if isinstance(attribute, ir.StringAttr) and attribute.value_bytes == b"?":
             return self.take(next(operands, None))
         self.require(self._literal, attribute)
         assert self._literal is not None
