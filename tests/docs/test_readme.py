@@ -10,6 +10,7 @@ from markdown_blocks import ROOT, blocks_of
 
 BLOCKS = blocks_of("README.md")
 COMMANDS = [line for language, code in BLOCKS if language == "sh" for line in code.splitlines()]
+TESTED_ELSEWHERE = ("make ", "pip install ", "npu doctor")
 
 
 def as_a_newcomer(command, folder):
@@ -19,20 +20,19 @@ def as_a_newcomer(command, folder):
     return subprocess.check_output(command, shell=isinstance(command, str), **options)
 
 
-def test_the_python(tmp_path):
+def test_the_three_ways_in(tmp_path):
     (code,) = (code for language, code in BLOCKS if language == "python")
-    largest, cycles, seconds = as_a_newcomer([sys.executable, "-c", code], tmp_path).split()
+    largest, cycles, seconds, fits = as_a_newcomer([sys.executable, "-c", code], tmp_path).split()
     assert float(largest) == 512 and int(cycles) > 512**3 / (4 * 128**2)
     at_peak = 16384**3 / (4 * 128**2) / 1e9
-    assert at_peak < float(seconds) < 1.1 * at_peak
+    assert at_peak < float(seconds) < 1.1 * at_peak and fits == "True"
 
-
-def test_the_npu_commands(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for command in COMMANDS:
-        if not command.startswith("make "):
-            as_a_newcomer(command, tmp_path)
-    assert json.loads((tmp_path / "report.json").read_text())["target"]["name"] == "edge"
+    commands = [command for command in COMMANDS if not command.startswith(TESTED_ELSEWHERE)]
+    printed = "".join(as_a_newcomer(command, tmp_path) for command in commands)
+    assert "launches on edge" in printed and "The fastest has cores = 4" in printed
+    assert list(tmp_path.glob("dumps/*/*-final.visa"))
+    assert json.loads((tmp_path / "report.json").read_text())["cycles"] == int(cycles)
     assert "Timeline" in (tmp_path / "report.html").read_text()
 
 
