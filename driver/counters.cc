@@ -133,7 +133,8 @@ void VisitTables(Visitor& v, S& s, Stretches& stretches) {
   v.Table("kernels", s.kernel_runs.size(), [&](size_t k) {
     each(s.kernel_busy[k]);
     each(s.kernel_spread[k].busy);
-    v.Counts(s.kernel_runs[k], s.kernel_spread[k].cores, s.kernel_spread[k].busiest_link);
+    v.Counts(s.kernel_runs[k], s.kernel_spread[k].cores, s.kernel_spread[k].busiest_link,
+             s.kernel_spread[k].dram_busy);
   });
   v.List("sites", s.sites, [&](auto& site) {
     v.Index(site.kernel, kernels);

@@ -104,6 +104,7 @@ struct KernelSpread {
   int64_t cores = 0;          // Those that ran a tile instruction of it.
   ByEngine<Cycle> busy = {};  // Summed over them.
   Cycle busiest_link = 0;     // Of the network on the chip.
+  Cycle dram_busy = 0;        // How long its transfers take a DRAM that has structure.
 };
 
 // All the executions of one `send` or `recv`.

@@ -35,7 +35,7 @@ void BindDrivers(pybind11::module_& module);
 //
 //   program, timing_only, clock_mhz, WORK, sram_peak_bytes, hbm_peak_bytes, hbm_least_bytes
 //   kernels:        [{index, name, note, file, line, busy: {engine: cycles}, communicates, WORK,
-//                     runs, cores, total_busy: {engine: cycles on all cores}}]
+//                     runs, cores, dram_busy, total_busy: {engine: cycles on all cores}}]
 //   sources:        [{index, SOURCE, WORK}]  Both lists sum to the totals, and start with the cost
 //                                            of launching, whose name and op are "launch".
 //   computations:   [(kernel's index, source's index, macs)]

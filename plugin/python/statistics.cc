@@ -10,6 +10,7 @@
 #include "visa/native/describe.h"
 #include "visa/native/error.h"
 #include "visa/native/program.h"
+#include "visa/native/target_rates.h"
 
 namespace npu {
 namespace {
@@ -95,6 +96,7 @@ py::list Kernels(const Statistics& statistics) {
     row["runs"] = statistics.kernel_runs[index];
     row["cores"] = statistics.kernel_spread[index].cores;
     row["busiest_link"] = statistics.kernel_spread[index].busiest_link;
+    row["dram_busy"] = statistics.kernel_spread[index].dram_busy;
     row["total_busy"] = ByName(statistics.kernel_spread[index].busy);
     rows.append(With(row, work));
   }
@@ -179,8 +181,9 @@ std::string Describe(const Program& program, const Assumption& assumption) {
   constexpr const char* kPhrases[] = {
       "an unknown offset counted as 0", "unknown indices counted as distinct rows",
       "an unknown branch went as stated", "an unknown value counted as the program's guess"};
-  return Concat(kPhrases[static_cast<int>(assumption.kind)], " (", assumption.count,
-                assumption.count == 1 ? " time" : " times", ") at ",
+  const bool scatters = assumption.kind == Assumption::Kind::kIndices && HasDram(program.target);
+  return Concat(kPhrases[static_cast<int>(assumption.kind)], scatters ? " at random places" : "",
+                " (", assumption.count, assumption.count == 1 ? " time" : " times", ") at ",
                 DescribeInstruction(program, assumption.instruction));
 }
 

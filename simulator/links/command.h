@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "simulator/memory/dram_load.h"
 #include "simulator/operations/operation.h"
 
 namespace npu::links {
@@ -20,6 +21,7 @@ struct Payload {
   int64_t bytes = 0;
   int64_t read_bytes = 0;  // This and the next are in whole bursts.
   int64_t written_bytes = 0;
+  DramAccess read_in_dram, written_in_dram;
   uint32_t src_buffer = 0;
   Place dst = {};
   std::unique_ptr<Tiles> tiles;  // Null if the launch computes no values.

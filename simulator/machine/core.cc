@@ -286,6 +286,10 @@ void Core::Preload(const Instruction& instruction) {
   } else if (!operation_.IsEmpty()) {
     Execute(operation_, launch_.workers);
   }
+  if (launch_.dram) {
+    records_.PushAccess(Unit::kDmaPreload, DramAccessOf(1, record.amount));
+    records_.PushAccess(Unit::kDmaPreload, DramAccessOf(0, record.cost.buffer_bytes));
+  }
   Emit(Record::Kind::kPreload, pc_++);
 }
 
@@ -413,6 +417,11 @@ void Core::DescribeTransfer(Record& record) {
   const bool crosses = operation_.IsHostTransfer() && HasHostLink(launch_.program.target);
   const Space space = crosses ? Space::kHost : buffer.space;
   if (record.touch.group.count == 0 || record.touch.group.sender == id_) CountTraffic(space, bytes);
+  if (launch_.dram) {
+    const int64_t in_dram = crosses ? 0 : bytes;
+    records_.PushAccess(record.unit, operation_.IsIndexed() ? DramAccessOfRows(in_dram)
+                                                            : DramAccessOf(tile, in_dram));
+  }
   record.cost.buffer_bytes = bytes;
   record.touch.space = space;
   record.touch.buffer = by.buffer;
@@ -462,6 +471,8 @@ links::Payload Core::DescribePut() {
   const Footprint read = operation_.FootprintOf(1);
   payload.read_bytes = launch_.rates.BurstBytes(read);
   payload.written_bytes = launch_.rates.BurstBytes(operation_.FootprintOf(0));
+  payload.read_in_dram = DramAccessOf(1, payload.read_bytes);
+  payload.written_in_dram = DramAccessOf(0, payload.written_bytes);
   payload.src_buffer = src.buffer;
   payload.dst = operation_.places[0];
   // Every chip may put to the same one.
@@ -481,8 +492,7 @@ links::Payload Core::DescribePut() {
 // Returns the bytes that the rows of a gather or scatter cost, and sets `reach` to their hull.
 int64_t Core::WalkRows(const Accessor& by, bool logs, Footprint& reach) {
   const IndexedRows rows(operation_, space_);
-  const std::optional<Tile> index =
-      launch_.timing_only ? launch_.known->Fetch(id_, operation_, 2) : operation_.tiles[2];
+  const std::optional<Tile> index = KnownIndex();
   if (!index) {
     launch_.guesses->Note(Assumption::Kind::kIndices, pc_);
     reach = Footprint::Contiguous(rows.SpanIfConsecutive());
@@ -511,6 +521,36 @@ int64_t Core::WalkRows(const Accessor& by, bool logs, Footprint& reach) {
   }
   reach = Footprint::Contiguous(bytes == 0 ? Span{} : hull);
   return bytes;
+}
+
+std::optional<Tile> Core::KnownIndex() const {
+  return launch_.timing_only ? launch_.known->Fetch(id_, operation_, 2) : operation_.tiles[2];
+}
+
+bool Core::IsInDram(uint32_t buffer) const {
+  return launch_.dram && launch_.program.buffers[buffer].space == Space::kHbm;
+}
+
+DramAccess Core::DramAccessOf(int tile, int64_t bytes) const {
+  const uint32_t buffer = operation_.places[tile].buffer;
+  if (bytes == 0 || !IsInDram(buffer)) return {};
+  return launch_.dram->OfRegion(buffer, operation_.FootprintOf(tile), bytes,
+                                tile == 0 && operation_.Writes());
+}
+
+DramAccess Core::DramAccessOfRows(int64_t bytes) {
+  const uint32_t buffer = operation_.places[operation_.hbm_tile].buffer;
+  if (bytes == 0 || !IsInDram(buffer)) return {};
+  const bool writes = operation_.opcode == Opcode::kScatter;
+  const IndexedRows rows(operation_, space_);
+  const std::optional<Tile> index = KnownIndex();
+  if (!index) {
+    const uint64_t draw = draws_++ * launch_.program.target.cores + id_;
+    return launch_.dram->OfRandomRows(buffer, rows.first_row(), rows.count(), bytes, writes, draw);
+  }
+  timing::DramWalk walk = launch_.dram->NewWalk(writes);
+  rows.ForEach(*index, [&](const Footprint& row) { walk.Add(row, 0); });
+  return launch_.dram->OfWalk(buffer, walk, bytes);
 }
 
 void Core::Emit(Record::Kind kind, uint32_t instruction) {

@@ -78,6 +78,10 @@ class alignas(64) Core {
   links::Payload DescribePut();
   void CountTraffic(Space space, int64_t bytes);
   int64_t WalkRows(const Accessor& by, bool logs, Footprint& reach);
+  bool IsInDram(uint32_t buffer) const;
+  DramAccess DramAccessOf(int tile, int64_t bytes) const;
+  DramAccess DramAccessOfRows(int64_t bytes);
+  std::optional<Tile> KnownIndex() const;
   void Emit(timing::Record::Kind kind, uint32_t instruction);
 
   const int id_;
@@ -104,6 +108,7 @@ class alignas(64) Core {
   bool must_progress_ = false;
   int64_t sram_peak_bytes_ = 0;
   Activity activity_;
+  uint64_t draws_ = 0;  // Of rows whose indices are unknown.
   // By instruction: the jumps to it, less those from the one before it.
   std::vector<int64_t> net_jumps_;
   std::exception_ptr trap_;

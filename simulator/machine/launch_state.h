@@ -14,6 +14,7 @@
 #include "simulator/estimate/known_values.h"
 #include "simulator/machine/limits.h"
 #include "simulator/operations/operation.h"
+#include "simulator/timing/dram_loads.h"
 #include "simulator/timing/rates.h"
 
 namespace npu {
@@ -33,6 +34,8 @@ struct LaunchState {
   const Limits limits{program, options};
 
   // Each of these is present only where it is needed.
+  const std::unique_ptr<timing::DramLoads> dram =
+      HasDram(program.target) ? std::make_unique<timing::DramLoads>(program) : nullptr;
   engines::Workers* workers = nullptr;
   std::optional<RaceDetector> races = {};
   std::optional<WriteChecker> checker = {};

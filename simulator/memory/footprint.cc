@@ -58,6 +58,18 @@ Footprint Footprint::Of(const Tile& tile, Span span) {
   return result;
 }
 
+Footprint Footprint::WithoutGapsUnder(int64_t bytes) const {
+  Footprint result;
+  result.span = span;
+  result.run = run;
+  const Axis* axis = axes;
+  for (; axis != axes + rank && axis->stride - result.run < bytes; ++axis) {
+    result.run += (axis->count - 1) * axis->stride;
+  }
+  result.rank = static_cast<int>(std::copy(axis, axes + rank, result.axes) - result.axes);
+  return result;
+}
+
 int64_t Footprint::WidthAt(int64_t pitch) const {
   int64_t width = run;
   for (int i = 0; i < rank; ++i) {

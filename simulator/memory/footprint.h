@@ -47,6 +47,9 @@ struct Footprint {
   // Seen as rows of `pitch` bytes, it lies within this many columns, counting from its first.
   int64_t WidthAt(int64_t pitch) const;
 
+  // With the inner axes merged into its runs, for as long as they leave gaps of fewer bytes.
+  Footprint WithoutGapsUnder(int64_t bytes) const;
+
   // Calls visit(Span) for each run. Runs may overlap.
   template <typename Visit>
   void ForEachRun(Visit&& visit) const {

@@ -74,7 +74,9 @@ void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycl
   const int64_t bytes = writes ? payload.written_bytes : payload.read_bytes;
   const uint32_t buffer = writes ? payload.dst.buffer : payload.src_buffer;
   const Space space = ledger_.program().buffers[buffer].space;
-  fabric_.Submit({ticket, Unit::kLink}, space, start, bytes, least_cycles);
+  fabric_.SubmitPut(ticket, put.instruction,
+                    {space, bytes, writes ? payload.written_in_dram : payload.read_in_dram}, start,
+                    least_cycles);
   ledger_.CountTraffic(put.instruction, buffer, writes, bytes, Span{});
 }
 

@@ -141,9 +141,10 @@ bool CoreTimer::IssuePreload(const Record& record) {
 
   const uint32_t instruction = record.instruction, buffer = record.touch.buffer;
   const int64_t written = record.cost.buffer_bytes;
-  preloads_.push_back({{instruction, ledger_.program().buffers[record.source_buffer].space,
-                        record.touch.space, record.amount, written,
-                        fabric_.CyclesToAccept(buffer, record.footprint, written), now() + 1}});
+  preloads_.push_back(
+      {{instruction, ledger_.program().buffers[record.source_buffer].space, record.touch.space,
+        record.amount, written, fabric_.CyclesToAccept(buffer, record.footprint, written),
+        now() + 1, records_.PopAccess(Unit::kDmaPreload), records_.PopAccess(Unit::kDmaPreload)}});
   if (preloads_done_ + 1 == preloads_.size()) {
     const Cycle free_at = preloads_done_ == 0 ? 0 : preloads_[preloads_done_ - 1].done;
     fabric_.Submit(core_, preloads_.back().preload, free_at);
@@ -339,7 +340,8 @@ void CoreTimer::StartTransfer(Unit unit) {
   Engine& engine = EngineOf(unit);
   engine.IdleUntil(entry.issued);
   engine.StallUntil(entry.ready, entry.cause);
-  const auto [after_memory, after_network] = fabric_.Submit(core_, unit, entry, engine.until);
+  const auto [after_memory, after_network] =
+      fabric_.Submit(core_, unit, entry, records_.PopAccess(unit), engine.until);
   engine.StallUntil(after_memory, fabric_.WaitFor(entry.touch.space));
   engine.StallUntil(after_network, Stall::kNocLatency);
   if (entry.touch.group.count != 0) group_ready_ = engine.until;

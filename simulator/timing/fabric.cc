@@ -1,6 +1,8 @@
 #include "simulator/timing/fabric.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "visa/native/describe.h"
 #include "visa/native/error.h"
@@ -23,7 +25,12 @@ Fabric::Fabric(const Program& program, Ledger& ledger)
                  {Channel(HostParts(program.target)), program.target.host_latency_cycles,
                   Stall::kHostLatency, Stall::kHostBandwidth}}},
       mesh_(program, ledger),
-      is_waiting_(program.target.cores) {}
+      is_waiting_(program.target.cores) {
+  if (!HasDram(program.target)) return;
+  dram_.emplace(program.target);
+  entered_.resize(program.target.cores);
+  dram_busy_.resize(program.kernels.size());
+}
 
 Cycle Fabric::LatencyOf(Space space) const {
   return space == Space::kCores ? 0 : memories_[IndexOf(space)].latency;
@@ -40,29 +47,46 @@ Cycle Fabric::CyclesToAccept(uint32_t buffer, const Footprint& footprint, int64_
   return CeilDiv(*std::max_element(owners.begin(), owners.end()), QueueRate(program_.target));
 }
 
-void Fabric::Submit(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles) {
+void Fabric::AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles) {
   memories_[IndexOf(space)].channel.Submit(port, start, bytes, least_cycles);
   next_event_ = std::min(next_event_, start);
 }
 
+void Fabric::SubmitPut(int ticket, uint32_t instruction, Access access, Cycle start,
+                       Cycle least_cycles) {
+  const Port port{ticket, Unit::kLink};
+  if (!access.dram.load) return AddFlow(port, access.space, start, access.bytes, least_cycles);
+  const int64_t place = -1 - (2 * access.dram.shift + access.dram.load->writes);
+  const int number = NewJob(instruction);
+  Job& job = jobs_[number];
+  job.ports.push_back(port);
+  job.accesses.push_back(std::move(access));
+  job.is_plain = true;
+  job.least_cycles = least_cycles;
+  events_.push({start, Event::Kind::kStart, place, Unit::kLink, number});
+  next_event_ = std::min(next_event_, start);
+}
+
 // A request goes out as soon as it is ready, so its latency passes behind the transfers before it.
-Fabric::FirstByte Fabric::Submit(int core, Unit unit, const Entry& entry, Cycle free_at) {
+Fabric::FirstByte Fabric::Submit(int core, Unit unit, const Entry& entry, DramAccess dram,
+                                 Cycle free_at) {
   const Touch& touch = entry.touch;
   const Cycle after_memory = entry.ready + LatencyOf(touch.space);
-  if (touch.space != Space::kCores && touch.group.count == 0) {
+  if (touch.space != Space::kCores && touch.group.count == 0 && !dram.load) {
     const Cycle start = std::max(after_memory, free_at);
-    Submit({core, unit}, touch.space, start, entry.buffer_bytes, entry.cycles);
+    AddFlow({core, unit}, touch.space, start, entry.buffer_bytes, entry.cycles);
     return {after_memory, after_memory};
   }
 
   const auto [sender, first, count, stride] = touch.group;
   const std::tuple key(first, count, stride);
   auto found = gatherings_.find(key);
-  const int number =
-      found == gatherings_.end() ? JobOfTransfer(core, unit, entry) : found->second.job;
+  const int number = found == gatherings_.end() ? JobOfTransfer(core, unit, entry, std::move(dram))
+                                                : found->second.job;
   Job& job = jobs_[number];
   const FirstByte first_byte{after_memory, after_memory + job.path.latency};
   job.ports.push_back({core, unit});
+  job.requested = std::max(job.requested, first_byte.after_network);
   job.start = std::max({job.start, first_byte.after_network, free_at});
   job.least_cycles = std::max(job.least_cycles, entry.cycles);
   if (count != 0) {
@@ -84,7 +108,7 @@ Fabric::FirstByte Fabric::Submit(int core, Unit unit, const Entry& entry, Cycle 
   return first_byte;
 }
 
-int Fabric::JobOfTransfer(int core, Unit unit, const Entry& entry) {
+int Fabric::JobOfTransfer(int core, Unit unit, const Entry& entry, DramAccess dram) {
   const Touch& touch = entry.touch;
   const int number = NewJob(entry.instruction);
   Job& job = jobs_[number];
@@ -94,7 +118,8 @@ int Fabric::JobOfTransfer(int core, Unit unit, const Entry& entry) {
     mesh_.AddExchange(mesh_.Owners(page, entry.footprint, entry.buffer_bytes),
                       is_multicast ? touch.group.sender : core, unit == Unit::kDmaOut, job.path);
   } else {
-    job.accesses.emplace_back(touch.space, entry.buffer_bytes);
+    job.accesses.push_back({touch.space, entry.buffer_bytes, std::move(dram)});
+    job.is_plain = !is_multicast;
   }
   if (is_multicast) mesh_.AddMulticast(touch.group, entry.buffer_bytes, job.path);
   return number;
@@ -104,13 +129,14 @@ void Fabric::Submit(int core, const Preload& preload, Cycle free_at) {
   const int number = NewJob(preload.instruction);
   Job& job = jobs_[number];
   job.ports.push_back({core, Unit::kDmaPreload});
-  job.accesses.emplace_back(preload.source, preload.read_bytes);
+  job.accesses.push_back({preload.source, preload.read_bytes, preload.read_in_dram});
   if (preload.destination != Space::kCores) {
-    job.accesses.emplace_back(preload.destination, preload.written_bytes);
+    job.accesses.push_back({preload.destination, preload.written_bytes, preload.written_in_dram});
   }
   job.least_cycles = preload.least_cycles;
   const Cycle outward = preload.destination == Space::kHost ? LatencyOf(Space::kHost) : 0;
-  job.start = std::max(preload.issued + LatencyOf(preload.source) + outward, free_at);
+  job.requested = preload.issued + LatencyOf(preload.source) + outward;
+  job.start = std::max(job.requested, free_at);
   Schedule(number, Event::Kind::kStart, job.start);
 }
 
@@ -130,7 +156,8 @@ int Fabric::NewJob(uint32_t instruction) {
   job.ports.clear();
   job.accesses.clear();
   job.path.loads.clear();
-  job.path.latency = job.least_cycles = job.start = 0;
+  job.path.latency = job.least_cycles = job.requested = job.start = 0;
+  job.is_plain = false;
   job.instruction = instruction;
   return number;
 }
@@ -152,7 +179,7 @@ void Fabric::TakeEvents() {
     } else if (event.kind == Event::Kind::kEndLeg) {
       EndLeg(event.job, Stall::kNocBandwidth);
     } else {
-      done_.push_back({{event.core, Unit::kScalar}, 0, now_, Stall::kPipeline});
+      done_.push_back({{static_cast<int>(event.place), Unit::kScalar}, 0, now_, Stall::kPipeline});
     }
   }
 }
@@ -160,12 +187,32 @@ void Fabric::TakeEvents() {
 // Its memory is read no faster than its links can take the bytes.
 void Fabric::Start(int number) {
   Job& job = jobs_[number];
+  if (job.is_plain) {
+    StartFlows(job, job.ports.front(), job.least_cycles);
+    return free_jobs_.push_back(number);
+  }
   const Cycle end =
       std::max(mesh_.Reserve(job.path, now_, job.instruction), now_ + job.least_cycles);
   job.legs = 1 + static_cast<int>(job.accesses.size());
   Schedule(number, Event::Kind::kEndLeg, end);
-  for (const auto& [space, bytes] : job.accesses) {
-    Submit({number, Unit::kScalar, /*is_job=*/true}, space, now_, bytes, end - now_);
+  StartFlows(job, {number, Unit::kScalar, /*is_job=*/true}, end - now_);
+}
+
+void Fabric::StartFlows(const Job& job, Port port, Cycle least_cycles) {
+  const Port queue = job.ports.front();
+  for (const auto& [space, bytes, dram] : job.accesses) {
+    if (!dram.load) {
+      AddFlow(port, space, now_, bytes, least_cycles);
+      continue;
+    }
+    DramTime of_put = now_;
+    DramTime& entered =
+        queue.unit == Unit::kLink ? of_put : entered_[queue.number][static_cast<int>(queue.unit)];
+    entered = std::clamp<DramTime>(entered, job.requested, now_);
+    const Dram::Charge charge = dram_->Serve(dram, now_, entered);
+    dram_busy_[program_.instructions[job.instruction].kernel] += charge.busy;
+    AddFlow(port, space, now_, std::max(bytes, charge.bytes),
+            std::max(least_cycles, charge.least_cycles));
   }
 }
 
@@ -180,6 +227,13 @@ void Fabric::FindNextEvent() {
   next_event_ = events_.empty() ? kNever : events_.top().time;
   for (const Memory& memory : memories_)
     next_event_ = std::min(next_event_, memory.channel.next_event());
+}
+
+void Fabric::Report(Statistics& statistics) const {
+  mesh_.Report(statistics);
+  for (size_t kernel = 0; kernel < dram_busy_.size(); ++kernel) {
+    statistics.kernel_spread[kernel].dram_busy = std::llround(dram_busy_[kernel]);
+  }
 }
 
 std::optional<std::string> Fabric::DescribeWaiting() const {

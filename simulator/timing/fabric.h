@@ -14,13 +14,15 @@
 #include <vector>
 
 #include "simulator/memory/channel.h"
+#include "simulator/timing/dram.h"
 #include "simulator/timing/mesh.h"
 #include "simulator/timing/scoreboard.h"
 
 namespace npu::timing {
 
 // A plain transfer uses one memory, and is a flow in its channel. Any other is a job, which has
-// several legs and ends with the last of them.
+// several legs and ends with the last of them. DRAM must see transfers in the order that they
+// start, so where it has structure a plain one is a job too, until then.
 class Fabric {
  public:
   using Port = Channel::Port;
@@ -39,6 +41,13 @@ class Fabric {
     Cycle after_network;
   };
 
+  // What a transfer does in one memory.
+  struct Access {
+    Space space;
+    int64_t bytes;
+    DramAccess dram;
+  };
+
   struct Preload {
     uint32_t instruction;
     Space source;
@@ -47,15 +56,17 @@ class Fabric {
     int64_t written_bytes;
     Cycle least_cycles;
     Cycle issued;
+    DramAccess read_in_dram;
+    DramAccess written_in_dram;
   };
 
   Fabric(const Program& program, Ledger& ledger);
 
   // Takes the transfer at the head of a queue, which is free from `free_at`. Nothing that is
   // submitted may start before the last event.
-  FirstByte Submit(int core, Unit unit, const Entry& entry, Cycle free_at);
+  FirstByte Submit(int core, Unit unit, const Entry& entry, DramAccess dram, Cycle free_at);
   void Submit(int core, const Preload& preload, Cycle free_at);
-  void Submit(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles);
+  void SubmitPut(int ticket, uint32_t instruction, Access access, Cycle start, Cycle least_cycles);
   // Has the core woken at this cycle.
   void SetAlarm(int core, Cycle time);
 
@@ -89,7 +100,7 @@ class Fabric {
     FindNextEvent();
   }
 
-  void Report(Statistics& statistics) const { mesh_.Report(statistics); }
+  void Report(Statistics& statistics) const;
 
  private:
   struct Memory {
@@ -103,8 +114,10 @@ class Fabric {
     std::vector<Port> ports;
     uint32_t instruction = 0;
     Mesh::Path path;
-    std::vector<std::pair<Space, int64_t>> accesses;  // With their bytes.
+    std::vector<Access> accesses;
+    bool is_plain = false;
     Cycle least_cycles = 0;
+    Cycle requested = 0;  // When it could start, but for the transfers before it in its queue.
     Cycle start = 0;
     int legs = 0;
   };
@@ -121,15 +134,16 @@ class Fabric {
   struct Event {
     enum class Kind : uint8_t { kEndLeg, kAlarm, kStart };
 
-    // At one time they go by core, so the order in which the host ran the cores does not matter.
+    // At one time they go by core, and puts by their rows, so the order in which the host ran the
+    // cores does not matter.
     bool operator>(const Event& other) const {
-      return std::tie(time, kind, core, unit) >
-             std::tie(other.time, other.kind, other.core, other.unit);
+      return std::tie(time, kind, place, unit) >
+             std::tie(other.time, other.kind, other.place, other.unit);
     }
 
     Cycle time;
     Kind kind;
-    int core;
+    int64_t place;  // Its core, if it has one.
     Unit unit;
     int job;
   };
@@ -139,7 +153,9 @@ class Fabric {
     return space == Space::kL2 ? 1 : space == Space::kHost ? 2 : 0;
   }
   int NewJob(uint32_t instruction);
-  int JobOfTransfer(int core, Unit unit, const Entry& entry);
+  int JobOfTransfer(int core, Unit unit, const Entry& entry, DramAccess dram);
+  void AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles);
+  void StartFlows(const Job& job, Port port, Cycle least_cycles);
   void Schedule(int job, Event::Kind kind, Cycle time);
   void TakeEvents();
   void Start(int job);
@@ -149,6 +165,9 @@ class Fabric {
   const Program& program_;
   std::array<Memory, 3> memories_;
   Mesh mesh_;
+  std::optional<Dram> dram_;
+  std::vector<std::array<DramTime, kUnitCount>> entered_;  // By core. See Dram::Serve.
+  std::vector<DramTime> dram_busy_;                        // By kernel.
   Cycle now_ = 0;
   Cycle next_event_ = kNever;
   std::deque<Job> jobs_;

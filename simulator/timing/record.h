@@ -2,10 +2,14 @@
 #ifndef SIMULATOR_TIMING_RECORD_H_
 #define SIMULATOR_TIMING_RECORD_H_
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <list>
 #include <memory>
+#include <utility>
 
+#include "simulator/memory/dram_load.h"
 #include "simulator/memory/footprint.h"
 #include "simulator/timing/rates.h"
 
@@ -101,7 +105,21 @@ class RecordQueue {
     if (++head_ == tail_) head_ = tail_ = 0;
   }
 
+  // Where DRAM has structure, each transfer has one of these, and each preload one for each end.
+  // They own memory, so they go beside the records, in the order of their unit's queue.
+  void PushAccess(Unit unit, DramAccess access) {
+    accesses_[static_cast<int>(unit)].push_back(std::move(access));
+  }
+  DramAccess PopAccess(Unit unit) {
+    std::list<DramAccess>& accesses = accesses_[static_cast<int>(unit)];
+    if (accesses.empty()) return {};
+    DramAccess access = std::move(accesses.front());
+    accesses.pop_front();
+    return access;
+  }
+
  private:
+  std::array<std::list<DramAccess>, kUnitCount> accesses_;
   std::unique_ptr<Record[]> records_{new Record[kCapacity]};  // Not cleared.
   uint64_t head_ = 0;
   uint64_t tail_ = 0;

@@ -54,7 +54,7 @@ def statistics(program, cycles, peak, scope="mlp"):
             kernel
             | {"index": 0, "name": "dot", "note": "", "busy": {"matrix": 50}}
             | place
-            | {"communicates": False, "runs": 1, "cores": 2}
+            | {"communicates": False, "runs": 1, "cores": 2, "dram_busy": 0}
             | {"total_busy": {"matrix": 100, "vector": 0, "dma_in": 0, "dma_out": 0}},
         ],
         "sources": [

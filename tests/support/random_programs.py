@@ -411,6 +411,17 @@ def random_chip(rng, base=random_target):
     return libnpu.load_target(base(rng), rates)
 
 
+def dram_target(rng, base=random_target):
+    """One whose DRAM has structure. A cycle of `tiny` is 10,000 ps."""
+    target, slowness = base(rng), rng.choice([1, 4, 10])
+    times = {"activate": 7500, "row_cycle": 48000, "open_row": 28000, "write_recovery": 22000}
+    keys = {f"hbm.{name}_ps": slowness * time for name, time in times.items()}
+    keys["hbm.channels"] = rng.choice([1, 2, 3, 8])
+    keys["hbm.ranks"], keys["hbm.banks"] = rng.choice([1, 2]), rng.choice([4, 16])
+    keys["hbm.row_bytes"] = target.hbm.burst_bytes * rng.choice([8, 24, 32])
+    return libnpu.load_target(target, keys)
+
+
 def seeds(count):
     """The first `count`, unless NPU_RANDOM_SEEDS=first:end chooses others."""
     return range(*map(int, os.environ.get("NPU_RANDOM_SEEDS", f"0:{count}").split(":")))

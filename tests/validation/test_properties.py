@@ -12,6 +12,7 @@ from jax import lax
 from random_programs import (
     Program,
     StaticProgram,
+    dram_target,
     random_chip,
     random_function,
     random_target,
@@ -27,11 +28,15 @@ from libnpu._outputs import Output
 tensor = jax.ShapeDtypeStruct
 
 
-def compile_random(seed, program):
+# Seeds, and the kinds of chip that they draw.
+CHIPS = [(seed, random_target) for seed in seeds(20)] + [(seed, dram_target) for seed in seeds(6)]
+
+
+def compile_random(seed, program, base):
     rng = random.Random(seed)
     fn, args = random_function(rng, seed, program)
     module = stage(jax.jit(fn, keep_unused=True), args, {}).module
-    return npu_compiler.compile(module, random_chip(rng)), args
+    return npu_compiler.compile(module, random_chip(rng, base)), args
 
 
 def cells(target):
@@ -70,9 +75,9 @@ def assert_no_resource_outruns_its_peak(report):
     assert report.hbm_bytes <= cycles * target.hbm.bytes_per_cycle
 
 
-@pytest.mark.parametrize("seed", seeds(20))
-def test_the_accounts_of_a_run_balance(seed, tmp_path):
-    binary, args = compile_random(seed, Program)
+@pytest.mark.parametrize(("seed", "base"), CHIPS)
+def test_the_accounts_of_a_run_balance(seed, base, tmp_path):
+    binary, args = compile_random(seed, Program, base)
     outputs, report = _runtime.run(binary, args, trace=Output(tmp_path / "trace.json"))
     assert_every_cycle_is_counted_once(report)
     assert_the_timeline_agrees(report, tmp_path / "trace.json")
@@ -85,9 +90,9 @@ def test_the_accounts_of_a_run_balance(seed, tmp_path):
     assert estimate.report.assumptions or estimate.report.cycles == report.cycles
 
 
-@pytest.mark.parametrize("seed", seeds(20))
-def test_timing_only_is_exact_when_nothing_depends_on_data(seed):
-    binary, args = compile_random(seed, StaticProgram)
+@pytest.mark.parametrize(("seed", "base"), CHIPS)
+def test_timing_only_is_exact_when_nothing_depends_on_data(seed, base):
+    binary, args = compile_random(seed, StaticProgram, base)
     full = _runtime.run(binary, args).report
     assert _runtime.run(binary, timing_only=True).report == dataclasses.replace(
         full, timing_only=True

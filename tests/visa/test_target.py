@@ -14,6 +14,7 @@ from npu_visa.target import KEYS, built_in_targets, load_target, make_target
 TINY = load_target("tiny")
 # The keys that others bound are drawn from where any chip may have them.
 BOUND = {"noc.columns": st.integers(1, 1024), "l2.bytes": st.just(0) | st.integers(2**26, 2**40)}
+BOUND |= {"hbm.channels": st.just(0)}
 DRAWN = {name: st.integers(+k.least, +k.most) for name, k in KEYS.items() if not k.is_per_second}
 VALUES = st.fixed_dictionaries(
     {name: each for name, each in DRAWN.items() if not KEYS[name].is_optional} | BOUND,

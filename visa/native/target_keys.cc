@@ -48,6 +48,12 @@ Target TargetOf(std::string name, const TargetKeys& keys) {
   if (HasNoc(target) && target.noc_columns == 0) {
     Fail(ErrorCode::kInvalidArgument, "its network has no noc.columns");
   }
+  if (HasDram(target) && target.hbm_row_bytes % target.hbm_burst_bytes != 0) {
+    Fail(ErrorCode::kInvalidArgument, "its hbm.row_bytes is not a whole number of bursts");
+  }
+  if (HasDram(target) && RefreshPicoseconds(target) >= target.hbm_refresh_interval_ps) {
+    Fail(ErrorCode::kInvalidArgument, "its DRAM has no time left between refreshes");
+  }
   return target;
 }
 

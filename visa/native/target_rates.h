@@ -43,6 +43,13 @@ inline int64_t QueueRate(const Target& target) {
   return target.vector_lanes * target.dma_bytes_per_lane;
 }
 
+inline bool HasDram(const Target& target) { return target.hbm_channels > 0; }
+
+// What a refresh costs a channel, which must close its rows and open them again.
+inline int64_t RefreshPicoseconds(const Target& target) {
+  return target.hbm_refresh_ps == 0 ? 0 : target.hbm_refresh_ps + target.hbm_open_row_ps;
+}
+
 inline bool HasNoc(const Target& target) { return target.noc_bytes_per_cycle > 0; }
 
 // A pass takes `rate` times the array's rows of K, and is made `passes` times.

@@ -97,6 +97,9 @@ def _keys_of(section: type, prefix: str = "") -> Iterator[tuple[str, Key]]:
 
 
 KEYS: dict[str, Key] = dict(_keys_of(Target))
+# Those that count only where DRAM has structure.
+_HBM_KEYS = [name for name in KEYS if name.startswith("hbm.")]
+DRAM_KEYS = _HBM_KEYS[_HBM_KEYS.index("hbm.channels") :]
 # Each bandwidth, and the key from which it is worked out if that is given.
 PER_SECOND = {
     f"{part}.bytes_per_cycle": f"{part}.bytes_per_second" for part in ("hbm", "link", "host")

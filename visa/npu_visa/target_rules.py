@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from npu_visa.errors import TargetError
+from npu_visa.keys.memory import Hbm
 from npu_visa.target_keys import KEYS, PER_SECOND, Target, without_derived
 from npu_visa.text import format_size
 
@@ -52,9 +53,25 @@ def check_possible(target: Target) -> None:
             "host.latency_cycles needs the link's bandwidth too; "
             "for a host that costs nothing, set it to 0"
         )
+    if target.hbm.channels:
+        _check_dram(target.hbm)
     rows, columns = target.matrix.rows, target.matrix.columns
     if 0 < target.l2.bytes < (least := max(rows * columns * _SUM_BYTES, _MIN_L2_BYTES)):
         raise TargetError(
             f"l2.bytes is {format_size(target.l2.bytes)}, which is too small for a tile of the "
             f"{rows} x {columns} array's sums; it must be at least {format_size(least)}, or none"
+        )
+
+
+def _check_dram(hbm: Hbm) -> None:
+    if hbm.row_bytes % hbm.burst_bytes:
+        raise TargetError(
+            f"hbm.row_bytes is {format_size(hbm.row_bytes)}, and must be a multiple of "
+            f"hbm.burst_bytes, which is {format_size(hbm.burst_bytes)}"
+        )
+    if hbm.refresh_share >= 1:
+        raise TargetError(
+            f"hbm.refresh_interval_ps is {hbm.refresh_interval_ps}, which leaves no time between "
+            f"refreshes; it must be over hbm.refresh_ps + hbm.open_row_ps, which is "
+            f"{hbm.refresh_ps + hbm.open_row_ps}"
         )

@@ -123,7 +123,8 @@ def _least_cycles(kernel: Row, target: Target) -> int:
     if kernel["added_macs"]:
         engines = engines * macs // (macs + kernel["added_macs"])
     moved = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
+    dram = kernel["dram_busy"] * needed // moved if moved else 0
     # A core's queue also carries what came by L2 or by the network, which no program needs.
     moved = max(moved + kernel["l2_read_bytes"] + kernel["l2_written_bytes"], kernel["noc_bytes"])
     queues = max(busy["dma_in"], busy["dma_out"]) * needed // moved if moved else 0
-    return int(max(max(engines, queues) // target.cores, needed // target.hbm_rate))
+    return int(max(max(engines, queues) // target.cores, needed // target.hbm_rate, dram))

@@ -75,7 +75,7 @@ def _with_all_resources(kernel: Mapping[str, Any], target: Target) -> Mapping[st
     if kernel["index"] < 0:
         return {**kernel, "busy": {"launch": kernel["cycles"]}}
     traffic = kernel["hbm_read_bytes"] + kernel["hbm_written_bytes"]
-    busy = {"hbm_bandwidth": math.ceil(traffic / target.hbm_rate)}
+    busy = {"hbm_bandwidth": max(math.ceil(traffic / target.hbm_rate), kernel["dram_busy"])}
     if target.l2.bytes:
         traffic = kernel["l2_read_bytes"] + kernel["l2_written_bytes"]
         busy["l2_bandwidth"] = math.ceil(traffic / target.l2.bytes_per_cycle)

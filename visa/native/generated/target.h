@@ -51,6 +51,20 @@ struct Target {
   int64_t hbm_bytes_per_second = kNotGiven;  // In place of `bytes_per_cycle`: a bandwidth that the clock leaves alone.
   int64_t hbm_latency_cycles = 0;  // From a request to its first byte.
   int64_t hbm_burst_bytes = 0;  // DMA pays for every aligned burst that it touches.
+  int64_t hbm_channels = 0;  // Channels that divide the bandwidth. With none, [DRAM has no structure](dram.md).
+  int64_t hbm_ranks = 1;  // Ranks of a channel.
+  int64_t hbm_banks = 16;  // Banks of a rank, in all its groups.
+  int64_t hbm_row_bytes = 2048;  // A row, or page, of a bank.
+  int64_t hbm_queue_bursts = 32;  // Requests that a channel's controller queues for any bank.
+  int64_t hbm_bank_queue_bursts = 8;  // Requests that it queues for each bank, besides those.
+  int64_t hbm_activate_ps = 7500;  // Between a channel's activates: tRRD, or tFAW/4 if more.
+  int64_t hbm_row_cycle_ps = 48000;  // Between a bank's activates: tRC.
+  int64_t hbm_open_row_ps = 28000;  // To close a row and open another: tRP + tRCD.
+  int64_t hbm_read_recovery_ps = 5000;  // From a read until its row may close: tRTP.
+  int64_t hbm_write_recovery_ps = 22000;  // Likewise from a write: WL + a burst + tWR.
+  int64_t hbm_turnaround_ps = 24000;  // What a bus idles to turn to writing and back: about RL + tWTR.
+  int64_t hbm_refresh_ps = 260000;  // How long a refresh takes: tRFC.
+  int64_t hbm_refresh_interval_ps = 3900000;  // Between refreshes: tREFI.
   bool link_torus = false;  // Whether chips form a 2-D torus, with four links each, or a ring.
   int64_t link_bytes_per_cycle = 50;  // Bandwidth of a link, each way.
   int64_t link_bytes_per_second = kNotGiven;  // In place of `bytes_per_cycle`: a bandwidth that the clock leaves alone.
@@ -117,6 +131,20 @@ struct Target {
   X(hbm_bytes_per_second, "hbm.bytes_per_second", 1000000, 1000000000000000, false) \
   X(hbm_latency_cycles, "hbm.latency_cycles", 0, 1000000000, true) \
   X(hbm_burst_bytes, "hbm.burst_bytes", 1, 65536, true) \
+  X(hbm_channels, "hbm.channels", 0, 256, false) \
+  X(hbm_ranks, "hbm.ranks", 1, 8, false) \
+  X(hbm_banks, "hbm.banks", 1, 256, false) \
+  X(hbm_row_bytes, "hbm.row_bytes", 1, 1048576, false) \
+  X(hbm_queue_bursts, "hbm.queue_bursts", 1, 65536, false) \
+  X(hbm_bank_queue_bursts, "hbm.bank_queue_bursts", 0, 65536, false) \
+  X(hbm_activate_ps, "hbm.activate_ps", 0, 1000000000, false) \
+  X(hbm_row_cycle_ps, "hbm.row_cycle_ps", 0, 1000000000, false) \
+  X(hbm_open_row_ps, "hbm.open_row_ps", 0, 1000000000, false) \
+  X(hbm_read_recovery_ps, "hbm.read_recovery_ps", 0, 1000000000, false) \
+  X(hbm_write_recovery_ps, "hbm.write_recovery_ps", 0, 1000000000, false) \
+  X(hbm_turnaround_ps, "hbm.turnaround_ps", 0, 1000000000, false) \
+  X(hbm_refresh_ps, "hbm.refresh_ps", 0, 1000000000, false) \
+  X(hbm_refresh_interval_ps, "hbm.refresh_interval_ps", 1, 1000000000, false) \
   X(link_torus, "link.torus", 0, 1, false) \
   X(link_bytes_per_cycle, "link.bytes_per_cycle", 1, 1073741824, false) \
   X(link_bytes_per_second, "link.bytes_per_second", 1000000, 1000000000000000, false) \

@@ -11,12 +11,12 @@ from libnpu.cli._sweep import setup
 from libnpu.cli._sweep.limits import AREA, POWER
 from libnpu.cli._sweep.points import FAILED, OK, Outcome, Point
 from npu_visa.target import KEYS, Target
-from npu_visa.target_keys import without_derived
+from npu_visa.target_keys import DRAM_KEYS, without_derived
 
 # These change no cycles, or are not a matter of more and less.
-_LEFT_OUT = ("clock_mhz", "chips", "hbm.bytes", "noc.columns")
+_LEFT_OUT = ("clock_mhz", "chips", "hbm.bytes", "noc.columns", "hbm.refresh_interval_ps")
 # These are costs, so the better chip has half.
-_COSTS = ("_cycles", "_passes", "_penalty", "slow_factor", "burst_bytes")
+_COSTS = ("_cycles", "_ps", "_passes", "_penalty", "slow_factor", "burst_bytes")
 
 
 def gains(args: argparse.Namespace) -> None:
@@ -51,6 +51,7 @@ def _upgrades(target: Target) -> Iterator[Point]:
         "link.": target.chips == 1,
         "dma.bytes_per_lane": target.dma.bytes_per_cycle is not None,
     }
+    lacked |= dict.fromkeys(DRAM_KEYS, not target.hbm.channels)
     skipped = ("energy.", "area.", *(prefix for prefix, is_lacked in lacked.items() if is_lacked))
     for key, value in without_derived(target.to_dict()).items():
         if key in _LEFT_OUT or key.startswith(skipped) or KEYS[key].is_flag:
