@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import pytest
 from compiling import shaped
 from random_programs import (
+    dram_target,
     odd_target,
     random_chip,
     random_function,
@@ -79,12 +80,14 @@ def cycles_alone(original, target):
     return simulate(program).cycles - target.launch_cycles + barrier
 
 
-def random_kernels(seed, multicasts):
+def random_kernels(seed, multicasts, has_dram):
     rng = random.Random(seed)
     fn, args = random_function(rng, seed)
     target = random_chip(rng, rng.choice([random_target, odd_target]))
     if multicasts:
         target = shared_target(rng, lambda _: target)
+    if has_dram:
+        target = dram_target(rng, lambda _: target)
     kernels = tiled_kernels(fn, args, target)
     return [(kernel, target) for kernel in kernels if bool(kernel.schedule.cuts) == multicasts]
 
@@ -93,11 +96,11 @@ def error_of(predicted, simulated):
     return max(predicted, simulated) / min(predicted, simulated)
 
 
-@pytest.mark.parametrize("multicasts", [False, True])
-def test_each_kernel_takes_about_the_cycles_predicted(multicasts):
+@pytest.mark.parametrize(("multicasts", "has_dram"), [(False, False), (True, False), (False, True)])
+def test_each_kernel_takes_about_the_cycles_predicted(multicasts, has_dram):
     errors, misses = [], []
     for seed in seeds(60):
-        for kernel, target in random_kernels(seed, multicasts):
+        for kernel, target in random_kernels(seed, multicasts, has_dram):
             cycles = kernel.schedule.predicted.cycles, cycles_alone(kernel, target)
             errors.append(error_of(*cycles))
             if max(cycles) > WORST * min(cycles) + SLACK_CYCLES:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.kernel import Node
+from npu_compiler.backend.dram import streaming_rate
 from npu_compiler.backend.rounding import divide_up
 from npu_visa.program import Space
 from npu_visa.target import Target
@@ -42,7 +43,7 @@ def bandwidth_of(target: Target, space: Space) -> float:
         return target.noc.bytes_per_cycle / (max(exchange_load(target)) or 1)
     if space is Space.HOST:
         return target.host_rate
-    return target.l2.bytes_per_cycle if space is Space.L2 else target.hbm_rate
+    return target.l2.bytes_per_cycle if space is Space.L2 else streaming_rate(target)
 
 
 def latency_of(target: Target, space: Space) -> int:

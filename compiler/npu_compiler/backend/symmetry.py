@@ -164,7 +164,9 @@ class _Variation:
     """
 
     def __init__(self, graph: Graph, target: Target, ops: list[Op]) -> None:
-        self._graph, self._burst, self._ops = graph, target.hbm.burst_bytes, ops
+        self._graph, self._ops = graph, ops
+        # Where DRAM has structure, a run pays for the rows that it touches as it does for bursts.
+        self._burst = target.hbm.row_bytes if target.hbm.channels else target.hbm.burst_bytes
         # A number that divides each of these registers, on every chip.
         self._factors: dict[Integer, int] = {}
         numbers = [op.result for op in ops if isinstance(op, Arithmetic) and _reads_number(op)]

@@ -10,7 +10,7 @@ from npu_compiler.backend.dialect.affine import Affine, row_major_strides
 from npu_compiler.backend.dialect.graph import Preload
 from npu_compiler.backend.dialect.kernel import LOAD, Access, Kernel, Node
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.rates import burst_bytes
+from npu_compiler.backend.dram import hbm_cycles
 from npu_compiler.backend.tile.search import schedule_of
 from npu_visa.isa import MAX_RANK
 from npu_visa.program import Space
@@ -33,8 +33,8 @@ class Operand(NamedTuple):
 
     def cycles(self, target: Target) -> float:
         """How long HBM takes to send it."""
-        dims = zip(map(abs, self.strides), self.shape)
-        return float(burst_bytes(target, self.load.dtype.bytes, dims)) / target.hbm_rate
+        dims = list(zip(map(abs, self.strides), self.shape))
+        return float(hbm_cycles(target, self.load.dtype.bytes, dims))
 
     def preload(self, space: Space) -> Preload:
         load = self.load

@@ -19,7 +19,8 @@ from npu_compiler.backend.dialect.irregular import (
     ragged_buffers,
 )
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.rates import Sizes, burst_bytes, ceil_div, product_cycles
+from npu_compiler.backend.dram import hbm_cycles
+from npu_compiler.backend.rates import Sizes, ceil_div, product_cycles
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
@@ -131,9 +132,10 @@ def _cycles(
             [*op.inputs, *op.outputs][operand].dtype.bytes,
             op.accesses[operand].distances,
         )
-        in_hbm = burst_bytes(target, width, [(distances.get(axis, 0), tile[axis]) for axis in axes])
+        dims = [(distances.get(axis, 0), tile[axis]) for axis in axes]
+        in_hbm = hbm_cycles(target, width, dims, writes=operand < 0)
         in_sram = tile[axes[0]] * tile[axes[1]] * width
-        return np.maximum(in_hbm * cores / target.hbm_rate, in_sram / target.queue_rate)
+        return np.maximum(in_hbm * cores, in_sram / target.queue_rate)
 
     loading, storing = moving(0, ROW, DEPTH) + moving(1, DEPTH, COLUMN), moving(-1, ROW, COLUMN)
     if op.array_type:

@@ -14,6 +14,7 @@ from npu_compiler.backend.dialect.kernel import (
     free_axes,
     product_axes,
 )
+from npu_compiler.backend.dram import dram_slowdown
 from npu_compiler.backend.memories import bandwidth_of, chained_latency
 from npu_compiler.backend.nest.bands import bands_along, coverage
 from npu_compiler.backend.rates import (
@@ -31,7 +32,13 @@ def least_cycles(kernel: Kernel, target: Target) -> float:
     traffic = dict.fromkeys(Space, 0.0)
     for node in (node for node in nodes if node.reaches_hbm):
         size = min(kernel.size(free[node]) * node.dtype.bytes, node.tensor.bytes)
-        traffic[node.tensor.space] += size / bandwidth_of(target, node.tensor.space)
+        cycles = size / bandwidth_of(target, node.tensor.space)
+        if target.hbm.channels and node.tensor.space is Space.HBM:
+            # At best it moves in one run, or in one for each index.
+            dims, span = [(1, kernel.size(node.access.axes))], node.tensor.bytes
+            writes = node.op == STORE
+            cycles *= float(dram_slowdown(target, node.dtype.bytes, dims, writes, span=span))
+        traffic[node.tensor.space] += cycles
     compute = compute_cycles(kernel, target) / target.cores
     return max(compute, *traffic.values()) + chained_latency(nodes, target)
 

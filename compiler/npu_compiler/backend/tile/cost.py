@@ -21,6 +21,7 @@ from npu_compiler.backend.dialect.kernel import (
     Node,
 )
 from npu_compiler.backend.dialect.partition import local_access, unit_axis
+from npu_compiler.backend.dram import Abreast, dram_slowdown, row_cycles
 from npu_compiler.backend.memories import bandwidth_of, chained_latency, exchange_load, latency_of
 from npu_compiler.backend.nest.bands import bands_of
 from npu_compiler.backend.nest.buffers import TileBuffer
@@ -107,13 +108,15 @@ class CostModel:
         # The longest of the transfers that go at each pace.
         self._latencies: dict[tuple[Loop, Axes], Sizes] = {}
         self._multicast_latency: Sizes = 0
+        # By direction: what a transfer takes beyond its share of DRAM, in a channel of its own.
+        self._lags: dict[str, Sizes] = {"in": 0, "out": 0}
         spaces = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm}
         self._mixes_resources = bool(self._cutting) or len(spaces) > 1
         # Whether each tile's loads wait for the last tile's stores.
         self._is_serial: Sizes = bool(kernel.serial)
         self._skipping = Skipping(kernel.extents, tiles, nest)
         self._charge_steps(list(nest.steps()))
-        self._exposed = self._exposed + self._multicast_latency
+        self._exposed = self._exposed + self._multicast_latency + sum(self._lags.values())
 
     def _elements(self, space: Axes | Layout) -> Sizes:
         if space not in self._sizes:
@@ -229,9 +232,17 @@ class CostModel:
             for axis in step.free
         )
         filled = filled * self._skipping.untrimmed if self._skipping.is_trimmed(step) else filled
-        row_bytes = burst_bytes(target, 0.5 if node.dtype.is_packed else width, dims)
+        stored = 0.5 if node.dtype.is_packed else width
+        row_bytes = burst_bytes(target, stored, dims)
         direction = "in" if node.op == LOAD else "out"
         shared, latency = self._shared_cycles(node, row_bytes * rows, filled)
+        if target.hbm.channels and "hbm" in shared:
+            abreast, span = self._abreast(access, stored), node.tensor.bytes
+            slowdown = dram_slowdown(target, stored, dims, node.op != LOAD, abreast, span)
+            shared["hbm"] = shared["hbm"] * slowdown
+            lag = np.maximum(row_cycles(target, row_bytes) - shared["hbm"], 0)
+            latency = latency + lag
+            self._lags[direction] = np.maximum(self._lags[direction], lag)
         for resource, cycles in shared.items():
             self._charge(f"{resource} {direction}", step.loop, step.free, cycles)
 
@@ -245,6 +256,17 @@ class CostModel:
         self._charge(_REQUESTS, step.loop, step.free, latency)
         pace = step.loop, step.free
         self._latencies[pace] = np.maximum(self._latencies.get(pace, 0), latency)
+
+    def _abreast(self, access: Access, element_bytes: float) -> Abreast:
+        """How the cores divide the axis that is innermost in memory."""
+        distances = access.distances
+        axis = min(distances, key=distances.__getitem__, default=None)
+        if axis is None or axis not in self._nest.axes:
+            return Abreast(1, 0)
+        count = self._counts[axis]
+        # Without cuts, these are the fewest that any order of the loops gives.
+        cores = ceil_div(count, self._own_counts[axis] if self._cutting else self._trips)
+        return Abreast(cores, self._kernel.extents[axis] * distances[axis] * element_bytes)
 
     def _shared_cycles(
         self, node: Node, size: Sizes, filled: Sizes
