@@ -138,20 +138,14 @@ Cost Rates::OfTransfer(const Operation& operation) const {
 int64_t Rates::BurstBytes(const Footprint& footprint) const {
   if (footprint.span.empty()) return 0;
   // A gap shorter than a burst saves nothing, so such axes are as good as contiguous.
-  int64_t run = footprint.run;
-  int merged = 0;
-  for (; merged < footprint.rank; ++merged) {
-    const Footprint::Axis axis = footprint.axes[merged];
-    if (axis.stride - run >= burst_.value()) break;
-    run += (axis.count - 1) * axis.stride;
-  }
+  const Footprint merged = footprint.WithoutGapsUnder(burst_.value());
   // Only its alignment matters. A row whose index is unknown may begin below zero.
   const int64_t offset = footprint.span.begin;
   const int64_t begin = offset >= 0 ? offset : burst_.value() - burst_.Remainder(-offset);
   int64_t bursts = burst_.Ceil(begin + footprint.span.size()) - burst_.Floor(begin);
-  if (merged < footprint.rank) {
-    BurstCounter counter(burst_, footprint.axes + merged, run);
-    bursts = std::min(bursts, counter.Count(footprint.rank - merged, begin));
+  if (merged.rank > 0) {
+    BurstCounter counter(burst_, merged.axes, merged.run);
+    bursts = std::min(bursts, counter.Count(merged.rank, begin));
   }
   return bursts * burst_.value();
 }
