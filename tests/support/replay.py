@@ -21,6 +21,7 @@ import jax  # noqa: F401  (It quietens the log of XLA's partitioner.)
 import pytest
 
 import npu_compiler
+from libnpu._search import simulate
 from npu_compiler.options import Pin
 from npu_visa import binary, listing
 from npu_visa.target import make_target
@@ -36,8 +37,8 @@ def record(folder, pytest_arguments):
     folder.mkdir(parents=True, exist_ok=True)
     compile_program = npu_compiler.compile
 
-    def compile_and_keep(module, target, options=None, on_load=None):
-        compiled = compile_program(module, target, options, on_load)
+    def compile_and_keep(module, target, options=None, *args, **keywords):
+        compiled = compile_program(module, target, options, *args, **keywords)
         if isinstance(module, str | bytes | memoryview):
             program = module.encode() if isinstance(module, str) else bytes(module)
             chosen = dataclasses.asdict(options or npu_compiler.Options())
@@ -59,7 +60,8 @@ def check(folder, accept):
         program, target = path.with_suffix(".program").read_bytes(), make_target(name, keys)
         options["pins"] = [Pin(*pin) for pin in options.get("pins", ())]
         old = path.read_text()
-        new = listing_of(npu_compiler.compile(program, target, npu_compiler.Options(**options)))
+        chosen = npu_compiler.Options(**options)
+        new = listing_of(npu_compiler.compile(program, target, chosen, simulator=simulate))
         if new != old:
             changed += 1
             lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), str(path))
