@@ -74,6 +74,21 @@ def test_a_schedule_does_not_depend_on_what_was_compiled_before(compile_to):
     assert schedules(4, clock=1) == schedules(4, clock=2)
 
 
+def test_kernels_whose_constants_give_them_other_loops_share_no_schedule(compile_to):
+    def compiled(scale, clock):
+        def attend(x):
+            scores = x @ x.T
+            weights = jnp.exp(scale * (scores - scores.max(1, keepdims=True)))
+            return (weights / weights.sum(1, keepdims=True)) @ x
+
+        x = shaped(4096, 16, dtype=jnp.float32)
+        program = compile_to("emit", attend, x, keys={"clock_mhz": clock})
+        return [kernel.note for kernel in program.kernels]
+
+    compiled(2.0, clock=3)  # Only a positive scale allows a running sum.
+    assert compiled(-2.0, clock=3) == compiled(-2.0, clock=4)
+
+
 def test_tiles_that_cannot_fit_name_their_op():
     def combine(x):
         terms = [x * k for k in range(2, 40)]

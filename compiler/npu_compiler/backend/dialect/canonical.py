@@ -28,14 +28,16 @@ def canonicalize(kernel: Kernel) -> None:
 
 
 def structure_of(kernel: Kernel) -> Hashable:
-    """Equal for canonical kernels that differ only in their operands.
+    """A key that is equal for canonical kernels that differ only in their operands.
 
-    Schedules are remembered by it, so it must hold all that the search for one reads.
+    Schedules are remembered by it, so it must hold all that the search for one reads. That includes
+    the constants of a kernel that takes a maximum, since they decide whether `running_sums` finds a
+    softmax there, and so which loops it has.
     """
-    numbers: dict[object, int] = {}
+    nodes = kernel.nodes()
+    numbers = {node: number for number, node in enumerate(nodes)}
     rows = []
-    for node in kernel.nodes():
-        numbers[node] = len(numbers)
+    for node in nodes:
         args = tuple([numbers[arg] for arg in node.args])
         shifts = tuple([step for _, step in node.access.shifts])
         residence = node.tensor.residence
@@ -47,7 +49,10 @@ def structure_of(kernel: Kernel) -> Hashable:
             shifts,
         )
         rows.append((node.op, node.dtype, args, place, node.folded, kernel.reads_own_output(node)))
-    return tuple(kernel.extents), kernel.serial, tuple(rows)
+    constants = []
+    if any(node.op == "rmax" for node in nodes):
+        constants = [node.bits if isinstance(node.bits, int) else None for node in nodes]
+    return tuple(kernel.extents), kernel.serial, tuple(rows), tuple(constants)
 
 
 def share_equal_nodes(kernel: Kernel) -> list[Node]:
