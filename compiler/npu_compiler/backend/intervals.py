@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 class Intervals:
@@ -42,3 +42,13 @@ class Intervals:
     def isdisjoint(self, other: Intervals) -> bool:
         few, many = sorted((self, other), key=len)
         return not any(many.overlaps(start, end) for start, end in few)
+
+
+def lowest_gap(taken: Iterable[tuple[int, int]], length: int) -> int:
+    """The lowest offset from which `length` bytes meet none of these (start, end) pairs."""
+    offset = 0
+    for start, end in sorted(taken):
+        if offset + length <= start:
+            break
+        offset = max(offset, end)
+    return offset

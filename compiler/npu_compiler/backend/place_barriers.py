@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.graph import Case, Graph, Placement, VisaCall, While
+from npu_compiler.backend.dialect.graph import Case, Graph, Placement, While
 from npu_compiler.backend.dialect.op import Block, Op
-from npu_compiler.backend.dialect.scheduled import Arrive, Barrier, Section
+from npu_compiler.backend.dialect.scheduled import Arrive, Barrier, Section, tensor_uses
 from npu_compiler.backend.dialect.values import Partition, Tensor
 from npu_compiler.backend.intervals import Intervals
 from npu_compiler.job import Job
@@ -118,7 +119,7 @@ class _Placer:
 
     def block(self, block: Block, hazards: Hazards) -> None:
         ops: list[Op] = []
-        for op, after in zip(block.ops, [*block.ops[1:], None]):
+        for op, after in zip_longest(block.ops, block.ops[1:]):
             if isinstance(op, While):
                 # What only the first trip would need goes ahead of the loop.
                 if self._hoists and self._races(self._touches(op), hazards):
@@ -153,7 +154,7 @@ class _Placer:
 
     def _guard_first_race(self, block: Block, hazards: Hazards) -> bool:
         """Whether the block has a barrier, or has now been given one."""
-        for position, (op, after) in enumerate(zip(block.ops, [*block.ops[1:], None])):
+        for position, (op, after) in enumerate(zip_longest(block.ops, block.ops[1:])):
             if isinstance(op, Barrier | Arrive):
                 self._note_settled(after, hazards)
                 return True
@@ -181,15 +182,9 @@ class _Placer:
         return Touch(buffer, start, start + tensor.bytes, writes, cores > 1, division)
 
     def _touches(self, op: Op) -> Iterator[Touch]:
-        if not isinstance(op, Section | VisaCall):
-            for block in op.regions():
-                for inner in block.ops:
-                    yield from self._touches(inner)
-            return
-        cores, is_held = (op.cores, op.resumes) if isinstance(op, Section) else (self._cores, False)
-        partitions = op.partitions if isinstance(op, Section) else {}
-        for values, writes in ((op.operands(), False), (op.results(), True)):
-            for tensor in values:
-                if isinstance(tensor, Tensor):
-                    touch = self._touch(tensor, writes, cores, partitions.get(tensor))
-                    yield touch._replace(is_held=True) if is_held else touch
+        for user, tensor, writes in tensor_uses(op):
+            if isinstance(user, Section):
+                touch = self._touch(tensor, writes, user.cores, user.partitions.get(tensor))
+                yield touch._replace(is_held=True) if user.resumes else touch
+            else:
+                yield self._touch(tensor, writes, self._cores)

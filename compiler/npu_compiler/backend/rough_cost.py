@@ -14,7 +14,6 @@ from npu_compiler.backend.dialect.kernel import (
     BITCAST,
     LOAD,
     MATMUL,
-    NO_AXES,
     SPLAT,
     STORE,
     Kernel,
@@ -105,7 +104,7 @@ class RoughCost:
     def cycles(self) -> float:
         """With the best way to share it out."""
         kernel, target = self._kernel, self._target
-        outer = NO_AXES.union(*(self._free[store] for store in kernel.stores))
+        outer = kernel.outer_axes(self._free)
         axes = sorted(outer.difference(*(node.folded for node in self._nodes if node.folded)))
         # Neighbours most often share out a tensor's rows. If it cannot, they meet it through HBM.
         distances = (store.access.distances for store in kernel.stores)

@@ -11,12 +11,12 @@ trip of a loop has started to or from the host may be left for the next trip to 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.graph import Case, Graph, Placement, VisaCall, While
+from npu_compiler.backend.dialect.graph import Case, Graph, Placement, While
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
-from npu_compiler.backend.dialect.scheduled import If, MemRef, Section, TileOp
+from npu_compiler.backend.dialect.scheduled import If, MemRef, Section, TileOp, tensor_uses
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.job import Job
 from npu_visa.program import Space
@@ -79,10 +79,10 @@ class _Settler:
         ends, places = (pending.destination, pending.origin), self._placements
         if pending.is_due or not any(end.is_on_host for end in ends):
             return False
-        tested = [touch for op in loop.condition.ops for touch in _touches(op)]
+        tested = [use for op in loop.condition.ops for use in tensor_uses(op)]
         return not self._races(pending, tested) and not any(
             self._overlap(tensor, end) and places[tensor].home != places[end].home
-            for tensor, _ in _touches(loop)
+            for _, tensor, _ in tensor_uses(loop)
             for end in ends
         )
 
@@ -92,8 +92,8 @@ class _Settler:
         ops: list[Op] = []
         for op in block.ops:
             if not (isinstance(op, Section) and op.resumes and _is_settle(op)):
-                touches = [*_touches(op)] if pending else []
-                needed = [i for i, each in enumerate(pending) if self._races(each, touches)]
+                uses = [*tensor_uses(op)] if pending else []
+                needed = [i for i, each in enumerate(pending) if self._races(each, uses)]
                 if needed:
                     self._settle(ops, pending, needed[-1] + 1, op)
             if isinstance(op, While):
@@ -129,27 +129,16 @@ class _Settler:
         ops.append(section)
         self.guarded.append(user)
 
-    def _races(self, pending: _Pending, touches: list[tuple[Tensor, bool]]) -> bool:
+    def _races(self, pending: _Pending, uses: list[tuple[Op, Tensor, bool]]) -> bool:
         return pending.is_due or any(
             self._overlap(tensor, pending.destination)
             or (writes and self._overlap(tensor, pending.origin))
-            for tensor, writes in touches
+            for _, tensor, writes in uses
         )
 
     def _overlap(self, first: Tensor, second: Tensor) -> bool:
         (name, start, _), (other, begin, _) = self._placements[first], self._placements[second]
         return name == other and start < begin + second.bytes and begin < start + first.bytes
-
-
-def _touches(op: Op) -> Iterator[tuple[Tensor, bool]]:
-    """Each tensor that it names, and whether it writes it."""
-    if isinstance(op, Section | VisaCall):
-        for values, writes in ((op.operands(), False), (op.results(), True)):
-            yield from ((value, writes) for value in values if isinstance(value, Tensor))
-    else:
-        for block in op.regions():
-            for inner in block.ops:
-                yield from _touches(inner)
 
 
 def _is_settle(section: Section) -> bool:

@@ -6,15 +6,13 @@ kernel the schedule that it was fastest on. The fastest program stands, so a sea
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.canonical import structure_of
-from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.explain import explain_schedule
-from npu_compiler.backend.dialect.graph import Graph, own_target
+from npu_compiler.backend.dialect.graph import Graph, own_target, sliced_kernels
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import all_blocks
 from npu_compiler.backend.dialect.partition import split_of
@@ -88,7 +86,11 @@ def _groups(graph: Graph, job: Job) -> list[_Group]:
 def _free_kernels(graph: Graph) -> Iterator[Kernel]:
     """Those that no user has pinned, and that no collective takes in slices."""
     for block in all_blocks(graph.main):
-        for op, following in itertools.pairwise([*block.ops, None]):
-            is_sliced = isinstance(following, Collective) and following.slices > 1
-            if isinstance(op, Kernel) and op.schedule and not (op.schedule.is_pinned or is_sliced):
+        sliced = sliced_kernels(block)
+        for op in block.ops:
+            if (
+                isinstance(op, Kernel)
+                and op.schedule
+                and not (op.schedule.is_pinned or op in sliced)
+            ):
                 yield op

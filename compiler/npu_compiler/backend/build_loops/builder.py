@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic
+from npu_compiler.backend.dialect.kernel import Access
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.scheduled import (
     Advance,
@@ -130,6 +131,23 @@ class CodeBuilder:
     def sum(self, constant: int, terms: Iterable[tuple[Integer, int]]) -> Integer:
         register, constant = self.linear(constant, terms)
         return self.compute("add", register or 0, constant)
+
+    def shifts(self, access: Access, unit: int = 1) -> list[tuple[Integer, int]]:
+        """What an access's registers add to it, as terms for `linear`, scaled by `unit`."""
+        return [(self.value(register), step * unit) for register, step in access.shifts]
+
+    def clip(self, size: Integer, extent: Integer, start: Integer) -> Integer:
+        """The size of a tile that begins at `start`, and is cut short where the extent ends."""
+        return self.compute("min", self.compute("sub", extent, start), size)
+
+    def divide_up(self, count: Integer, divisor: Integer) -> Integer:
+        raised = self.compute("add", count, self.compute("sub", divisor, 1))
+        return self.compute("div", raised, divisor)
+
+    def even_range(self, total: int, number: Integer, parts: int) -> tuple[Integer, Integer]:
+        """The first and the end of the `number`th of `parts` near-equal ranges of `total`."""
+        first = self.compute("div", self.sum(0, [(number, total)]), parts)
+        return first, self.compute("div", self.sum(total, [(number, total)]), parts)
 
     @contextmanager
     def when(self, lhs: Integer, predicate: Predicate, rhs: Integer) -> Iterator[None]:

@@ -18,7 +18,7 @@ class BlockLowering(abc.ABC):
         self._code = code
 
     @abc.abstractmethod
-    def _lower(self, op: Op, following: Op | None) -> None:
+    def _lower(self, op: Op) -> None:
         """Lower an op that works on tensors."""
 
     def block(self, block: Block) -> Block:
@@ -29,7 +29,7 @@ class BlockLowering(abc.ABC):
     def inline(self, block: Block) -> list[Integer]:
         """Lower its ops where the builder stands, and give what it yields."""
         code = self._code
-        for op, following in zip(block.ops, [*block.ops[1:], None]):
+        for op in block.ops:
             code.source = op.source
             match op:
                 case Arithmetic():
@@ -48,7 +48,7 @@ class BlockLowering(abc.ABC):
                 case Keep() | Reserve():
                     pass
                 case _:
-                    self._lower(op, following)
+                    self._lower(op)
         return self._values(block.yields)
 
     def _blocks(self, blocks: Sequence[Block]) -> list[Block]:

@@ -79,8 +79,7 @@ class _GridLowering:
                 each = multiply(each, extent)
 
         def first_step_of(core: Integer) -> Integer:
-            rounded_up = code.compute("add", multiply(core, shared), cores - 1)
-            return multiply(code.compute("div", rounded_up, cores), each)
+            return multiply(code.divide_up(multiply(core, shared), cores), each)
 
         return first_step_of(code.core), first_step_of(code.compute("add", code.core, 1))
 

@@ -115,11 +115,9 @@ class GridTransfers:
             for extent, size, to_stride, from_stride in zip(
                 map(code.value, op.extents), op.piece, op.to_strides, op.from_strides
             ):
-                count = compute("div", compute("add", extent, size - 1), size)
+                count = code.divide_up(extent, size)
                 index = loops.enter_context(code.each(0, count))
-                extents.append(
-                    compute("min", compute("sub", extent, compute("mul", index, size)), size)
-                )
+                extents.append(code.clip(size, extent, compute("mul", index, size)))
                 to = compute("add", to, compute("mul", index, size * to_stride))
                 origin = compute("add", origin, compute("mul", index, size * from_stride))
                 turn = compute("add", compute("mul", turn, count), index)

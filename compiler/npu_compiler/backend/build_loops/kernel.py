@@ -91,10 +91,7 @@ class _KernelLowering:
         elif cores == total:
             self._iteration(self._nest.items, walks, core, core, start)
         else:
-            first, end = (
-                code.compute("div", code.sum(total * i, [(core, total)]), cores) for i in (0, 1)
-            )
-            self._loop(self._nest, walks, first, end, start)
+            self._loop(self._nest, walks, *code.even_range(total, core, cores), start)
 
     def _share_by_cuts(self, start: Position) -> None:
         compute, (major, *minor) = self._code.compute, self._cuts
@@ -188,13 +185,12 @@ class _KernelLowering:
         yield number if counts[0] > 1 else 0
 
     def _move(self, here: Position, axis: int, index: Integer) -> None:
-        compute, extent, tile = self._code.compute, self._extents[axis], self._tiles[axis]
+        code, extent, tile = self._code, self._extents[axis], self._tiles[axis]
         if axis in self._uneven:
             index = self._from_both_ends(index, self._counts[axis])
         here.indices[axis], here.sizes[axis] = index, tile
         if extent % tile:
-            remaining = compute("sub", extent, compute("mul", index, tile))
-            here.sizes[axis] = compute("min", remaining, tile)
+            here.sizes[axis] = code.clip(tile, extent, code.compute("mul", index, tile))
 
     def _group(self, cut: Cut, share: int, trip: Integer) -> Group:
         """Each group has another of its members send, which spreads the load on the links."""

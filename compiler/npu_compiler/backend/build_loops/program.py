@@ -11,6 +11,7 @@ from npu_compiler.backend.build_loops.ragged_dot import lower_ragged_dot
 from npu_compiler.backend.build_loops.scatter_rows import lower_scatter_rows
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.collective import Collective
+from npu_compiler.backend.dialect.explain import type_text
 from npu_compiler.backend.dialect.graph import (
     Copy,
     Preload,
@@ -20,11 +21,12 @@ from npu_compiler.backend.dialect.graph import (
     Send,
     Transfer,
     VisaCall,
+    sliced_kernels,
 )
 from npu_compiler.backend.dialect.grid import Grid
 from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
 from npu_compiler.backend.dialect.kernel import Access, Kernel
-from npu_compiler.backend.dialect.op import Op
+from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.scheduled import Allocate, MemRef
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor
 from npu_compiler.backend.settle_preloads import transferring_core
@@ -38,15 +40,20 @@ class ProgramLowering(BlockLowering):
     def __init__(self, code: CodeBuilder) -> None:
         super().__init__(code)
         self._collective_numbers: dict[Tensor, int] = {}  # By result.
+        self._sliced: dict[Op, Collective] = {}
 
-    def _lower(self, op: Op, following: Op | None) -> None:
+    def block(self, block: Block) -> Block:
+        self._sliced |= sliced_kernels(block)
+        return super().block(block)
+
+    def _lower(self, op: Op) -> None:
         code = self._code
         match op:
-            case Kernel() if isinstance(following, Collective) and following.slices > 1:
-                with code.counting(0, following.slices) as part:
-                    lower_kernel(code, op, part, following.slices)
-                    code.source = following.source
-                    self._collective(following, part)
+            case Kernel() if collective := self._sliced.get(op):
+                with code.counting(0, collective.slices) as part:
+                    lower_kernel(code, op, part, collective.slices)
+                    code.source = collective.source
+                    self._collective(collective, part)
             case Kernel():
                 lower_kernel(code, op)
             case Collective(slices=1):
@@ -94,8 +101,9 @@ class ProgramLowering(BlockLowering):
         instruction = "load" if op.operands() else "store" if op.results() else "vmov"
         is_exclusive, dtype = partition.is_exclusive, resident.dtype
         cores = 1 if op.results() and not is_exclusive else cores
-        shape = ",".join(map(str, resident.shape))
-        section = section_of(op, f"{_COPIES[instruction]} {dtype}[{shape}]", cores)
+        section = section_of(
+            op, f"{_COPIES[instruction]} {type_text(dtype, resident.shape)}", cores
+        )
         if is_exclusive and not dtype.is_packed:
             section.partitions = dict.fromkeys(section.reads + section.writes, partition)
         with code.section(section):
@@ -113,7 +121,7 @@ class ProgramLowering(BlockLowering):
 
     def _preload(self, op: Preload) -> None:
         code, (dtype, shape) = self._code, (op.destination.dtype, op.destination.shape)
-        name = f"preload {dtype}[{','.join(map(str, shape))}]"
+        name = f"preload {type_text(dtype, shape)}"
         with code.section(section_of(op, name, 1, _GOES_ON)):
             dense = MemRef(dtype, op.destination, None, 0, shape, row_major_strides(shape))
             code.issue("preload", dense, self._region(dtype, op.origin, op.access, shape))
@@ -121,7 +129,7 @@ class ProgramLowering(BlockLowering):
     def _transfer(self, op: Transfer) -> None:
         code, dtype, core = self._code, op.destination.dtype, transferring_core(self._code.target)
         way = "to" if op.destination.is_on_host else "from"
-        name = f"transfer {dtype}[{','.join(map(str, op.extents))}] {way} host"
+        name = f"transfer {type_text(dtype, op.extents)} {way} host"
         with (
             code.section(section_of(op, name, core + 1, _GOES_ON)),
             code.when(code.core, "eq", core),
@@ -136,20 +144,18 @@ class ProgramLowering(BlockLowering):
         self, dtype: DType, tensor: Tensor, access: Access, extents: tuple[Integer, ...]
     ) -> MemRef:
         code, steps, width = self._code, dict(access.flat.terms), dtype.bytes
-        shifts = [(code.value(register), step * width) for register, step in access.shifts]
-        address = code.linear(access.flat.offset * width, shifts)
+        address = code.linear(access.flat.offset * width, code.shifts(access, width))
         strides = tuple([steps.get(axis, 0) for axis in range(len(extents))])
         return MemRef(dtype, tensor, *address, extents, strides)
 
     def _read(self, op: Read) -> None:
-        code, width = self._code, op.dtype.bytes
+        code = self._code
         note = "Every core brings one element into a register."
         section = section_of(op, "read", code.target.cores, note)
         with code.section(section):
-            shifts = [(code.value(register), step * width) for register, step in op.access.shifts]
-            address = code.linear(op.access.flat.offset * width, shifts)
-            element = MemRef(op.dtype, code.allocate(width))
-            code.issue("load", element, MemRef(op.dtype, op.tensor, *address))
+            origin = self._region(op.dtype, op.tensor, op.access, ())
+            element = MemRef(op.dtype, code.allocate(op.dtype.bytes))
+            code.issue("load", element, origin)
             section.body.yields.append(code.read(element))
         section.outputs.append(code.define(op.result))
 

@@ -61,7 +61,7 @@ class _Lowering:
         total, dtype, start = op.extents[axis], op.inputs[_SIZES].dtype, code.variable(0)
         with code.each(0, divide_up(groups, held)) as block:
             first = compute("mul", block, held)
-            count = self._clip(held, groups, first)
+            count = code.clip(held, groups, first)
             sizes = MemRef(dtype, self._buffers["sizes"], None, 0, (count,), (1,))
             at = {BATCH: batch, GROUP: first}
             code.issue("load", sizes, self._in_hbm(_SIZES, at, {GROUP: count}))
@@ -72,7 +72,7 @@ class _Lowering:
                 )
                 even = compute("add", compute("rem", compute("mul", group, total), groups), total)
                 given = compute("assume", size, compute("div", even, groups))
-                rows = compute("max", self._clip(given, total, start), 0)
+                rows = compute("max", code.clip(given, total, start), 0)
                 self._group({BATCH: batch, GROUP: group, axis: start}, rows)
                 code.assign(start, compute("add", start, rows))
         if axis == ROW:
@@ -96,18 +96,18 @@ class _Lowering:
     def _each_tile(self, origin: Position, rows: Integer, depth: Integer) -> None:
         code, op, compute = self._code, self._op, self._code.compute
         cores, columns = code.target.cores, op.tiles[COLUMN]
-        down, across = self._divide_up(rows, op.tiles[ROW]), divide_up(op.extents[COLUMN], columns)
+        down, across = code.divide_up(rows, op.tiles[ROW]), divide_up(op.extents[COLUMN], columns)
         # The cores take tiles in turn, so a group's tiles should be of one height.
-        height = self._divide_up(rows, down) if op.ragged_axis == ROW else op.tiles[ROW]
+        height = code.divide_up(rows, down) if op.ragged_axis == ROW else op.tiles[ROW]
         left = compute("sub", compute("mul", down, across), self._turn)
-        own = self._divide_up(left, cores)
+        own = code.divide_up(left, cores)
         with code.each(0, own) as count:
             tile = code.sum(0, [(count, cores), (self._turn, 1)])
             row = compute("mul", compute("div", tile, across), height)
             column = compute("mul", compute("rem", tile, across), columns)
             at = {**origin, ROW: compute("add", origin.get(ROW, 0), row), COLUMN: column}
-            width = self._clip(columns, op.extents[COLUMN], column)
-            self._tile(at, {ROW: self._clip(height, rows, row), COLUMN: width}, depth)
+            width = code.clip(columns, op.extents[COLUMN], column)
+            self._tile(at, {ROW: code.clip(height, rows, row), COLUMN: width}, depth)
         code.assign(self._turn, compute("sub", compute("mul", own, cores), left))
 
     def _tile(self, at: Position, extents: Position, depth: Integer) -> None:
@@ -118,10 +118,10 @@ class _Lowering:
         if depth == 0:
             code.issue("vmov", total, Broadcast(total.dtype, 0))
         else:
-            with code.each(0, self._divide_up(depth, op.tiles[DEPTH])) as step:
+            with code.each(0, code.divide_up(depth, op.tiles[DEPTH])) as step:
                 done = code.compute("mul", step, op.tiles[DEPTH])
                 start = {**at, DEPTH: code.compute("add", at.get(DEPTH, 0), done)}
-                sides = {**extents, DEPTH: self._clip(op.tiles[DEPTH], depth, done)}
+                sides = {**extents, DEPTH: code.clip(op.tiles[DEPTH], depth, done)}
                 lhs = self._load(_LHS, "lhs", start, sides, (ROW, DEPTH))
                 rhs = self._load(_RHS, "rhs", start, sides, (DEPTH, COLUMN))
                 self._multiply(total, lhs, rhs, step)
@@ -167,18 +167,10 @@ class _Lowering:
         code, tensor, access = self._code, self._tensors[operand], self._op.accesses[operand]
         steps, width = dict(access.flat.terms), tensor.dtype.bytes
         terms = [(index, steps.get(axis, 0) * width) for axis, index in at.items()]
-        terms += [(code.value(register), step * width) for register, step in access.shifts]
+        terms += code.shifts(access, width)
         start = code.linear(access.flat.offset * width, terms)
         strides = tuple(steps.get(axis, 0) for axis in extents)
         return MemRef(tensor.dtype, tensor, *start, (*extents.values(),), strides)
-
-    def _clip(self, most: Integer, extent: Integer, start: Integer) -> Integer:
-        """How much of the extent is left from `start`, up to `most`."""
-        return self._code.compute("min", self._code.compute("sub", extent, start), most)
-
-    def _divide_up(self, a: Integer, b: Integer) -> Integer:
-        compute = self._code.compute
-        return compute("div", compute("add", a, compute("sub", b, 1)), b)
 
 
 def _transposed(tile: MemRef) -> MemRef:

@@ -42,7 +42,7 @@ class ResidentLowering(BlockLowering):
         self._placements, self._buffers, self._transfers = placements, buffers, transfers
         self._extents: list[int] = []
 
-    def _lower(self, op: Op, following: Op | None) -> None:
+    def _lower(self, op: Op) -> None:
         # Addresses are worked out where they are used, so a long body holds few registers.
         with self._code.scope():
             if isinstance(op, Read):
@@ -70,14 +70,11 @@ class ResidentLowering(BlockLowering):
         else:
             self._vector(store, value)
 
-    def _shifts(self, access: Access) -> Terms:
-        return [(self._code.value(register), step) for register, step in access.shifts]
-
     def _memref(
         self, dtype: DType, tensor: Tensor, access: Access, axes: Sequence[int], more: Terms = ()
     ) -> MemRef:
         buffer, offset = self._place_of(tensor)
-        terms = [(value, step * dtype.bytes) for value, step in (*self._shifts(access), *more)]
+        terms = [(value, step * dtype.bytes) for value, step in (*self._code.shifts(access), *more)]
         start = self._code.linear(offset + access.flat.offset * dtype.bytes, terms)
         steps = dict(access.flat.terms)
         extents = tuple([self._extents[axis] for axis in axes])
@@ -104,7 +101,7 @@ class ResidentLowering(BlockLowering):
         axes = self._walk(store.access.axes | value.folded, leader)
         result = self._tile(store, axes)
         if value.op == IOTA:
-            start = code.sum(value.access.flat.offset, self._shifts(value.access))
+            start = code.sum(value.access.flat.offset, code.shifts(value.access))
             steps = dict(value.access.flat.terms)
             code.issue(IOTA, result, start, tuple([steps.get(axis, 0) for axis in axes]))
         elif value.op in (LOAD, SPLAT, BITCAST):

@@ -64,7 +64,7 @@ class _Lowering:
         self._part = code.compute("div", number, across)
         self._column = code.compute("mul", code.compute("rem", number, across), columns)
         if op.width % columns:
-            self._width = code.compute("min", code.compute("sub", op.width, self._column), columns)
+            self._width = code.clip(columns, op.width, self._column)
         if op.method == "resident":
             self._clear_totals()
         chunks = divide_up(op.share, op.tiles.rows)

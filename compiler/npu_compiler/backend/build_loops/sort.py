@@ -26,6 +26,7 @@ from typing import NamedTuple
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
 from npu_compiler.backend.dialect.bits import extremes
+from npu_compiler.backend.dialect.explain import type_text
 from npu_compiler.backend.dialect.kernel import BITCAST, IOTA, SPLAT
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef, Stage
 from npu_compiler.backend.dialect.sort import Sort, computed_terms, is_plain, offsets_of, sram_bytes
@@ -35,8 +36,8 @@ from npu_visa.dtypes import DType
 
 
 def lower_sort(code: CodeBuilder, op: Sort) -> None:
-    shape = ",".join(map(str, op.outputs[-1].shape))
-    name = f"{op.source.op if op.source else 'sort'} {op.outputs[-1].dtype}[{shape}]"
+    result = op.outputs[-1]
+    name = f"{op.source.op if op.source else 'sort'} {type_text(result.dtype, result.shape)}"
     cores = min(op.sweep.tiles, code.target.cores)
     with code.section(section_of(op, name, cores, _explain(op))):
         _SortLowering(code, op).lower(cores)
@@ -74,11 +75,7 @@ class _SortLowering:
 
     def lower(self, cores: int) -> None:
         code, sweep = self._code, self._sweep
-        first, end = (
-            code.compute("div", code.sum(n * sweep.tiles, [(code.core, sweep.tiles)]), cores)
-            for n in (0, 1)
-        )
-        with code.counting(first, end) as tile:
+        with code.counting(*code.even_range(sweep.tiles, code.core, cores)) as tile:
             if sweep.slots > 1:
                 code.append(Stage(0, order=0))
                 code.advance(self._tile)
@@ -151,9 +148,8 @@ class _SortLowering:
             if number is not None:
                 code.issue("store", self._in_hbm(op.outputs[number], length, start, extents), tile)
 
-    def _clipped(self, most: int, extent: int, start: Integer) -> Integer:
-        compute = self._code.compute
-        return compute("min", compute("sub", extent, start), most) if extent % most else most
+    def _clipped(self, size: int, extent: int, start: Integer) -> Integer:
+        return self._code.clip(size, extent, start) if extent % size else size
 
     def _network(self, descends: Integer) -> None:
         code, sweep = self._code, self._sweep

@@ -14,7 +14,6 @@ from npu_compiler.backend.dialect.kernel import (
     LOAD,
     MATMUL,
     STORE,
-    Access,
     Node,
     Window,
     product_axes,
@@ -156,14 +155,11 @@ class StepLowering:
         """What the tile's corner adds to an index."""
         return [(here.indices[axis], self._tiles[axis] * step * unit) for axis, step in index.terms]
 
-    def _shifts(self, access: Access, unit: int = 1) -> list[tuple[Integer, int]]:
-        return [(self._code.value(register), step * unit) for register, step in access.shifts]
-
     def _in_hbm(
         self, node: Node, extents: tuple[Integer, ...], strides: tuple[int, ...], here: Position
     ) -> MemRef:
         access, width = node.access, node.dtype.bytes
-        terms = self._shifts(access, width) + self._terms(access.flat, here, width)
+        terms = self._code.shifts(access, width) + self._terms(access.flat, here, width)
         address = self._code.linear(access.flat.offset * width, terms)
         return MemRef(node.dtype, node.tensor, *address, extents, strides)
 
@@ -178,7 +174,7 @@ class StepLowering:
         """Each core's part starts with the first element that it has."""
         assert node.tensor.residence is not None
         access, width, partition = local_access(node), node.dtype.bytes, node.tensor.residence[0]
-        terms = [*self._shifts(access), *self._terms(access.flat, here), *skipped]
+        terms = [*self._code.shifts(access), *self._terms(access.flat, here), *skipped]
         if partition.is_exclusive:
             terms.append((self._code.core, -partition.block))
         factors: dict[Integer, int] = {}
@@ -264,7 +260,7 @@ class StepLowering:
     def _iota(self, step: Step, here: Position) -> None:
         access = step.node.access
         dims, steps = self._dims(sorted(step.free)), dict(access.flat.terms)
-        terms = self._shifts(access) + self._terms(access.flat, here)
+        terms = self._code.shifts(access) + self._terms(access.flat, here)
         start = self._code.sum(access.flat.offset, terms)
         tile = self._in_sram(step, step.node.dtype, dims, here)
         self._code.issue(IOTA, tile, start, tuple([steps[dim.terms[0][0]] for dim in dims]))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.kernel import LOAD, PRODUCTS, SPLAT, Kernel, Node, post_order
 from npu_compiler.backend.dialect.op import Op
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_compiler.errors import OpError
+from npu_visa.dtypes import DType
+from npu_visa.program import Source
 
 _MAX_TYPES_SHOWN = 6
 
@@ -66,9 +68,18 @@ def describe(op: Op) -> str:
     operands, results = op.operands(), op.results()
     if isinstance(op, Collective):
         operands, results = [op.input], [op.outputs[0]]
-    source = op.source
-    line = f" at {source.file}:{source.line}" if source and source.file else ""
-    return f"{source.op if source else 'an op'} ({_types(operands)}) -> ({_types(results)}){line}"
+    name = op.source.op if op.source else "an op"
+    return f"{name} ({_types(operands)}) -> ({_types(results)}){at_line(op.source)}"
+
+
+def at_line(source: Source | None) -> str:
+    """The words that place an op in the user's code, or none if its line is not known."""
+    return f" at {source.file}:{source.line}" if source and source.file else ""
+
+
+def type_text(dtype: DType, shape: Sequence[int]) -> str:
+    """As in `f32[4,8]`."""
+    return f"{dtype}[{','.join(map(str, shape))}]"
 
 
 def cannot_compile(op: Op, reason: str) -> OpError:
@@ -78,5 +89,5 @@ def cannot_compile(op: Op, reason: str) -> OpError:
 
 def _types(values: Iterable[Value]) -> str:
     tensors = [value for value in values if isinstance(value, Tensor)]
-    types = [f"{t.dtype}[{','.join(map(str, t.shape))}]" for t in tensors[:_MAX_TYPES_SHOWN]]
+    types = [type_text(t.dtype, t.shape) for t in tensors[:_MAX_TYPES_SHOWN]]
     return ", ".join([*types, "..."] if len(tensors) > _MAX_TYPES_SHOWN else types)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, values_among
 from npu_compiler.backend.dialect.schema import (
@@ -316,6 +318,12 @@ def overwritten_by(op: Op) -> list[Value]:
 
 def all_kernels(block: Block) -> Iterator[Kernel]:
     return (op for inner in all_blocks(block) for op in inner.ops if isinstance(op, Kernel))
+
+
+def sliced_kernels(block: Block) -> dict[Op, Collective]:
+    """The block's kernels that run in slices, each with the collective that comes between them."""
+    pairs = itertools.pairwise(block.ops)
+    return {op: after for op, after in pairs if isinstance(after, Collective) and after.slices > 1}
 
 
 def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:

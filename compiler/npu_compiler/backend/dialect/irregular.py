@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from npu_compiler.backend.dialect.explain import type_text
 from npu_compiler.backend.dialect.graph import Call
 from npu_compiler.backend.dialect.kernel import Access
 from npu_compiler.backend.dialect.schema import Positive
@@ -23,8 +24,7 @@ Method = Literal["resident", "merged", "direct"]
 
 def name_for(source: Source | None, result: Tensor) -> str:
     """The user's op and the type of its result, as a kernel is named."""
-    shape = ",".join(map(str, result.shape))
-    return f"{source.op if source else 'an op'} {result.dtype}[{shape}]"
+    return f"{source.op if source else 'an op'} {type_text(result.dtype, result.shape)}"
 
 
 def total_type(fold: str, dtype: DType) -> DType:

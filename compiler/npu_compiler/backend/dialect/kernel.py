@@ -253,6 +253,10 @@ class Kernel(Op):
         assert self.schedule is not None
         return 1 if self.schedule.cuts else self.tile_count // self.schedule.cores
 
+    def outer_axes(self, free: Mapping[Node, Axes]) -> Axes:
+        """The axes that its stores vary along, given each node's. Its outer loop walks these."""
+        return NO_AXES.union(*[free[store] for store in self.stores])
+
     def split_by(self, tiles: Sequence[int]) -> Axes:
         """The folded axes that take more than one of these tiles, and so have their own loops."""
         folded = NO_AXES.union(*[node.folded for node in self.nodes()])

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from npu_compiler.backend.dialect.graph import Arithmetic, Case, While
+from npu_compiler.backend.dialect.graph import Arithmetic, Case, VisaCall, While
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, all_ops, values_among
 from npu_compiler.backend.dialect.schema import Argument, ElementType, Natural, Positive, Result
 from npu_compiler.backend.dialect.values import (
@@ -276,6 +276,17 @@ def all_sections(block: Block) -> Iterator[Section]:
         else:
             for inner in op.regions():
                 yield from all_sections(inner)
+
+
+def tensor_uses(op: Op) -> Iterator[tuple[Op, Tensor, bool]]:
+    """Each section or listing within an op, a tensor that it names, and whether it writes that."""
+    if isinstance(op, Section | VisaCall):
+        for values, writes in ((op.operands(), False), (op.results(), True)):
+            yield from ((op, value, writes) for value in values if isinstance(value, Tensor))
+    else:
+        for block in op.regions():
+            for inner in block.ops:
+                yield from tensor_uses(inner)
 
 
 def stages_of(loop: For) -> list[tuple[Stage, Block]]:

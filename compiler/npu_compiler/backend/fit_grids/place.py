@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npu_compiler.backend.dialect.explain import at_line
 from npu_compiler.backend.dialect.graph import Move, all_kernels
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.kernel import LOAD
@@ -32,8 +33,7 @@ def place_in_sram(grid: Grid, target: Target) -> None:
         _place(grid.body, body, delay)
         if grid.sram_bytes <= target.sram.bytes:
             return
-    source = grid.source
-    where = f" at {source.file}:{source.line}" if source and source.file else ""
+    where = at_line(grid.source)
     sizes = [_describe(ref) for ref in sorted(grid.refs, key=lambda ref: -ref.bytes)]
     raise OutOfSramError(
         f"the Pallas kernel {grid.name}{where} needs {grid.sram_bytes} bytes of SRAM, and a core "

@@ -7,7 +7,16 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.collective import Collective
-from npu_compiler.backend.dialect.graph import Call, Case, Graph, Receive, Send, Transfer, While
+from npu_compiler.backend.dialect.graph import (
+    Call,
+    Case,
+    Graph,
+    Receive,
+    Send,
+    Transfer,
+    While,
+    sliced_kernels,
+)
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
@@ -69,34 +78,34 @@ class Claims:
         return spaces, hoisted
 
     def _walk(self, block: Block, loops: tuple[While, ...]) -> None:
-        for op, following in zip(block.ops, [*block.ops[1:], None]):
+        sliced = sliced_kernels(block)
+        for op in block.ops:
             first = len(self.ops)
             self._defined |= dict.fromkeys(
                 op.results(), (*loops, op) if isinstance(op, While) else loops
             )
             if isinstance(op, While):
-                self._pass_on(op.carried, op.initial, loops)
+                self._pass_on(op.carried, op.initial)
                 for inner in op.regions():
                     self._walk(inner, (*loops, op))
-                self._pass_on(op.carried, op.body.yields, loops)
+                self._pass_on(op.carried, op.body.yields)
             elif isinstance(op, Case):
                 for branch in op.branches:
                     self._walk(branch, loops)
-                    self._pass_on(op.outputs, branch.yields, loops)
+                    self._pass_on(op.outputs, branch.yields)
             else:
-                self._visit(op, following, loops)
+                self._visit(op, loops, is_sliced=op in sliced)
             self.lives_of_ops[op] = Life(first, max(len(self.ops) - 1, first))
 
-    def _visit(self, op: Op, following: Op | None, loops: tuple[While, ...]) -> None:
+    def _visit(self, op: Op, loops: tuple[While, ...], is_sliced: bool) -> None:
         if isinstance(op, Kernel):
-            is_sliced = isinstance(following, Collective) and following.slices > 1
             if not is_sliced and is_chosen_by_search(op, self._target):
                 self.free.add(op)
                 self._note_rereads(op, loops)
-            self._pass_on(op.updates.keys(), op.updates.values(), loops)
+            self._pass_on(op.updates.keys(), op.updates.values())
         elif isinstance(op, Call):
             outputs, inputs = op.aliases.keys(), op.aliases.values()
-            self._pass_on([op.outputs[i] for i in outputs], [op.inputs[i] for i in inputs], loops)
+            self._pass_on([op.outputs[i] for i in outputs], [op.inputs[i] for i in inputs])
         values = [*op.operands(), *op.results()]
         if isinstance(op, Send | Receive | Collective):
             self._barred.update(values)
@@ -107,9 +116,7 @@ class Claims:
                 self._uses[value].append((len(self.ops), loops))
         self.ops.append(op)
 
-    def _pass_on(
-        self, targets: Iterable[object], values: Iterable[object], loops: tuple[While, ...]
-    ) -> None:
+    def _pass_on(self, targets: Iterable[object], values: Iterable[object]) -> None:
         for pair in zip(targets, values):
             tensors = [each for each in pair if isinstance(each, Tensor)]
             if len(tensors) == 2:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.graph import Arithmetic, While
-from npu_compiler.backend.dialect.kernel import NO_ACCESS, NO_AXES, Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import NO_ACCESS, Kernel, free_axes
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.keep_on_chip.operands import (
@@ -67,7 +67,7 @@ def _is_wasteful(kernel: Kernel, target: Target) -> bool:
 def _reread(kernel: Kernel) -> list[Operand]:
     """Those that several tiles of the result need, the largest first."""
     free = free_axes(kernel.nodes())
-    outer = NO_AXES.union(*(free[store] for store in kernel.stores))
+    outer = kernel.outer_axes(free)
     operands = (each for each in operands_of(kernel) if not outer <= each.load.access.axes)
     return sorted(operands, key=lambda operand: -operand.bytes)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.values import Partition, Residence, Tensor
+from npu_compiler.backend.intervals import lowest_gap
 from npu_compiler.backend.keep_resident.splits import Splits
 from npu_compiler.backend.keep_resident.uses import Chain, Port, Site, Span, Uses
 from npu_compiler.backend.lives import Life
@@ -146,9 +147,4 @@ class _Memory:
         return tensors
 
     def _lowest(self, length: int, first: int, last: int, also: list[tuple[int, int]]) -> int:
-        bottom = 0
-        for start, end in sorted(set(also).union(*self._taken[first : last + 1])):
-            if bottom + length <= start:
-                break
-            bottom = max(bottom, end)
-        return bottom
+        return lowest_gap(set(also).union(*self._taken[first : last + 1]), length)

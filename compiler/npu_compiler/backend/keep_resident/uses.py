@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import (
     Arithmetic,
     Case,
@@ -19,9 +18,10 @@ from npu_compiler.backend.dialect.graph import (
     Send,
     Transfer,
     While,
+    sliced_kernels,
 )
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node
-from npu_compiler.backend.dialect.op import Block, Op, values_among
+from npu_compiler.backend.dialect.op import Block, values_among
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_compiler.backend.plan_hbm.liveness import clashes_in
@@ -132,9 +132,10 @@ class Uses:
             self.needs[value].append(len(self.floors))
 
     def _walk(self, block: Block, loops: tuple[Span, ...]) -> None:
-        for op, following in zip(block.ops, [*block.ops[1:], None]):
+        sliced = sliced_kernels(block)
+        for op in block.ops:
             if isinstance(op, Kernel):
-                self._kernel(op, block, loops, following)
+                self._kernel(op, block, loops, is_sliced=op in sliced)
             elif isinstance(op, While):
                 self._loop(op, loops)
             elif isinstance(op, Case):
@@ -159,10 +160,9 @@ class Uses:
             self._passed_on[value].append(span.last)
 
     def _kernel(
-        self, kernel: Kernel, block: Block, loops: tuple[Span, ...], following: Op | None
+        self, kernel: Kernel, block: Block, loops: tuple[Span, ...], is_sliced: bool
     ) -> None:
         assert kernel.schedule is not None
-        is_sliced = isinstance(following, Collective) and following.slices > 1
         is_fixed = is_sliced or not is_chosen_by_search(kernel, self._target)
         floor = kernel.schedule.predicted.sram_bytes if is_fixed else 0
         position = self._step(self._target.sram.bytes if is_sliced else floor)

@@ -49,7 +49,7 @@ class StepPlacer:
         }
         self._steps: dict[tuple[Loop, Node], Step] = {}
         self._loops: dict[Hashable, Loop] = {}
-        self.outer = Loop(None, NO_AXES.union(*(self._free[store] for store in kernel.stores)))
+        self.outer = Loop(None, kernel.outer_axes(self._free))
 
     def loops(self) -> list[Loop]:
         return [self.outer, *self._loops.values()]

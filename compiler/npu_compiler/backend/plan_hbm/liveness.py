@@ -101,8 +101,7 @@ class Liveness:
 def clashes_in(kernel: Kernel) -> Iterator[tuple[Node, Node]]:
     """Stores and loads that cannot share memory: a tile may overwrite only what it has loaded."""
     nodes = kernel.nodes()
-    free = free_axes(nodes)
-    walked = frozenset().union(*(free[store] for store in kernel.stores))
+    walked = kernel.outer_axes(free_axes(nodes))
     for store in kernel.stores:
         for load in nodes:
             is_in_hbm = load.op == LOAD and load.reaches_hbm and store.reaches_hbm

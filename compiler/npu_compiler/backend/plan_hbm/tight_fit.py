@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from npu_compiler.backend.intervals import lowest_gap
 from npu_compiler.backend.lives import Life
 
 _PROMOTION = 2
@@ -38,11 +39,7 @@ def _fit_in_order(
     for number in order:
         (length, life), others = claims[number], placed[: len(offsets)]
         alive = others[(others[:, 0] <= life.last) & (others[:, 1] >= life.first)]
-        offset = 0
-        for start, end in sorted(alive[:, 2:].tolist()):
-            if offset + length <= start:
-                break
-            offset = max(offset, end)
+        offset = lowest_gap(alive[:, 2:].tolist(), length)
         if offset + length <= capacity:
             placed[len(offsets)] = *life, offset, offset + length
             offsets[number] = offset

@@ -13,6 +13,7 @@ from __future__ import annotations
 from itertools import chain, repeat
 
 from npu_compiler.backend.dialect.canonical import canonicalize
+from npu_compiler.backend.dialect.explain import at_line
 from npu_compiler.backend.dialect.graph import Graph, all_kernels, remove_dead_ops
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure import (  # noqa: F401  (Importing them registers their rules.)
@@ -60,9 +61,8 @@ def structure(module: ir.Module, job: Job) -> Graph:
 
 def _lacking(name: str, sources: list[Source | None], job: Job) -> str:
     first = sources[0] or Source("a product")
-    where = f" at {first.file}:{first.line}" if first.file else ""
     more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
     return (
         f"The array of {job.target.name} lacks {name}, so the vector engine runs "
-        f"{first.op}{where}{more}."
+        f"{first.op}{at_line(first)}{more}."
     )

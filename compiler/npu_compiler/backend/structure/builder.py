@@ -10,12 +10,12 @@ from typing import NamedTuple
 from npu_compiler.backend.dialect.bits import bits_of, extremes, holds
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic, Function, Read
-from npu_compiler.backend.dialect.kernel import IOTA, LOAD, SPLAT, STORE, Kernel, Node
+from npu_compiler.backend.dialect.kernel import BITCAST, IOTA, LOAD, SPLAT, STORE, Kernel, Node
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_compiler.backend.structure.scalars import has_scalar_form, scalar_form
 from npu_compiler.backend.structure.views import Counter, View
-from npu_visa.dtypes import DType, array_type_of
+from npu_visa.dtypes import U4, U8, DType, array_type_of
 from npu_visa.program import Source
 from npu_visa.target import Target
 
@@ -165,6 +165,18 @@ class Builder:
                 self._derivations[result.base] = _Derivation(op, operands, length)
         return result.broadcast(shape, range(len(shape)))
 
+    def unpack(self, view: View) -> View:
+        """The bits of each 4-bit element in a byte of its own. Other types stay as they are."""
+        if not view.dtype.is_packed:
+            return view
+        return self.map("vconvert", U8, self.map(BITCAST, U4, view))
+
+    def pack(self, view: View, dtype: DType) -> View:
+        """Undo `unpack`, for elements of this type."""
+        if not dtype.is_packed:
+            return view
+        return self.map(BITCAST, dtype, self.map("vconvert", U4, view))
+
     def origin_of(self, base: object, dtype: DType) -> Origin | None:
         """What a tensor, when read as this type, is an exact widening of."""
         is_own_type = isinstance(base, Tensor) and base.dtype is dtype
@@ -216,9 +228,9 @@ class Builder:
         self.append(Arithmetic(instruction, result, args, self.source))
         return result
 
-    def sum(self, total: Integer, terms: Iterable[tuple[Register, int]]) -> Integer:
-        for register, factor in terms:
-            total = self.arithmetic("add", total, self.arithmetic("mul", register, factor))
+    def sum(self, total: Integer, terms: Iterable[tuple[Integer, int]]) -> Integer:
+        for value, factor in terms:
+            total = self.arithmetic("add", total, self.arithmetic("mul", value, factor))
         return total
 
     def scalar(self, view: View) -> Integer:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.graph import Case, Receive, Send, While
-from npu_compiler.backend.dialect.kernel import BITCAST
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor
 from npu_compiler.backend.structure.host import materialize_in
 from npu_compiler.backend.structure.rules import Lowering, lowers
@@ -13,7 +12,7 @@ from npu_compiler.backend.structure.scalars import has_scalar_form
 from npu_compiler.backend.structure.views import View
 from npu_compiler.elementwise import COMPOSED_OF, INSTRUCTION_OF
 from npu_compiler.mlir import ir, stablehlo
-from npu_visa.dtypes import U4, U8
+from npu_visa.dtypes import U8
 
 # Beyond so many in a loop, or in a nest of loops, counters would crowd out kernels' registers.
 _MAX_COUNTERS = 24
@@ -116,9 +115,8 @@ def _channel(op: ir.Operation) -> int:
 def send(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     *payload, token = operands
     for view in payload:
-        if view.dtype.is_packed:  # The host has a byte for each element.
-            view = lowering.map("vconvert", U8, lowering.map(BITCAST, U4, view))
-        tensor = lowering.materialize(view)
+        # The host has a byte for each element.
+        tensor = lowering.materialize(lowering.unpack(view))
         lowering.append(Send(_channel(op), tensor, lowering.source))
     return token
 
@@ -129,8 +127,5 @@ def recv(lowering: Lowering, op: ir.Operation, token: View) -> list[View]:
     for dtype, shape in map(lowering.type_of, list(op.results)[:-1]):
         tensor = Tensor(U8 if dtype.is_packed else dtype, shape)
         lowering.append(Receive(_channel(op), tensor, lowering.source))
-        view = View.of(tensor)
-        if dtype.is_packed:
-            view = lowering.map(BITCAST, dtype, lowering.map("vconvert", U4, view))
-        views.append(view)
+        views.append(lowering.pack(View.of(tensor), dtype))
     return [*views, token]

@@ -80,12 +80,7 @@ def dma(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     scalars = map(lowering.scalar, operands[first:])
 
     def start_of(end: End) -> Integer:
-        start: Integer = end.offset
-        for step in end.steps:
-            start = lowering.arithmetic(
-                "add", start, lowering.arithmetic("mul", next(scalars), step)
-            )
-        return start
+        return lowering.sum(end.offset, ((next(scalars), step) for step in end.steps))
 
     ends = start_of(to), tuple(to.strides), start_of(origin), tuple(origin.strides)
     extents = [

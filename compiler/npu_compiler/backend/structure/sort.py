@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from npu_compiler.backend.dialect.bits import unsigned_like
-from npu_compiler.backend.dialect.kernel import BITCAST, IOTA, LOAD, Node, post_order
+from npu_compiler.backend.dialect.kernel import IOTA, LOAD, Node, post_order
 from npu_compiler.backend.dialect.sort import Component, Sort, Term
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.elementwise import lift_region
@@ -14,7 +13,6 @@ from npu_compiler.backend.structure.sweeps import SweepPlanner
 from npu_compiler.backend.structure.views import Counter, View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
-from npu_visa.dtypes import U8
 
 
 @lowers("sort")
@@ -23,7 +21,8 @@ def sort(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
         raise unsupported(op, "it has not been through decompose")
     axis, rank = op.attributes["dimension"].value, len(operands[0].shape)
     order = [*range(axis), *range(axis + 1, rank), axis]
-    views = [_in_whole_bytes(lowering, view.transpose(order)) for view in operands]
+    # Cores must not share a byte. No comparator reads a type narrower than that.
+    views = [lowering.unpack(view.transpose(order)) for view in operands]
     *batch, length = views[0].shape
     rows, wanted = math.prod(batch), _wanted(op, axis, length)
 
@@ -47,19 +46,8 @@ def sort(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     results = [lowering.zeros(result) for result in op.results]
     for i, tensor in held.items():
         view = View.of(tensor).transpose([order.index(dim) for dim in range(rank)])
-        if (dtype := operands[i].dtype).is_packed:
-            view = lowering.map(
-                BITCAST, dtype, lowering.map("vconvert", unsigned_like(dtype), view)
-            )
-        results[i] = view
+        results[i] = lowering.pack(view, operands[i].dtype)
     return results
-
-
-def _in_whole_bytes(lowering: Lowering, view: View) -> View:
-    """Cores must not share a byte. No comparator reads a type this narrow."""
-    if not view.dtype.is_packed:
-        return view
-    return lowering.map("vconvert", U8, lowering.map(BITCAST, unsigned_like(view.dtype), view))
 
 
 def _is_position(view: View) -> bool:

@@ -50,7 +50,7 @@ def families_of(
     """Slivers are the last resort when SRAM is short."""
     nodes = kernel.nodes()
     free = free_axes(nodes)
-    outer = NO_AXES.union(*(free[store] for store in kernel.stores))
+    outer = kernel.outer_axes(free)
     folded = NO_AXES.union(*(node.folded for node in nodes))
     groups = list({*free.values(), *(node.folded for node in nodes), kernel.serial})
     if split and split.axis is not None:

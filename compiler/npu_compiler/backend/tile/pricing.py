@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from npu_compiler.backend.dialect.affine import Axes
-from npu_compiler.backend.dialect.kernel import NO_AXES, Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import Kernel, free_axes
 from npu_compiler.backend.dialect.schedule import Cut, Prediction, Schedule
 from npu_compiler.backend.nest import build_nest
 from npu_compiler.backend.nest.buffers import assign_buffers
@@ -130,7 +130,7 @@ def _check_choices(
     cores: int,
 ) -> None:
     extents, free = kernel.extents, free_axes(kernel.nodes())
-    outer = NO_AXES.union(*(free[store] for store in kernel.stores))
+    outer = kernel.outer_axes(free)
     if len(tiles) != len(extents) or any(not 1 <= t <= n for t, n in zip(tiles, extents)):
         raise ScheduleError(f"it needs a tile from 1 up to each of its extents, {extents}")
     if any(sorted(order) != sorted(outer) for order in orders):
