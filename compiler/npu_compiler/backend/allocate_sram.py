@@ -13,11 +13,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.timeline import rooms_of_sections
 from npu_compiler.backend.dialect.explain import cannot_compile
 from npu_compiler.backend.dialect.graph import Graph, own_target
 from npu_compiler.backend.dialect.op import all_ops
 from npu_compiler.backend.dialect.scheduled import Allocate, Section, TileOp
-from npu_compiler.backend.lives import rooms_of_sections
 from npu_compiler.backend.rounding import round_up
 from npu_compiler.job import Job
 from npu_visa.program import TILE_ALIGNMENT

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from npu_compiler.backend.allocation.timeline import rooms_of_sections
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic, Case, Graph, While, own_target
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
@@ -32,7 +33,6 @@ from npu_compiler.backend.dialect.scheduled import (
     stages_of,
 )
 from npu_compiler.backend.dialect.values import Register, Variable
-from npu_compiler.backend.lives import rooms_of_sections
 from npu_compiler.job import Job
 
 _TRANSFERS = "load", "loadpad", "store"

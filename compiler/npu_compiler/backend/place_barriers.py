@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.intervals import Intervals
 from npu_compiler.backend.dialect.graph import Case, Graph, Placement, While
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.scheduled import Arrive, Barrier, Section, tensor_uses
 from npu_compiler.backend.dialect.values import Partition, Tensor
-from npu_compiler.backend.intervals import Intervals
 from npu_compiler.job import Job
 
 
@@ -32,11 +32,11 @@ def add_barriers(graph: Graph, cores: int) -> list[Op]:
     return placer.guarded
 
 
-def settled_reads(graph: Graph, cores: int) -> dict[Section, list[Tensor]]:
+def race_free_reads(graph: Graph, cores: int) -> dict[Section, list[Tensor]]:
     """For each section after a barrier, the tensors that it reads and no one has lately written."""
     placer = _Placer(graph.placements, cores)
     placer.block(graph.main, Hazards())
-    return placer.settled
+    return placer.race_free
 
 
 class Touch(NamedTuple):
@@ -115,7 +115,7 @@ class _Placer:
     ) -> None:
         self._placements, self._cores, self._hoists = placements, cores, hoists
         self.guarded: list[Op] = []
-        self.settled: dict[Section, list[Tensor]] = {}
+        self.race_free: dict[Section, list[Tensor]] = {}
 
     def block(self, block: Block, hazards: Hazards) -> None:
         ops: list[Op] = []
@@ -132,7 +132,7 @@ class _Placer:
                     self.block(branch, own)
                 hazards.join(branches)
             elif isinstance(op, Barrier | Arrive):
-                self._note_settled(after, hazards)
+                self._note_race_free(after, hazards)
                 hazards.clear()
             else:
                 touches = list(self._touches(op))
@@ -156,7 +156,7 @@ class _Placer:
         """Whether the block has a barrier, or has now been given one."""
         for position, (op, after) in enumerate(zip_longest(block.ops, block.ops[1:])):
             if isinstance(op, Barrier | Arrive):
-                self._note_settled(after, hazards)
+                self._note_race_free(after, hazards)
                 return True
             if self._races(self._touches(op), hazards):
                 self.guarded.append(op)
@@ -167,12 +167,12 @@ class _Placer:
     def _races(self, touches: Iterable[Touch], hazards: Hazards) -> bool:
         return any(hazards.race_with(touch) for touch in touches if not touch.is_held)
 
-    def _note_settled(self, op: Op | None, hazards: Hazards) -> None:
+    def _note_race_free(self, op: Op | None, hazards: Hazards) -> None:
         if not isinstance(op, Section) or op.resumes:
             return
         (own := Hazards(hazards)).add(touch for touch in self._touches(op) if touch.writes)
-        reads = self.settled.get(op, op.reads)
-        self.settled[op] = [t for t in reads if not own.race_with(self._touch(t, False, 2))]
+        reads = self.race_free.get(op, op.reads)
+        self.race_free[op] = [t for t in reads if not own.race_with(self._touch(t, False, 2))]
 
     def _touch(
         self, tensor: Tensor, writes: bool, cores: int, part: Partition | None = None

@@ -35,7 +35,7 @@ from npu_compiler.backend.dialect.scheduled import (
     replace_registers,
 )
 from npu_compiler.backend.dialect.values import Register, Tensor, Value, Variable
-from npu_compiler.backend.place_barriers import settled_reads
+from npu_compiler.backend.place_barriers import race_free_reads
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.job import Job
 from npu_visa.target import Target
@@ -50,14 +50,14 @@ Path = tuple[Op, ...]
 
 
 def prefetch(graph: Graph, job: Job) -> None:
-    settled = settled_reads(graph, job.target.cores)
+    race_free = race_free_reads(graph, job.target.cores)
     for block in [*all_blocks(graph.main)]:
         ops = block.ops[:1]
         for before, op in itertools.pairwise(block.ops):
             if (
                 isinstance(before, Barrier)
                 and isinstance(op, Section)
-                and _load_early(op, settled.get(op, ()), job.target)
+                and _load_early(op, race_free.get(op, ()), job.target)
             ):
                 ops[-1:] = Arrive(before.source), op
                 # Cores that sit the section out must wait too.

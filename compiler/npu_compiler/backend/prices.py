@@ -12,7 +12,7 @@ from npu_compiler.backend.tile.search import schedule_of
 from npu_visa.target import Target
 
 # A merge often repeats work on every core. It must save this share of that work in cycles.
-_WORK_WEIGHT = 0.15
+_MERGE_WORK_WEIGHT = 0.15
 
 
 def prices_of(
@@ -25,5 +25,7 @@ def prices_of(
         prices = [cost.cycles() for cost in rough]
     else:
         schedules = (schedule_of(kernel, target) for kernel in kernels)
-        prices = [each.predicted.price(_WORK_WEIGHT) if each else math.inf for each in schedules]
+        prices = [
+            each.predicted.price(_MERGE_WORK_WEIGHT) if each else math.inf for each in schedules
+        ]
     return sum(prices[: len(first)]), sum(prices[len(first) :])

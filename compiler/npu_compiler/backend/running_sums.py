@@ -145,18 +145,18 @@ def _running(exponential: Exponential) -> tuple[Node, Node]:
     return _rebuilt(path, difference.with_args((difference.args[0], shift))), factor
 
 
-def with_running_sums(kernel: Kernel, split: Axes) -> Kernel:
+def with_running_sums(kernel: Kernel, looped: Axes) -> Kernel:
     """A copy, if anything changes. `tile` prices each candidate as this pass will leave it."""
-    if not split or not any(node.op == "rmax" and node.folded & split for node in kernel.nodes()):
+    if not looped or not any(node.op == "rmax" and node.folded & looped for node in kernel.nodes()):
         return kernel
     kernel = kernel.copy()
     for node in kernel.nodes():
-        if node.op in PRODUCTS and node.folded & split:
+        if node.op in PRODUCTS and node.folded & looped:
             _mask_whole_rows(node)
             _postpone_division(node)
     running: dict[Node, tuple[Node, Node]] = {}
     for node in kernel.nodes():
-        if node.folded & split and (found := exponential_in(node)):
+        if node.folded & looped and (found := exponential_in(node)):
             path, exponential = found
             power, maximum = exponential.path[0][0], exponential.maximum
             if power not in running:
@@ -172,4 +172,4 @@ def with_running_sums(kernel: Kernel, split: Axes) -> Kernel:
 def running_sums(graph: Graph, job: Job) -> None:
     for kernel in all_kernels(graph.main):
         assert kernel.schedule is not None
-        kernel.stores = with_running_sums(kernel, kernel.split_by(kernel.schedule.tiles)).stores
+        kernel.stores = with_running_sums(kernel, kernel.looped_axes(kernel.schedule.tiles)).stores

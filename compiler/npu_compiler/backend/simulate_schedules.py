@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.timeline import rooms_of_kernels
 from npu_compiler.backend.dialect.canonical import structure_of
 from npu_compiler.backend.dialect.explain import explain_schedule
 from npu_compiler.backend.dialect.graph import Graph, own_target, sliced_kernels
@@ -17,7 +18,6 @@ from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import all_blocks
 from npu_compiler.backend.dialect.partition import split_of
 from npu_compiler.backend.dialect.schedule import Schedule
-from npu_compiler.backend.lives import rooms_of_kernels
 from npu_compiler.backend.tile.candidates import Limits
 from npu_compiler.backend.tile.search import best_schedules
 from npu_compiler.job import Job, Timing

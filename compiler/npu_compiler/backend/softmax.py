@@ -14,7 +14,7 @@ from npu_compiler.backend.dialect.kernel import Node
 Path = list[tuple[Node, int]]
 # A mask's fill is at least this far below 0, where f16 ends and no score is taken to lie. Real
 # scores do reach the -10,000 that some models use, and then show through it.
-HUGE = 65504.0
+MIN_FILL = 65504.0
 
 
 class Exponential(NamedTuple):
@@ -61,7 +61,7 @@ def scaled_argument(node: Node) -> int | None:
 def _clamped_argument(node: Node) -> int | None:
     """The one that it keeps from falling below a mask's fill."""
     numbers = map(constant_of, node.args[::-1] if node.op == "vmax" else ())
-    return next((i for i, number in enumerate(numbers) if (number or 0) <= -HUGE), None)
+    return next((i for i, number in enumerate(numbers) if (number or 0) <= -MIN_FILL), None)
 
 
 def _scales(path: Path) -> list[tuple[str, float | None]]:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_compiler.backend.intervals import Intervals
+from npu_compiler.backend.allocation.intervals import Intervals
 
 runs = st.tuples(st.integers(0, 24), st.integers(0, 24))
 

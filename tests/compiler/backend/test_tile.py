@@ -20,7 +20,7 @@ def outline(loop):
 
 def nest_of(graph):
     (kernel,) = graph.main.ops
-    return build_nest(kernel, kernel.split_by(kernel.schedule.tiles))
+    return build_nest(kernel, kernel.looped_axes(kernel.schedule.tiles))
 
 
 def test_a_reduction_that_is_split_has_an_inner_loop(compile_to):

@@ -16,8 +16,8 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
+from npu_compiler.backend.build_loops.grid_functions import GridFunctionLowering
 from npu_compiler.backend.build_loops.grid_transfers import GridTransfers
-from npu_compiler.backend.build_loops.resident import ResidentLowering
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef, Stage
@@ -146,7 +146,7 @@ class _GridLowering:
             buffers[TEMPORARIES] = code.allocate(function.temporary_bytes)
         for register, index in zip(function.indices, indices):
             code.bind(register, index)
-        yields = ResidentLowering(code, function.placements, buffers, self._transfers).inline(
+        yields = GridFunctionLowering(code, function.placements, buffers, self._transfers).inline(
             function.main
         )
         code.source = self._grid.source

@@ -16,7 +16,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
-from npu_compiler.backend.build_loops.steps import Group, Position, StepLowering
+from npu_compiler.backend.build_loops.steps import MulticastGroup, Position, StepLowering
 from npu_compiler.backend.dialect.affine import Axes
 from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.kernel import STORE, Kernel
@@ -66,7 +66,7 @@ class _KernelLowering:
         self._cuts = schedule.cuts
         # Where this core stands along each.
         self._coordinates: dict[Cut, Integer] = {}
-        self._nest = build_nest(kernel, kernel.split_by(schedule.tiles))
+        self._nest = build_nest(kernel, kernel.looped_axes(schedule.tiles))
         self._trim = trim_of(self._nest)
         self._uneven: set[int] = set()
         self._steps = StepLowering(code, self._nest, kernel.extents, schedule)
@@ -192,7 +192,7 @@ class _KernelLowering:
         if extent % tile:
             here.sizes[axis] = code.clip(tile, extent, code.compute("mul", index, tile))
 
-    def _group(self, cut: Cut, share: int, trip: Integer) -> Group:
+    def _group(self, cut: Cut, share: int, trip: Integer) -> MulticastGroup:
         """Each group has another of its members send, which spreads the load on the links."""
         code, total = self._code, self._total(cut)
         other = next((each for each in self._cuts if each != cut), None)
@@ -203,7 +203,7 @@ class _KernelLowering:
         count: Integer = cut.ways
         if total % share:
             count = code.compute("div", code.compute("sub", total + share - 1, trip), share)
-        return Group(cut, (sender, first, count, stride))
+        return MulticastGroup(cut, (sender, first, count, stride))
 
     def _from_both_ends(self, index: Integer, count: int) -> Integer:
         """0, count - 1, 1, count - 2, ..., so that any core's range has about as much to skip."""

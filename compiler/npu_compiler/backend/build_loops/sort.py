@@ -90,10 +90,10 @@ class _SortLowering:
     def _corner(self, tile: Integer) -> _Corner:
         compute, sweep = self._code.compute, self._sweep
         across = divide_up(sweep.columns, sweep.width)
-        band = compute("div", tile, across)
-        row = 0 if sweep.spacing == 1 else compute("div", band, sweep.blocks)
+        strip = compute("div", tile, across)
+        row = 0 if sweep.spacing == 1 else compute("div", strip, sweep.blocks)
         column = compute("mul", compute("rem", tile, across), sweep.width)
-        return _Corner(row, compute("rem", band, sweep.blocks), column)
+        return _Corner(row, compute("rem", strip, sweep.blocks), column)
 
     def _descends(self, corner: _Corner) -> Integer:
         compute, sweep = self._code.compute, self._sweep

@@ -29,7 +29,7 @@ from npu_visa.dtypes import DType
 from npu_visa.isa import MULTICASTS
 
 
-class Group(NamedTuple):
+class MulticastGroup(NamedTuple):
     """The cores along a cut that are at work on this trip."""
 
     cut: Cut
@@ -43,7 +43,7 @@ class Position:
 
     indices: list[Integer]
     sizes: list[Integer]
-    groups: Sequence[Group] = ()
+    groups: Sequence[MulticastGroup] = ()
 
 
 class StepLowering:

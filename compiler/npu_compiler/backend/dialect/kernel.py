@@ -257,7 +257,7 @@ class Kernel(Op):
         """The axes that its stores vary along, given each node's. Its outer loop walks these."""
         return NO_AXES.union(*[free[store] for store in self.stores])
 
-    def split_by(self, tiles: Sequence[int]) -> Axes:
+    def looped_axes(self, tiles: Sequence[int]) -> Axes:
         """The folded axes that take more than one of these tiles, and so have their own loops."""
         folded = NO_AXES.union(*[node.folded for node in self.nodes()])
         return frozenset([axis for axis in folded if tiles[axis] < self.extents[axis]])

@@ -69,13 +69,13 @@ class Sweep(NamedTuple):
         return divide_up(self.output_length, self.kept * self.spacing)
 
     @property
-    def bands(self) -> int:
+    def strips(self) -> int:
         """How many times over there are that many columns."""
         return self.blocks if self.spacing == 1 else self.blocks * self.rows
 
     @property
     def tiles(self) -> int:
-        return self.bands * divide_up(self.columns, self.width)
+        return self.strips * divide_up(self.columns, self.width)
 
 
 @dataclass(slots=True, eq=False)

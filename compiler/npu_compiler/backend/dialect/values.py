@@ -30,7 +30,7 @@ class Partition(NamedTuple):
         return tensor.sram_bytes // self.period * self.block
 
 
-class Residence(NamedTuple):
+class SramPlacement(NamedTuple):
     """Each core keeps its part of the tensor at this address of its SRAM."""
 
     partition: Partition
@@ -44,7 +44,7 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     # If it has one, it lies in the cores' SRAM instead, and any number of ops may write it.
-    residence: Residence | None = None
+    residence: SramPlacement | None = None
     # The memory that it is priced in. `plan_hbm` puts it there if there is room.
     space: Space = Space.HBM
 

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.dialect.grid import all_grids
+from npu_compiler.backend.dialect.op import all_blocks
+from npu_compiler.backend.fit_grids.accumulate import accumulate_products
 from npu_compiler.backend.fit_grids.place import place_in_sram
 from npu_compiler.backend.fit_grids.split import split_kernels
 from npu_compiler.backend.limit_registers import limit_registers_in
@@ -20,5 +22,7 @@ def fit_grids(graph: Graph, job: Job) -> None:
     for grid in all_grids(graph.main):
         for function in (grid.index, grid.body):
             split_kernels(function.main)
+            for block in all_blocks(function.main):
+                accumulate_products(block)
             limit_registers_in(function.main)
         place_in_sram(grid, job.target)

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npu_compiler.backend.allocation.first_fit import first_fit
+from npu_compiler.backend.allocation.homes import Home, placements_of, share_homes
 from npu_compiler.backend.dialect.explain import at_line
 from npu_compiler.backend.dialect.graph import Move, all_kernels
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.kernel import LOAD
 from npu_compiler.backend.dialect.op import Block
-from npu_compiler.backend.plan_hbm.first_fit import first_fit
-from npu_compiler.backend.plan_hbm.homes import Home, placements_of, share_homes
 from npu_compiler.backend.rounding import round_up
 from npu_compiler.errors import OutOfSramError
 from npu_visa.program import TILE_ALIGNMENT, Buffer, Role

@@ -8,7 +8,6 @@ The author's order is kept, since that is what decides which engines overlap.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 
 from npu_compiler.backend.dialect.affine import Affine, row_major_strides
@@ -41,7 +40,6 @@ def split_kernels(main: Block) -> None:
                 raise _refusal(op, "it cannot hold a collective or another kernel")
             ops += _Splitter(op).kernels if isinstance(op, Kernel) else [op]
         block.ops = ops
-        _accumulate_products(block)
 
 
 def _refusal(op: Op, reason: str) -> UnsupportedError:
@@ -151,36 +149,3 @@ class _Splitter:
         elements = load_of(load.tensor, index_of(flat.offset, firsts, strides))
         self._store(elements, padded, Access(inside), counts, filled)
         return load_of(padded, index_of(0, [-low for low in lows], pitches).substitute(images))
-
-
-def _accumulate_products(block: Block) -> None:
-    """Where the next thing done with a product is to add it to a tensor, the array does the sum."""
-    uses = Counter([*(value for op in block.ops for value in op.operands()), *block.yields])
-    ops: list[Op] = []
-    for op in block.ops:
-        previous = ops[-1] if ops else None
-        if isinstance(op, Kernel) and isinstance(previous, Kernel):
-            merged = _accumulating(previous, op) if uses[previous.results()[0]] == 1 else None
-            if merged:
-                ops[-1] = merged
-                continue
-        ops.append(op)
-    block.ops = ops
-
-
-def _accumulating(first: Kernel, second: Kernel) -> Kernel | None:
-    product, total = first.stores[0], second.stores[0]
-    addition = total.args[0]
-    if product.args[0].op != MATMUL or addition.op != "vadd" or first.updates or second.updates:
-        return None
-    others = [arg for arg in addition.args if arg.tensor is not product.tensor]
-    is_aligned = all(
-        arg.op == LOAD and arg.access == total.access and arg.tensor.size == total.tensor.size
-        for arg in addition.args
-    )
-    if len(others) != 1 or not is_aligned or others[0].tensor.dtype is not product.dtype:
-        return None
-    so_far = Node(LOAD, total.dtype, (), total.source, total.tensor, product.access)
-    value = addition.with_args((so_far, product.args[0]))
-    store = Node(STORE, total.dtype, (value,), total.source, total.tensor, product.access)
-    return Kernel(first.extents, [store], {total.tensor: others[0].tensor})

@@ -14,14 +14,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.capacities import capacities_of
+from npu_compiler.backend.allocation.timeline import SMALL_OPS
 from npu_compiler.backend.dialect.graph import Graph, without_sram
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.keep_on_chip.claims import Claims
+from npu_compiler.backend.keep_on_chip.free_space import FreeSpace
 from npu_compiler.backend.keep_on_chip.preloads import Planner
-from npu_compiler.backend.keep_on_chip.room import Room
-from npu_compiler.backend.keep_resident.uses import FRUGAL
-from npu_compiler.backend.plan_hbm.capacities import capacities_of
 from npu_compiler.job import Job
 from npu_visa.program import TILE_ALIGNMENT, Space
 
@@ -65,7 +65,7 @@ def keep_on_chip(graph: Graph, job: Job) -> None:
 
 def _may_lend(claims: Claims) -> bool:
     """Other ops have been fitted to all of SRAM."""
-    return all(isinstance(op, FRUGAL) or op in claims.free for op in claims.ops)
+    return all(isinstance(op, SMALL_OPS) or op in claims.retilable for op in claims.ops)
 
 
 def _plan(
@@ -80,14 +80,14 @@ def _plan(
     target = without_sram(job.target, lent)
     for fill in _FILLS:
         usable = {space: int(size * fill) for space, size in capacities.items()}
-        room = Room(usable, len(claims.ops), target)
-        spaces, hoisted = claims.grant(room)
+        free_space = FreeSpace(usable, len(claims.ops), target)
+        spaces, hoisted = claims.grant(free_space)
         for tensor, space in spaces.items():
             tensor.space = space
-        planner = Planner(claims, room, hoisted, target, foresight)
+        planner = Planner(claims, free_space, hoisted, target, foresight)
         cycles = planner.block(graph.main, {})
         for tensor in spaces:
             tensor.space = Space.HBM
-        if room.packs_into(capacities):
+        if free_space.packs_into(capacities):
             break
     return _Plan(cycles, lent, spaces, planner.blocks)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.capacities import length_of
+from npu_compiler.backend.allocation.timeline import ASSUMED_TRIPS, Life
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import (
     Call,
@@ -20,10 +22,7 @@ from npu_compiler.backend.dialect.graph import (
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.keep_on_chip.room import Room
-from npu_compiler.backend.keep_resident.uses import TRIPS
-from npu_compiler.backend.lives import Life
-from npu_compiler.backend.plan_hbm.capacities import length_of
+from npu_compiler.backend.keep_on_chip.free_space import FreeSpace
 from npu_compiler.backend.tile.search import is_chosen_by_search
 from npu_visa.program import Space
 from npu_visa.target import Target
@@ -50,7 +49,7 @@ class Claims:
         self.ops: list[Op] = []
         self.lives_of_ops: dict[Op, Life] = {}
         # The kernels whose schedules may change.
-        self.free: set[Op] = set()
+        self.retilable: set[Op] = set()
         # Tensors that pass their contents on to each other share a list.
         self._homes: dict[Tensor, list[Tensor]] = {}
         self._uses: dict[Tensor, list[tuple[int, tuple[While, ...]]]] = defaultdict(list)
@@ -62,14 +61,14 @@ class Claims:
         self._claims = [*self._intermediates(), *self._invariants()]
         self._claims.sort(key=lambda each: -each.crossings / (each.life.last + 1 - each.life.first))
 
-    def grant(self, room: Room) -> tuple[dict[Tensor, Space], Hoisted]:
+    def grant(self, free_space: FreeSpace) -> tuple[dict[Tensor, Space], Hoisted]:
         """First to those that save the most for their room."""
         spaces: dict[Tensor, Space] = {}
         hoisted: Hoisted = defaultdict(dict)
         for tensors, life, _, loop in self._claims:
             if tensors[0] in spaces:
                 continue
-            if space := room.take(length_of(tensors[0], self._target), life):
+            if space := free_space.take(length_of(tensors[0], self._target), life):
                 (hoisted[loop] if loop else spaces).update(dict.fromkeys(tensors, space))
         # What has since got a place for all its life needs no copy.
         for copies in hoisted.values():
@@ -100,7 +99,7 @@ class Claims:
     def _visit(self, op: Op, loops: tuple[While, ...], is_sliced: bool) -> None:
         if isinstance(op, Kernel):
             if not is_sliced and is_chosen_by_search(op, self._target):
-                self.free.add(op)
+                self.retilable.add(op)
                 self._note_rereads(op, loops)
             self._pass_on(op.updates.keys(), op.updates.values())
         elif isinstance(op, Call):
@@ -132,9 +131,11 @@ class Claims:
             if around and not load.args and not tensor.dtype.is_packed:
                 # With a shift, each trip of the innermost loop reads another slice.
                 share = (
-                    1 / TRIPS if load.access.shifts else kernel.size(load.access.axes) / tensor.size
+                    1 / ASSUMED_TRIPS
+                    if load.access.shifts
+                    else kernel.size(load.access.axes) / tensor.size
                 )
-                self._rereads[around[0], tensor] += min(share, 1) * TRIPS ** len(around)
+                self._rereads[around[0], tensor] += min(share, 1) * ASSUMED_TRIPS ** len(around)
 
     def _intermediates(self) -> Iterable[_Claim]:
         homes: dict[int, list[Tensor]] = {}
@@ -155,7 +156,7 @@ class Claims:
                 for at, loops in uses
             ]
             life = Life(min(lives).first, max(each.last for each in lives))
-            yield _Claim(home, life, sum(TRIPS ** len(loops) for _, loops in uses))
+            yield _Claim(home, life, sum(ASSUMED_TRIPS ** len(loops) for _, loops in uses))
 
     def _invariants(self) -> Iterable[_Claim]:
         for (loop, tensor), reads in self._rereads.items():

@@ -32,7 +32,7 @@ _WASTEFUL = 1.25
 _MAX_OPERANDS = 2
 
 
-class Way(NamedTuple):
+class Candidate(NamedTuple):
     """Ops that stand for a kernel."""
 
     ops: list[Op]
@@ -42,7 +42,7 @@ class Way(NamedTuple):
     panel_bytes: tuple[int, ...] = ()
 
 
-def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Way]:
+def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Candidate]:
     """`kernel` has a schedule, and so many bytes of the memory are free while it runs."""
     if kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
         return
@@ -54,7 +54,7 @@ def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterat
         extent = kernel.extents[axis]
         for share in (room, room // 2, room // 4):
             if size := _panel_size(extent, share * extent // operand.bytes, target):
-                yield _Panels(kernel, operand, axis, size, space, room, target).way()
+                yield _Panels(kernel, operand, axis, size, space, room, target).candidate()
 
 
 def _is_wasteful(kernel: Kernel, target: Target) -> bool:
@@ -99,7 +99,7 @@ class _Panels(NamedTuple):
     room: int
     target: Target
 
-    def way(self) -> Way:
+    def candidate(self) -> Candidate:
         kernel, source, extent = self.kernel, self.kernel.source, self.kernel.extents[self.axis]
         first_size, trips = (extent - 1) % self.size + 1, (extent - 1) // self.size
         starts, ends = (
@@ -112,7 +112,7 @@ class _Panels(NamedTuple):
         step = Arithmetic("add", following, (counter, 1), source)
         body = Block([*each.ops, step], [following, *ends])
         loop = While([counter, *kernel.outputs], [0, *starts], condition, body, source)
-        return Way(
+        return Candidate(
             [*first.ops, loop],
             first.cycles + trips * each.cycles,
             first.hbm_cycles + trips * each.hbm_cycles,
@@ -121,7 +121,7 @@ class _Panels(NamedTuple):
 
     def _piece(
         self, size: int, start: int, counter: Register | None, updates: dict[Tensor, Tensor | None]
-    ) -> Way:
+    ) -> Candidate:
         piece, target = self.kernel.copy(), self.target
         piece.extents[self.axis], piece.updates = size, updates
         for store, output in zip(piece.stores, updates):
@@ -137,25 +137,25 @@ class _Panels(NamedTuple):
         return _best_with(piece, self.operand.position, self.space, self.room, target)
 
 
-def _best_with(kernel: Kernel, position: int, space: Space, room: int, target: Target) -> Way:
+def _best_with(kernel: Kernel, position: int, space: Space, room: int, target: Target) -> Candidate:
     """With that load preloaded, and the next largest too if that is better."""
     (own,) = (operand for operand in operands_of(kernel) if operand.position == position)
     others = [each for each in _reread(kernel) if each.position != position][:1]
     choices = [[own], *([own, other] for other in others if own.bytes + other.bytes <= room)]
-    ways = []
+    candidates = []
     for operands in choices:
         reader, preloads = with_preloads(kernel, operands, space)
         if math.isinf(cycles := scheduled(reader, target)):
-            return Way([], cycles, 0)
+            return Candidate([], cycles, 0)
         assert reader.schedule is not None
         sending = sum(operand.cycles(target) for operand in operands)
         waiting = sending + target.hbm.latency_cycles + target.barrier_cycles
-        ways.append(
-            Way(
+        candidates.append(
+            Candidate(
                 [*preloads, reader],
                 waiting + cycles,
                 sending + reader.schedule.predicted.hbm_cycles,
                 tuple([operand.bytes for operand in operands]),
             )
         )
-    return min(ways, key=lambda way: way.cycles)
+    return min(candidates, key=lambda candidate: candidate.cycles)

@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from npu_compiler.backend.allocation.capacities import alignment_of
+from npu_compiler.backend.allocation.timeline import ASSUMED_TRIPS, Life
 from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import Case, Preload, Transfer, While
@@ -18,6 +20,7 @@ from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_compiler.backend.keep_on_chip.claims import Claims, Hoisted
+from npu_compiler.backend.keep_on_chip.free_space import FreeSpace
 from npu_compiler.backend.keep_on_chip.operands import (
     Operand,
     operands_of,
@@ -25,11 +28,7 @@ from npu_compiler.backend.keep_on_chip.operands import (
     with_copies,
     with_preloads,
 )
-from npu_compiler.backend.keep_on_chip.panels import Way, in_panels
-from npu_compiler.backend.keep_on_chip.room import Room
-from npu_compiler.backend.keep_resident.uses import TRIPS
-from npu_compiler.backend.lives import Life
-from npu_compiler.backend.plan_hbm.capacities import alignment_of
+from npu_compiler.backend.keep_on_chip.panels import Candidate, in_panels
 from npu_compiler.backend.rounding import round_up
 from npu_compiler.backend.tile.pricing import priced
 from npu_visa.program import Space
@@ -68,10 +67,15 @@ class Planner:
     """It counts on later preloads using the part `foresight` of the idle time that it leaves."""
 
     def __init__(
-        self, claims: Claims, room: Room, hoisted: Hoisted, target: Target, foresight: float
+        self,
+        claims: Claims,
+        free_space: FreeSpace,
+        hoisted: Hoisted,
+        target: Target,
+        foresight: float,
     ) -> None:
-        self._claims, self._room, self._hoisted, self._target = claims, room, hoisted, target
-        self._foresight = foresight
+        self._claims, self._free_space, self._hoisted = claims, free_space, hoisted
+        self._target, self._foresight = target, foresight
         # What each block is to hold.
         self.blocks: dict[Block, list[Op]] = {}
         # By position, the preloads that start ahead of an op.
@@ -83,43 +87,45 @@ class Planner:
         planned: list[tuple[int | None, list[Op]]] = []
         for op in block.ops:
             if isinstance(op, While | Case):
-                way, stretch = self._control(op, copies), None
-                planned.append((None, way.ops))
+                candidate, stretch = self._control(op, copies), None
+                planned.append((None, candidate.ops))
             else:
                 position = self._claims.lives_of_ops[op].first
                 stretch = stretch or _Stretch(position)
-                way = self._op(op, position, stretch, copies)
-                stretch.idle[position] = max(way.cycles - way.hbm_cycles, 0)
+                candidate = self._op(op, position, stretch, copies)
+                stretch.idle[position] = max(candidate.cycles - candidate.hbm_cycles, 0)
                 # A preload of what is still on its way from the host would have to wait for it.
                 there = len(self._claims.ops) if isinstance(op, Transfer) else position + 1
                 stretch.defined |= dict.fromkeys(op.results(), there)
-                if isinstance(op, Collective) or isinstance(way.ops[-1], While):
+                if isinstance(op, Collective) or isinstance(candidate.ops[-1], While):
                     stretch = None
-                planned.append((position, way.ops))
-            cycles += way.cycles
+                planned.append((position, candidate.ops))
+            cycles += candidate.cycles
         self.blocks[block] = [
             op for at, ops in planned for op in (*(() if at is None else self._starting[at]), *ops)
         ]
         return cycles
 
-    def _control(self, op: While | Case, copies: Mapping[Tensor, Tensor]) -> Way:
+    def _control(self, op: While | Case, copies: Mapping[Tensor, Tensor]) -> Candidate:
         preloads = [_whole(t, space, op) for t, space in self._hoisted.get(op, {}).items()]
         copies = {**copies, **{each.origin: each.destination for each in preloads}}
         sending = sum(each.origin.bytes for each in preloads) / self._target.hbm_rate
         inner = sum(self.block(block, copies) for block in op.regions())
-        runs = TRIPS if isinstance(op, While) else 1 / len(op.branches)
-        return Way([*preloads, op], sending + runs * inner, sending)
+        runs = ASSUMED_TRIPS if isinstance(op, While) else 1 / len(op.branches)
+        return Candidate([*preloads, op], sending + runs * inner, sending)
 
-    def _op(self, op: Op, position: int, stretch: _Stretch, copies: Mapping[Tensor, Tensor]) -> Way:
+    def _op(
+        self, op: Op, position: int, stretch: _Stretch, copies: Mapping[Tensor, Tensor]
+    ) -> Candidate:
         if not isinstance(op, Kernel):
-            return Way([op], 0, 0)
-        if op not in self._claims.free:
+            return Candidate([op], 0, 0)
+        if op not in self._claims.retilable:
             return self._fixed(op)
         target, kernel = self._target, with_copies(op, copies)
         if math.isinf(scheduled(kernel, target)):
-            return Way([op], math.inf, 0)
-        space, room = self._room.largest_at(position)
-        best, chosen = _way_of(kernel), []
+            return Candidate([op], math.inf, 0)
+        space, room = self._free_space.largest_at(position)
+        best, chosen = _candidate_of(kernel), []
         for operands in self._choices(kernel, room):
             reader, preloads = with_preloads(kernel, operands, space)
             starts = self._starts(operands, space, position, stretch)
@@ -128,18 +134,18 @@ class Planner:
             wait = max(late + target.hbm.latency_cycles, 0)
             if math.isinf(scheduled(reader, target)):
                 continue
-            ops, cycles, hbm_cycles, _ = _way_of(reader)
-            way = Way(ops, cycles + wait + target.barrier_cycles, hbm_cycles + wait)
-            if self._price(way) < self._price(best):
-                best, chosen = way, [*zip(preloads, starts, sending)]
-        for way in in_panels(kernel, space, room, target) if room else ():
-            if way.cycles < best.cycles:
-                best, chosen = way, []
+            ops, cycles, hbm_cycles, _ = _candidate_of(reader)
+            candidate = Candidate(ops, cycles + wait + target.barrier_cycles, hbm_cycles + wait)
+            if self._price(candidate) < self._price(best):
+                best, chosen = candidate, [*zip(preloads, starts, sending)]
+        for candidate in in_panels(kernel, space, room, target) if room else ():
+            if candidate.cycles < best.cycles:
+                best, chosen = candidate, []
         for size in best.panel_bytes:
-            self._room.take_from(space, self._length(size), Life(position, position))
+            self._free_space.take_from(space, self._length(size), Life(position, position))
         for preload, start, cycles in chosen:
             self._starting[start].append(preload)
-            self._room.take_from(
+            self._free_space.take_from(
                 space, self._length(preload.destination.bytes), Life(start, position)
             )
             stretch.spend(start, cycles)
@@ -147,16 +153,16 @@ class Planner:
             stretch.readers.append(position)
         return best
 
-    def _price(self, way: Way) -> float:
-        return way.cycles - self._foresight * (way.cycles - way.hbm_cycles)
+    def _price(self, candidate: Candidate) -> float:
+        return candidate.cycles - self._foresight * (candidate.cycles - candidate.hbm_cycles)
 
-    def _fixed(self, kernel: Kernel) -> Way:
+    def _fixed(self, kernel: Kernel) -> Candidate:
         """It keeps its schedule, at the price that its tensors' memories now give it."""
         assert kernel.schedule is not None
         tiles, order, cores, room, is_pinned, cuts, _ = kernel.schedule
         schedule = priced(kernel, self._target, tiles, [order], cores, room, cuts)
         (kernel := kernel.copy()).schedule = schedule._replace(is_pinned=is_pinned)
-        return _way_of(kernel)
+        return _candidate_of(kernel)
 
     def _length(self, size: int) -> int:
         return round_up(size, alignment_of(self._target))
@@ -191,14 +197,16 @@ class Planner:
             needs: list[Value] = [operand.load.tensor, *operand.load.registers]
             start = max(start, *(min(stretch.defined.get(value, 0), position) for value in needs))
             size += self._length(operand.bytes)
-            start = self._room.free_since(space, size, Life(start, position))
+            start = self._free_space.free_since(space, size, Life(start, position))
             starts.append(start)
         return starts
 
 
-def _way_of(kernel: Kernel) -> Way:
+def _candidate_of(kernel: Kernel) -> Candidate:
     assert kernel.schedule is not None
-    return Way([kernel], kernel.schedule.predicted.cycles, kernel.schedule.predicted.hbm_cycles)
+    return Candidate(
+        [kernel], kernel.schedule.predicted.cycles, kernel.schedule.predicted.hbm_cycles
+    )
 
 
 def _whole(tensor: Tensor, space: Space, loop: Op) -> Preload:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.values import Partition, Residence, Tensor
-from npu_compiler.backend.intervals import lowest_gap
+from npu_compiler.backend.allocation.intervals import lowest_gap
+from npu_compiler.backend.allocation.timeline import Life
+from npu_compiler.backend.dialect.values import Partition, SramPlacement, Tensor
 from npu_compiler.backend.keep_resident.splits import Splits
-from npu_compiler.backend.keep_resident.uses import Chain, Port, Site, Span, Uses
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.keep_resident.uses import Chain, LoopSpan, Port, Site, Uses
 from npu_compiler.backend.rounding import round_up
 from npu_visa.program import TILE_ALIGNMENT
 from npu_visa.target import Target
@@ -25,7 +25,7 @@ class Plan:
     # The tensor in SRAM that each of these loads and stores is to use.
     residents: dict[Port, Tensor] = field(default_factory=dict)
     # For each loop and each kernel: what is fetched ahead of it, and from where.
-    fetches: dict[Span | Site, dict[Tensor, Tensor]] = field(
+    fetches: dict[LoopSpan | Site, dict[Tensor, Tensor]] = field(
         default_factory=lambda: defaultdict(dict)
     )
     # For each chain that a loop carries: where a trip finds it, and where the trip leaves it.
@@ -46,7 +46,7 @@ class _Claim(NamedTuple):
 
     saving: float
     requests: list[_Request]
-    purpose: Chain | Span | Site
+    purpose: Chain | LoopSpan | Site
 
     @property
     def merit(self) -> float:
@@ -104,18 +104,20 @@ def _forwarded(uses: Uses, splits: Splits) -> Iterator[_Claim]:
         yield _Claim(saving, requests, chain)
 
 
-def _is_within(port: Port, start: int, span: Span) -> bool:
+def _is_within(port: Port, start: int, span: LoopSpan) -> bool:
     return start <= port.site.position <= span.last
 
 
 def _hoisted(uses: Uses, splits: Splits) -> Iterator[_Claim]:
-    loads: dict[tuple[Span | Site, Tensor, Partition], list[Port]] = defaultdict(list)
+    loads: dict[tuple[LoopSpan | Site, Tensor, Partition], list[Port]] = defaultdict(list)
     for port in (port for site in uses.sites for port in site.ports):
         ahead_of = port.site if port.is_overwritten else port.invariant_in
         if ahead_of and (partition := splits.partition_of(port)) and not splits.is_forwarded(port):
             loads[ahead_of, port.node.tensor, partition].append(port)
     for (op, tensor, partition), ports in loads.items():
-        life = Life(op.first, op.last) if isinstance(op, Span) else Life(op.position, op.position)
+        life = (
+            Life(op.first, op.last) if isinstance(op, LoopSpan) else Life(op.position, op.position)
+        )
         yield _Claim(sum(map(splits.saving, ports)), [_Request(tensor, partition, life, ports)], op)
 
 
@@ -140,7 +142,7 @@ class _Memory:
             if start + length > top:
                 return None
             spans.append((start, start + length))
-            tensors.append(Tensor(like.dtype, like.shape, Residence(partition, start)))
+            tensors.append(Tensor(like.dtype, like.shape, SramPlacement(partition, start)))
         for request, span in zip(requests, spans):
             for taken in self._taken[request.life.first : request.life.last + 1]:
                 taken.append(span)

@@ -7,7 +7,7 @@ from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node
 from npu_compiler.backend.dialect.op import Op, all_blocks
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_compiler.backend.keep_resident.placing import Plan
-from npu_compiler.backend.keep_resident.uses import Site, Span, Uses
+from npu_compiler.backend.keep_resident.uses import LoopSpan, Site, Uses
 
 
 class Needs:
@@ -83,11 +83,11 @@ def rewrite(
     graph.main.ops[:0] = [Reside(tensor) for tensor in dict.fromkeys(plan.residents.values())]
 
 
-def _fetches(plan: Plan, ahead_of: Span | Site, op: Op) -> list[Op]:
+def _fetches(plan: Plan, ahead_of: LoopSpan | Site, op: Op) -> list[Op]:
     return [Copy(new, old, op.source) for new, old in plan.fetches[ahead_of].items()]
 
 
-def _loop_with_copies(span: Span, plan: Plan, needs: Needs) -> list[Op]:
+def _loop_with_copies(span: LoopSpan, plan: Plan, needs: Needs) -> list[Op]:
     loop, source = span.op, span.op.source
     before = _fetches(plan, span, loop)
     after: list[Op] = []

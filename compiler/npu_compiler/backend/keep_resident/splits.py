@@ -1,7 +1,7 @@
 """Choose how each kernel is split among the cores, together with its neighbours.
 
 One kernel seldom gains by changing alone, since a tensor stays only if both its ends agree. So each
-move switches a whole family of options that agree with each other, lets any kernel that loses by it
+move switches a whole set of options that agree with each other, lets any kernel that loses by it
 switch back, and stands if the rest have gained.
 """
 
@@ -18,7 +18,7 @@ from npu_compiler.backend.keep_resident.options import (
     factoring_for,
     options_of,
 )
-from npu_compiler.backend.keep_resident.uses import Chain, Port, Site, Span, Uses
+from npu_compiler.backend.keep_resident.uses import Chain, LoopSpan, Port, Site, Uses
 from npu_compiler.backend.memories import latency_of
 from npu_visa.target import Target
 
@@ -27,7 +27,7 @@ _REACH = 3
 # Of the shorter of traffic and compute, this part is not hidden, up to so many latencies.
 _UNHIDDEN, _MAX_UNHIDDEN = 0.3, 6
 # An invariant load is not quite free, so that splits which need less SRAM for it are preferred.
-_LEAST_SHARE = 0.05
+_MIN_SHARE = 0.05
 
 Choice = tuple[Site, int]
 
@@ -74,8 +74,8 @@ class Splits:
     def choose(self) -> None:
         self._chosen, self._partitions, self._costs = {}, {}, {}
         self._switch({s: options[0] for s, options in self._options.items() if not s.is_fixed})
-        for family in sorted(self._families(), key=len, reverse=True):
-            self._try(family)
+        for proposal in sorted(self._proposals(), key=len, reverse=True):
+            self._try(proposal)
 
     def _switch(self, options: dict[Site, Option]) -> None:
         for site, option in options.items():
@@ -117,7 +117,7 @@ class Splits:
             bool(is_reused) and port.node.tensor.sram_bytes <= self._capacity * self._target.cores
         )
 
-    def _unfitting_shares(self) -> dict[Span, float]:
+    def _unfitting_shares(self) -> dict[LoopSpan, float]:
         """For each loop, the share of its invariant bytes that there cannot be room for."""
         tensors = defaultdict(set)
         for port in (port for site in self._uses.sites for port in site.ports):
@@ -125,7 +125,7 @@ class Splits:
                 tensors[port.invariant_in].add(port.node.tensor)
         room = self._capacity * self._target.cores
         totals = {span: sum(t.sram_bytes for t in each) for span, each in tensors.items()}
-        return {span: max(1 - room / total, _LEAST_SHARE) for span, total in totals.items()}
+        return {span: max(1 - room / total, _MIN_SHARE) for span, total in totals.items()}
 
     def _worthwhile(self, site: Site, options: list[Option]) -> list[Option]:
         """Those that could gain more than they lose. Parts too large for SRAM are struck out."""
@@ -181,8 +181,8 @@ class Splits:
         self._costs |= {site: self._cost(site) for site in sites if site not in self._costs}
         return sum([self._costs[site] for site in sites])
 
-    def _families(self) -> list[dict[Site, Option]]:
-        """Options of different kernels are of one family if they divide some tensor alike."""
+    def _proposals(self) -> list[dict[Site, Option]]:
+        """Options of different kernels are of one proposal if they divide some tensor alike."""
         keys: dict[Choice, list[Hashable]] = {}
         members: dict[Hashable, list[Choice]] = defaultdict(list)
         for site in self._chosen:
@@ -191,24 +191,24 @@ class Splits:
                 keys[site, number] = [(port.chain, p) for port, p in pairs if port.chain and p]
                 for key in keys[site, number]:
                     members[key].append((site, number))
-        families = []
+        proposals = []
         while keys:
-            family: dict[Site, Option] = {}
+            proposal: dict[Site, Option] = {}
             pending = [next(iter(keys))]
             for site, number in pending:
-                if site not in family and (site, number) in keys:
-                    family[site] = self._options[site][number]
+                if site not in proposal and (site, number) in keys:
+                    proposal[site] = self._options[site][number]
                     for key in keys.pop((site, number)):
                         pending += members.pop(key, ())
-            families.append(family)
-        return families
+            proposals.append(proposal)
+        return proposals
 
-    def _try(self, family: dict[Site, Option]) -> None:
+    def _try(self, proposal: dict[Site, Option]) -> None:
         chosen = self._chosen
-        before = {site: chosen[site] for site in family if chosen[site] is not family[site]}
+        before = {site: chosen[site] for site in proposal if chosen[site] is not proposal[site]}
         affected = [*dict.fromkeys(other for site in before for other in self._affected[site])]
         cost = self._total(affected)
-        self._switch({site: family[site] for site in before})
+        self._switch({site: proposal[site] for site in before})
         doubtful = [*before] if len(before) > 1 else []
         while doubtful:
             site = doubtful.pop()
@@ -219,6 +219,6 @@ class Splits:
             if self._total(self._affected[site]) <= switched:
                 doubtful += self._affected[site]
             else:
-                self._switch({site: family[site]})
+                self._switch({site: proposal[site]})
         if self._total(affected) >= cost:
             self._switch(before)

@@ -6,17 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from npu_compiler.backend.allocation.liveness import clashes_in
+from npu_compiler.backend.allocation.timeline import ASSUMED_TRIPS, SMALL_OPS
 from npu_compiler.backend.dialect.graph import (
-    Arithmetic,
     Case,
     Graph,
-    Keep,
-    Preload,
-    Read,
-    Receive,
-    Reserve,
-    Send,
-    Transfer,
     While,
     sliced_kernels,
 )
@@ -24,18 +18,12 @@ from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node
 from npu_compiler.backend.dialect.op import Block, values_among
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.plan_hbm.liveness import clashes_in
 from npu_compiler.backend.tile.search import is_chosen_by_search
 from npu_visa.target import Target
 
-# Ops that need next to no SRAM. Any other but a kernel may take all of it.
-FRUGAL = Arithmetic, Read, Send, Receive, Keep, Preload, Transfer, Reserve
-# A loop's body counts as this many runs.
-TRIPS = 16
-
 
 @dataclass(slots=True, eq=False)
-class Span:
+class LoopSpan:
     """A loop, and the positions of its entry and its exit."""
 
     op: While
@@ -55,14 +43,14 @@ class Site:
     number: int
     block: Block
     # Those around it, outermost first.
-    loops: tuple[Span, ...]
+    loops: tuple[LoopSpan, ...]
     # It keeps its schedule, and its tensors in HBM.
     is_fixed: bool = False
     ports: list[Port] = field(default_factory=list)
 
     @property
     def runs(self) -> int:
-        return int(TRIPS ** len(self.loops))
+        return int(ASSUMED_TRIPS ** len(self.loops))
 
 
 @dataclass(slots=True, eq=False)
@@ -73,7 +61,7 @@ class Port:
     node: Node
     chain: Chain | None = None
     # For a load that each trip repeats: the loop that it could be done ahead of.
-    invariant_in: Span | None = None
+    invariant_in: LoopSpan | None = None
     # It loads a loop's value that its own kernel replaces. Unless it is done ahead of the kernel,
     # the new value must be stored elsewhere and then copied.
     is_overwritten: bool = False
@@ -87,7 +75,7 @@ class Chain:
     writers: list[Port] = field(default_factory=list)
     readers: list[Port] = field(default_factory=list)
     # The loop that carries it, and its place among that loop's values.
-    carrier: tuple[Span, int] | None = None
+    carrier: tuple[LoopSpan, int] | None = None
     # Something other than a kernel's load needs it, each time that it is written.
     escapes: bool = False
 
@@ -96,7 +84,7 @@ class Uses:
     def __init__(self, graph: Graph, target: Target, least_room: int) -> None:
         self._target, self._least_room = target, least_room
         self.sites: list[Site] = []
-        self.loops: dict[While, Span] = {}
+        self.loops: dict[While, LoopSpan] = {}
         # For each position, the SRAM that must be left to the op there.
         self.floors: list[int] = []
         # Where ops need each tensor, other than to load it, update it or carry it on.
@@ -131,7 +119,7 @@ class Uses:
         for value in values_among(values):
             self.needs[value].append(len(self.floors))
 
-    def _walk(self, block: Block, loops: tuple[Span, ...]) -> None:
+    def _walk(self, block: Block, loops: tuple[LoopSpan, ...]) -> None:
         sliced = sliced_kernels(block)
         for op in block.ops:
             if isinstance(op, Kernel):
@@ -145,11 +133,11 @@ class Uses:
                 self._defined |= dict.fromkeys(op.outputs, self._step())
             else:
                 self._need(op.operands())
-                position = self._step(0 if isinstance(op, FRUGAL) else self._target.sram.bytes)
+                position = self._step(0 if isinstance(op, SMALL_OPS) else self._target.sram.bytes)
                 self._defined |= dict.fromkeys(op.results(), position)
 
-    def _loop(self, op: While, loops: tuple[Span, ...]) -> None:
-        self.loops[op] = span = Span(op, self._step())
+    def _loop(self, op: While, loops: tuple[LoopSpan, ...]) -> None:
+        self.loops[op] = span = LoopSpan(op, self._step())
         self._defined |= dict.fromkeys(op.carried, span.first)
         for value in values_among(op.initial):
             self._passed_on[value].append(span.first)
@@ -160,7 +148,7 @@ class Uses:
             self._passed_on[value].append(span.last)
 
     def _kernel(
-        self, kernel: Kernel, block: Block, loops: tuple[Span, ...], is_sliced: bool
+        self, kernel: Kernel, block: Block, loops: tuple[LoopSpan, ...], is_sliced: bool
     ) -> None:
         assert kernel.schedule is not None
         is_fixed = is_sliced or not is_chosen_by_search(kernel, self._target)
@@ -219,7 +207,7 @@ class Uses:
         chain = chains.get(prior)
         return chain if chain and chain.writers[-1].site.block is site.block else None
 
-    def _carry(self, span: Span, index: int, chains: dict[Tensor, Chain]) -> None:
+    def _carry(self, span: LoopSpan, index: int, chains: dict[Tensor, Chain]) -> None:
         carried, yielded = span.op.carried[index], span.op.body.yields[index]
         chain = chains.get(yielded) if isinstance(yielded, Tensor) else None
         if chain is None or chain.carrier or chain.writers[0].site.block is not span.op.body:
@@ -237,7 +225,7 @@ class Uses:
         first = chain.writers[0]
         return bool(chain.carrier) or not first.site.kernel.updates.get(first.node.tensor)
 
-    def _invariant_in(self, port: Port) -> Span | None:
+    def _invariant_in(self, port: Port) -> LoopSpan | None:
         node, site = port.node, port.site
         if node.op != LOAD:
             return None
@@ -250,7 +238,7 @@ class Uses:
         is_most = 2 * sum(site.kernel.size(load.access.axes) for load in loads) >= node.tensor.size
         return loops[0] if is_most or shifts else None
 
-    def _is_open(self, span: Span) -> bool:
+    def _is_open(self, span: LoopSpan) -> bool:
         return max(self.floors[span.first : span.last]) < self._target.sram.bytes
 
 

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from npu_compiler.backend.constants import evaluate
-from npu_compiler.backend.softmax import HUGE
+from npu_compiler.backend.softmax import MIN_FILL
 from npu_visa.dtypes import DType
 
 
@@ -27,6 +27,8 @@ class Level(NamedTuple):
 
 # A value that no mask has been applied to. An unknown one, which is None, may hold a fill.
 SCORE = Level(0.0, Trust.ROUGH)
+# A score is taken to be smaller than this, and so well apart from any fill.
+_MAX_SCORE = MIN_FILL / 4
 _BOUNDED = ("vtanh", "vlogistic", "vsin", "vcos", "verf")
 _ARITHMETIC = ("vconvert", "vneg", "vabs", "vadd", "vsub", "vmul", "vdiv", "vmax", "vmin")
 
@@ -40,11 +42,11 @@ def is_number(level: Level | None, number: float) -> bool:
 
 
 def is_score(level: Level | None) -> bool:
-    return level is not None and abs(level.number) < HUGE / 4
+    return level is not None and abs(level.number) < _MAX_SCORE
 
 
 def is_fill(level: Level | None) -> bool:
-    return level is not None and level.number <= -HUGE
+    return level is not None and level.number <= -MIN_FILL
 
 
 def either(a: Level | None, b: Level | None) -> Level | None:
@@ -93,7 +95,11 @@ def _inexactly(op: str, dtype: DType, args: Sequence[Level | None]) -> Level | N
         if scale is None or scale == SCORE:
             return SCORE
         magnitude = abs(scale.number)
-        return SCORE if (magnitude < HUGE / 4 if op == "vmul" else magnitude > 4 / HUGE) else None
+        return (
+            SCORE
+            if (magnitude < _MAX_SCORE if op == "vmul" else magnitude > 1 / _MAX_SCORE)
+            else None
+        )
     known = [arg for arg in args if arg is not None]
     if len(known) < len(args) or op not in _ARITHMETIC:
         return None

@@ -9,9 +9,9 @@ from npu_compiler.backend.nest.order import order_items
 from npu_compiler.backend.nest.steps import StepPlacer
 
 
-def build_nest(kernel: Kernel, split: Axes) -> Loop:
-    """`split` is the folded axes that take more than one tile."""
-    placer = StepPlacer(kernel, split)
+def build_nest(kernel: Kernel, looped: Axes) -> Loop:
+    """`looped` is the folded axes that take more than one tile."""
+    placer = StepPlacer(kernel, looped)
     for node in kernel.stores:
         placer.place_store(node)
     for loop in placer.loops():

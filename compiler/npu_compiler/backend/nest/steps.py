@@ -28,9 +28,9 @@ from npu_visa.dtypes import PRED, DType
 
 
 class StepPlacer:
-    def __init__(self, kernel: Kernel, split: Axes) -> None:
+    def __init__(self, kernel: Kernel, looped: Axes) -> None:
         nodes = kernel.nodes()
-        self._split = split
+        self._looped = looped
         self._free = free_axes(nodes)
         self._running = running_maxima(nodes)
         self._vector_inputs = {arg for node in nodes if node.op != MATMUL for arg in node.args}
@@ -38,7 +38,7 @@ class StepPlacer:
         self._depth: dict[Node, int] = {}
         for node in nodes:
             below = max([self._depth[arg] for arg in node.args], default=0)
-            has_loop = node.folded & split and self._running.get(node, node) is node
+            has_loop = node.folded & looped and self._running.get(node, node) is node
             self._depth[node] = below + 1 if has_loop else below
         # The running maxima whose sums wait for some other reduction of their own depth.
         self._waiting = {
@@ -100,7 +100,7 @@ class StepPlacer:
             return self._steps[loop, node.args[0]].inputs[0]
         if node in self._running:
             return self._of_this_tile(node, loop, self._free[node])
-        free, axes = self._free[node], node.folded & self._split
+        free, axes = self._free[node], node.folded & self._looped
         if axes:
             loop = self._inner_loop(loop, node, (free, self._depth[node]))
         operands = [self._operand(node, arg, loop) for arg in node.args]
@@ -163,7 +163,7 @@ class StepPlacer:
         return accumulator
 
     def _inner_loop(self, parent: Loop, fold: Node, kind: Hashable) -> Loop:
-        axes, windows = fold.folded & self._split, fold.access.windows
+        axes, windows = fold.folded & self._looped, fold.access.windows
         if (parent, axes, kind) not in self._loops:
             self._loops[parent, axes, kind] = Loop(parent, axes, windows=windows)
             parent.items.append(self._loops[parent, axes, kind])

@@ -14,7 +14,7 @@ from npu_compiler.backend.dialect.kernel import BITCAST, IOTA, LOAD, SPLAT, STOR
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
 from npu_compiler.backend.structure.scalars import has_scalar_form, scalar_form
-from npu_compiler.backend.structure.views import Counter, View
+from npu_compiler.backend.structure.views import Iota, View
 from npu_visa.dtypes import U4, U8, DType, array_type_of
 from npu_visa.program import Source
 from npu_visa.target import Target
@@ -33,7 +33,7 @@ class _Derivation(NamedTuple):
     length: int
 
 
-class Origin(NamedTuple):
+class Narrower(NamedTuple):
     """A tensor, read as this type, that has the numbers of a wider one in the same order."""
 
     tensor: Tensor
@@ -75,7 +75,7 @@ class Builder:
         self.lacking: dict[str, dict[Source | None, None]] = {}
         self._scopes = [_Scope(graph.main, set())]
         self._derivations: dict[object, _Derivation] = {}
-        self._origins: dict[object, Origin] = {}
+        self._narrower: dict[object, Narrower] = {}
         self._hoisted_reads = 0
         self._constants: dict[tuple[DType, bytes], Tensor] = {}
 
@@ -128,7 +128,7 @@ class Builder:
         """The view's elements, with each of its dimensions walked by the given axis."""
         if isinstance(view.base, Tensor):
             return Node(LOAD, view.dtype, (), self.source, view.base, view.access(axes))
-        if isinstance(view.base, Counter):
+        if isinstance(view.base, Iota):
             count = Node(IOTA, view.base.dtype, (), self.source, access=view.access(axes))
             return self.convert(count, view.dtype)
         return self.splat(view.base, view.dtype)
@@ -157,7 +157,7 @@ class Builder:
         extents = [extent if any(steps) else 1 for extent, steps in zip(shape, strides)]
         result = self.compute(self.node(op, dtype, *map(self.read, operands)), extents)
         if op == "vconvert":
-            self._note_origin(result, operands[0]._replace(shape=result.shape))
+            self._note_narrower(result, operands[0]._replace(shape=result.shape))
         if is_scalar and result.size == 1:
             earlier = (self._derivations[x.base] for x in operands if x.base in self._derivations)
             length = 1 + sum(derivation.length for derivation in earlier)
@@ -177,18 +177,18 @@ class Builder:
             return view
         return self.map(BITCAST, dtype, self.map("vconvert", U4, view))
 
-    def origin_of(self, base: object, dtype: DType) -> Origin | None:
+    def narrower_of(self, base: object, dtype: DType) -> Narrower | None:
         """What a tensor, when read as this type, is an exact widening of."""
         is_own_type = isinstance(base, Tensor) and base.dtype is dtype
-        return self._origins.get(base) if is_own_type else None
+        return self._narrower.get(base) if is_own_type else None
 
-    def _note_origin(self, result: View, x: View) -> None:
+    def _note_narrower(self, result: View, x: View) -> None:
         """`result` was converted or copied from x. A copy made here is dropped if unused."""
-        if origin := self.origin_of(x.base, x.dtype):
-            x = x._replace(base=origin.tensor, dtype=origin.dtype)
+        if narrower := self.narrower_of(x.base, x.dtype):
+            x = x._replace(base=narrower.tensor, dtype=narrower.dtype)
         is_wider = result.dtype.bits > x.dtype.bits and holds(result.dtype, x.dtype)
         if is_wider and isinstance(x.base, Tensor):
-            self._origins[result.base] = Origin(x.whole_tensor or self.copy(x), x.dtype)
+            self._narrower[result.base] = Narrower(x.whole_tensor or self.copy(x), x.dtype)
 
     def constant(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> View:
         tensor = self._constants.setdefault((dtype, data), Tensor(dtype, shape))
@@ -199,7 +199,7 @@ class Builder:
         tensor = Tensor(view.dtype, view.shape)
         if tensor.size:
             self.append(Kernel(list(view.shape), [self.store(self.read(view), View.of(tensor))]))
-            self._note_origin(View.of(tensor), view)
+            self._note_narrower(View.of(tensor), view)
         return tensor
 
     def materialize(self, view: View) -> Tensor:
@@ -237,7 +237,7 @@ class Builder:
         """The view's first element, in a register unless it is known."""
         if isinstance(view.base, int | Register):
             return view.base
-        if isinstance(view.base, Counter):
+        if isinstance(view.base, Iota):
             count = self.sum(view.offset, view.shifts)
             return scalar_form(self.arithmetic, "vconvert", view.dtype, [count])
         if view.base in self._derivations and view.dtype is view.base.dtype:

@@ -21,7 +21,7 @@ from npu_compiler.backend.rates import product_cycles
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.narrowing import array_operands
 from npu_compiler.backend.structure.rules import Lowering, lowers
-from npu_compiler.backend.structure.sharing import share_among_cores
+from npu_compiler.backend.structure.split_reduction import split_reduction
 from npu_compiler.backend.structure.views import View
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import F32, F64, I32, DType
@@ -50,7 +50,7 @@ def contract(
         if _suits_the_array(builder, product, value, extents, rank):
             value = product
     if _is_hard_to_divide(builder, lhs, rhs, folded, extents):
-        value, extents = share_among_cores(builder, value, extents, rank)
+        value, extents = split_reduction(builder, value, extents, rank)
     return builder.convert(value, dtype), list(extents)
 
 

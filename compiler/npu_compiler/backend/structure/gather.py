@@ -113,8 +113,9 @@ def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View
         numbers.operand_batching_dims, numbers.start_indices_batching_dims, vector_dim, index_axes
     )
     dtype = x.dtype
-    if origin := lowering.origin_of(x.base, dtype):  # Fetch the narrow elements, and widen those.
-        x = x._replace(base=origin.tensor, dtype=origin.dtype)
+    if narrower := lowering.narrower_of(x.base, dtype):
+        # Fetch the narrow elements, and widen those.
+        x = x._replace(base=narrower.tensor, dtype=narrower.dtype)
     x = _in_rows(lowering, lowering.in_hbm(x), numbers.start_index_map, sizes, math.prod(shape))
     assert isinstance(x.base, Tensor)
     starts = [

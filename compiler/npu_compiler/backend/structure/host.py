@@ -45,7 +45,7 @@ def values_on_host(main: ir.Operation, arguments: Iterable[ir.Value]) -> set[ir.
         if (value := pending.pop()) not in found:
             found.add(value)
             for use in value.uses:
-                pending += _heirs(use.owner.operation, use.operand_number)
+                pending += _colocated(use.owner.operation, use.operand_number)
     return found
 
 
@@ -55,7 +55,7 @@ def _memory_of(barrier: ir.Operation) -> object:
     )
 
 
-def _heirs(op: ir.Operation, index: int) -> Iterator[ir.Value]:
+def _colocated(op: ir.Operation, index: int) -> Iterator[ir.Value]:
     """The values that lie where this operand does."""
     if op.name == "stablehlo.return":
         op = op.parent.operation

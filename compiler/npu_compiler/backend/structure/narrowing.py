@@ -57,11 +57,11 @@ def _equivalents(
 def _narrowest(builder: Builder, x: Node) -> Node:
     if x.op == "vconvert" and holds(x.dtype, x.args[0].dtype):
         return _narrowest(builder, x.args[0])
-    origin = builder.origin_of(x.tensor, x.dtype) if x.op == LOAD else None
+    narrower = builder.narrower_of(x.tensor, x.dtype) if x.op == LOAD else None
     # Padding keeps its bits, which is right only where they mean 0 in both types.
-    if origin is None or (x.access.windows and (x.bits or not holds(origin.dtype, PRED))):
+    if narrower is None or (x.access.windows and (x.bits or not holds(narrower.dtype, PRED))):
         return x
-    return replace(x, tensor=origin.tensor, dtype=origin.dtype)
+    return replace(x, tensor=narrower.tensor, dtype=narrower.dtype)
 
 
 def _magnitude(x: Node) -> int:

@@ -12,7 +12,7 @@ from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.elementwise import instruction_for
 from npu_compiler.backend.structure.padding import dilate, low_padding, read_windows
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
-from npu_compiler.backend.structure.sharing import share_among_cores
+from npu_compiler.backend.structure.split_reduction import split_reduction
 from npu_compiler.backend.structure.views import View
 from npu_compiler.elementwise import INSTRUCTION_OF
 from npu_compiler.mlir import ir
@@ -55,7 +55,7 @@ def _fold(
     is_by_rows = any(node.access.distances.get(axis) == 1 for node in loads for axis in folded)
     least = _MIN_ROWS if is_by_rows else target.hbm.burst_bytes / wide.bytes
     if math.prod(extents[:rank]) < target.cores * least:
-        value, extents = share_among_cores(builder, value, extents, rank)
+        value, extents = split_reduction(builder, value, extents, rank)
     if init.base != identity_of(step, init.dtype) or init.dtype is not dtype:
         value = builder.node(step, wide, value, builder.convert(builder.read(init), wide))
     return builder.compute(builder.convert(value, dtype), extents, rank)

@@ -37,7 +37,7 @@ _CHUNK_CYCLES, _TRIP_CYCLES = 40, 5
 _KERNEL_BIAS = 2
 
 
-class Plan(NamedTuple):
+class ScatterPlan(NamedTuple):
     """`compared` is a reduction for each row. The other methods are those of `ScatterRows`."""
 
     cycles: float
@@ -52,7 +52,7 @@ class Plan(NamedTuple):
     tiles: RowTiles = RowTiles(1, 1)
 
 
-def choose_plan(target: Target, space: ScatterSpace, fold: str, dtype: DType) -> Plan | None:
+def choose_plan(target: Target, space: ScatterSpace, fold: str, dtype: DType) -> ScatterPlan | None:
     """None if a kernel of indexed loads and stores is the fastest."""
     layout = space.row_layout(target.hbm.burst_bytes // dtype.bytes)
     planner = _Planner(target, layout, "vadd" if fold == "vsub" else fold, dtype)
@@ -85,7 +85,7 @@ class _Planner:
         moving = self._moving(layout.updates, layout.width, 1, trips, layout.stride)
         return self._filling + moving + (steps * trips + 1) * self._latency
 
-    def plans(self, is_direct: bool) -> Iterator[Plan]:
+    def plans(self, is_direct: bool) -> Iterator[ScatterPlan]:
         layout, cores = self._layout, self._target.cores
         # Two cores could not write the halves of one byte.
         in_place: list[Method] = [] if self._dtype.is_packed else ["merged"]
@@ -100,15 +100,15 @@ class _Planner:
                 if copies > 1:
                     yield from self._divided(method, copies, 1)
 
-    def _compared(self) -> Plan:
+    def _compared(self) -> ScatterPlan:
         layout = self._layout
         count, rows = layout.updates // layout.batches, layout.rows // layout.batches
         steps = self._vector(layout.updates * rows * (2 * layout.width + 1)) / self._target.cores
         loading = self._streaming(layout.updates * (layout.width * self._dtype.bytes + I32.bytes))
         cycles = max(_KERNEL_BIAS * steps, loading) + self._combining(1)
-        return Plan(cycles, layout, "compared", index_type(rows), count, rows)
+        return ScatterPlan(cycles, layout, "compared", index_type(rows), count, rows)
 
-    def _divided(self, method: Method, copies: int, batches: int) -> Iterator[Plan]:
+    def _divided(self, method: Method, copies: int, batches: int) -> Iterator[ScatterPlan]:
         """With each way to group the batches and to divide the columns that fits."""
         layout, cores = self._layout, self._target.cores
         for together in _halvings(divide_up(batches, min(cores, batches))):
@@ -118,7 +118,9 @@ class _Planner:
             parts, fitted = divide_up(layout.updates, share), 0
             for columns in _halvings(layout.width):
                 if tiles := self._tiles(method, key, share, rows, columns):
-                    plan = Plan(0, layout, method, key, share, rows, parts if copies > 1 else 1)
+                    plan = ScatterPlan(
+                        0, layout, method, key, share, rows, parts if copies > 1 else 1
+                    )
                     yield self._priced(plan._replace(tiles=tiles), parts)
                     fitted += 1
                     if fitted > 1 and parts * divide_up(layout.width, columns) >= cores:
@@ -147,7 +149,7 @@ class _Planner:
                 return next(filter(fits, (tiles._replace(replicas=n) for n in _halvings(wanted))))
         return None
 
-    def _priced(self, plan: Plan, parts: int) -> Plan:
+    def _priced(self, plan: ScatterPlan, parts: int) -> ScatterPlan:
         target, layout, (chunk, columns, streams, replicas) = self._target, self._layout, plan.tiles
         tasks = parts * divide_up(layout.width, columns)
         cores, latency = min(tasks, target.cores), self._latency

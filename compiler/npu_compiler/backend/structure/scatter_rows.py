@@ -8,15 +8,15 @@ from npu_compiler.backend.dialect.irregular import ScatterRows, name_for, total_
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.reduction import reduce_over
-from npu_compiler.backend.structure.scatter_plans import Plan
+from npu_compiler.backend.structure.scatter_plans import ScatterPlan
 from npu_compiler.backend.structure.scatter_space import RowLayout, ScatterSpace
-from npu_compiler.backend.structure.sharing import share_among_cores
+from npu_compiler.backend.structure.split_reduction import split_reduction
 from npu_compiler.backend.structure.views import View, index_type
 from npu_visa.dtypes import I32, PRED
 
 
 def scatter_rows(
-    builder: Builder, space: ScatterSpace, plan: Plan, fold: str, prior: View, updates: View
+    builder: Builder, space: ScatterSpace, plan: ScatterPlan, fold: str, prior: View, updates: View
 ) -> View:
     layout, dtype = plan.layout, prior.dtype
     if updates.dtype is not dtype:
@@ -48,7 +48,7 @@ def scatter_rows(
     return _combine(builder, layout, fold, prior, copies)
 
 
-def _keys(builder: Builder, space: ScatterSpace, plan: Plan) -> View:
+def _keys(builder: Builder, space: ScatterSpace, plan: ScatterPlan) -> View:
     """Each update's row within its part."""
     layout = plan.layout
     others = [1 if dim in layout.row_dims else n for dim, n in enumerate(space.shape)]
@@ -82,7 +82,7 @@ def _compare_with_each_row(
     identity = builder.splat(identity_of(fold, dtype), dtype)
     term = builder.node("vselect", dtype, is_own, builder.convert(update, dtype), identity)
     total = reduce_over(builder, fold, term, dtype, [3])
-    total, extents = share_among_cores(builder, total, extents, 3)
+    total, extents = split_reduction(builder, total, extents, 3)
     return builder.dense(builder.compute(total, extents, 3), (1, layout.rows, layout.width))
 
 

@@ -10,7 +10,7 @@ from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.elementwise import lift_region
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.sweeps import SweepPlanner
-from npu_compiler.backend.structure.views import Counter, View
+from npu_compiler.backend.structure.views import Iota, View
 from npu_compiler.errors import unsupported
 from npu_compiler.mlir import ir
 
@@ -52,7 +52,7 @@ def sort(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
 
 def _is_position(view: View) -> bool:
     *others, step = view.strides
-    counts = isinstance(view.base, Counter) and view.dtype is view.base.dtype
+    counts = isinstance(view.base, Iota) and view.dtype is view.base.dtype
     return counts and step == 1 and not any((*others, view.offset, *view.shifts))
 
 

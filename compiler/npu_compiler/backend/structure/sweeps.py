@@ -93,8 +93,8 @@ class SweepPlanner:
             width = min(capacity // sweep.height, sweep.columns)
             while width:
                 # Of the widths that give each core so many tiles, the least wastes least.
-                trips = divide_up(sweep.bands * divide_up(sweep.columns, width), cores)
-                even = divide_up(sweep.columns, trips * cores // sweep.bands)
+                trips = divide_up(sweep.strips * divide_up(sweep.columns, width), cores)
+                even = divide_up(sweep.columns, trips * cores // sweep.strips)
                 choices.append(sweep._replace(width=even, slots=slots))
                 width = 0 if trips >= _AMPLE_TILES else even // 2
         return min((self._cycles(choice), choice) for choice in choices)

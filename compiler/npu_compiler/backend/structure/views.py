@@ -18,7 +18,7 @@ def index_type(greatest: int) -> DType:
 
 
 @dataclass(frozen=True, slots=True)
-class Counter:
+class Iota:
     """A base whose element at each offset is that offset. Its views are iotas."""
 
     # Wide enough for all of it, and so for any slice.
@@ -28,7 +28,7 @@ class Counter:
 class View(NamedTuple):
     """A base that is an integer gives those bits at every position."""
 
-    base: Tensor | Integer | Counter
+    base: Tensor | Integer | Iota
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -50,8 +50,8 @@ class View(NamedTuple):
     def counting(dtype: DType, shape: Sequence[int], steps: Sequence[int] = (1,)) -> View:
         """Each element is the sum of its index * steps."""
         last = sum((extent - 1) * step for extent, step in zip(shape, steps))
-        counter = Counter(I64 if dtype.bits == 64 else index_type(last))
-        return View(counter, dtype, tuple(shape), tuple(steps))
+        base = Iota(I64 if dtype.bits == 64 else index_type(last))
+        return View(base, dtype, tuple(shape), tuple(steps))
 
     @property
     def size(self) -> int:

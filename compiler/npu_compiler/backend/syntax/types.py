@@ -10,8 +10,8 @@ from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef
 from npu_compiler.backend.dialect.values import (
     Partition,
     Register,
-    Residence,
     SramBuffer,
+    SramPlacement,
     Tensor,
     Value,
     Variable,
@@ -50,7 +50,9 @@ def value_of(mlir_type: ir.Type) -> Value:
         tensor = Tensor(_element_type(mlir_type.element_type), tuple(mlir_type.shape))
         if given := re.search(_RESIDENCE.format(*[r"(\d{1,18})"] * 4), text):
             address, *partition = map(int, given.groups())
-            tensor.residence = Residence(Partition(*partition), address) if all(partition) else None
+            tensor.residence = (
+                SramPlacement(Partition(*partition), address) if all(partition) else None
+            )
         tensor.space = next((s for s in Space if text.endswith(f'"{s.value}">')), Space.HBM)
         if tensor.bytes <= rules.MAX_BUFFER_BYTES and type_of(tensor) == text:
             return tensor

@@ -8,7 +8,8 @@ from npu_compiler.backend.dialect.explain import cannot_compile, main_node, name
 from npu_compiler.backend.dialect.kernel import Kernel, Node
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.tile.candidates import families_of, loop_orders
-from npu_compiler.backend.tile.pricing import ScheduleError, priced
+from npu_compiler.backend.tile.legality import ScheduleError
+from npu_compiler.backend.tile.pricing import priced
 from npu_compiler.backend.tile.search import schedule_of
 from npu_compiler.errors import CompileError
 from npu_compiler.job import Job

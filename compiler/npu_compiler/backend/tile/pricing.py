@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from npu_compiler.backend.dialect.affine import Axes
-from npu_compiler.backend.dialect.kernel import Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.schedule import Cut, Prediction, Schedule
 from npu_compiler.backend.nest import build_nest
 from npu_compiler.backend.nest.buffers import assign_buffers
@@ -16,7 +16,8 @@ from npu_compiler.backend.rates import Sizes, ceil_div
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.running_sums import with_running_sums
 from npu_compiler.backend.tile.cost import CostModel, Estimate
-from npu_compiler.backend.tile.cuts import Cutting, may_be_cut
+from npu_compiler.backend.tile.cuts import Cutting
+from npu_compiler.backend.tile.legality import ScheduleError, check_choices, check_cuts
 from npu_visa.isa import MAX_RANK
 from npu_visa.target import Target
 
@@ -26,17 +27,13 @@ WORK_WEIGHT = 0.03
 _MAX_EXTRA_SLOTS = 2
 
 
-class ScheduleError(ValueError):
-    """Why a kernel cannot run as someone has scheduled it."""
-
-
 class Pricer:
     """For the candidates that split the same axes, and so share a loop nest."""
 
-    def __init__(self, kernel: Kernel, target: Target, split: Axes, room: int | None) -> None:
+    def __init__(self, kernel: Kernel, target: Target, looped: Axes, room: int | None) -> None:
         self._kernel, self._target, self._room = kernel, target, room
         self._sram_bytes = target.sram.bytes if room is None else min(room, target.sram.bytes)
-        self._nest = build_nest(with_running_sums(kernel, split), split)
+        self._nest = build_nest(with_running_sums(kernel, looped), looped)
         self._buffers = list(dict.fromkeys(assign_buffers(self._nest).values()))
 
     def estimates(
@@ -96,12 +93,12 @@ def priced(
     cuts: Sequence[Cut] = (),
 ) -> Schedule:
     """The schedule with these tiles and the best of these orders, on at most so many cores."""
-    _check_choices(kernel, target, tiles, orders, cores)
-    pricer = Pricer(kernel, target, kernel.split_by(tiles), room)
+    check_choices(kernel, target, tiles, orders, cores)
+    pricer = Pricer(kernel, target, kernel.looped_axes(tiles), room)
     column = np.array(tiles, float).reshape(len(tiles), 1)
     sharing: int | Cutting = 1 if kernel.needs_one_core else cores
     if cuts:
-        _check_cuts(kernel, target, orders, cores, cuts)
+        check_cuts(kernel, target, orders, cores, cuts)
         counts = [*map(ceil_div, kernel.extents, column)]
         sharing = Cutting(tuple(cut.axes for cut in cuts), counts, [cut.ways for cut in cuts])
     for schedule, _ in pricer.ranked(column, sharing, orders):
@@ -120,44 +117,3 @@ def priced(
         f"no instruction can walk its tiles: at most {MAX_RANK} axes may be longer than 1, and "
         "each operand of a product needs a unit stride"
     )
-
-
-def _check_choices(
-    kernel: Kernel,
-    target: Target,
-    tiles: Sequence[int],
-    orders: Sequence[tuple[int, ...]],
-    cores: int,
-) -> None:
-    extents, free = kernel.extents, free_axes(kernel.nodes())
-    outer = kernel.outer_axes(free)
-    if len(tiles) != len(extents) or any(not 1 <= t <= n for t, n in zip(tiles, extents)):
-        raise ScheduleError(f"it needs a tile from 1 up to each of its extents, {extents}")
-    if any(sorted(order) != sorted(outer) for order in orders):
-        raise ScheduleError(f"its order must name each of the axes {sorted(outer)} once")
-    for axis in sorted(outer & kernel.split_by(tiles)):
-        raise ScheduleError(f"axis {axis} is both reduced and stored, so its tile must be whole")
-    for axis in sorted(axis for axis in kernel.serial if tiles[axis] > 1):
-        raise ScheduleError(f"the steps along axis {axis} depend on each other, so its tile is 1")
-    if not 1 <= cores <= target.cores:
-        raise ScheduleError(f"it can use 1 to {target.cores} cores of {target.name}, not {cores}")
-
-
-def _check_cuts(
-    kernel: Kernel,
-    target: Target,
-    orders: Sequence[tuple[int, ...]],
-    cores: int,
-    cuts: Sequence[Cut],
-) -> None:
-    if not may_be_cut(kernel, target):
-        raise ScheduleError(
-            "it can have no cuts: those need a network, and cores that keep in step"
-        )
-    axes = [axis for cut in cuts for axis in cut.axes]
-    if len(cuts) > 2 or len(set(axes)) < len(axes) or math.prod(c.ways for c in cuts) != cores:
-        raise ScheduleError("it takes at most two cuts, of other axes, whose ways make its cores")
-    for order in orders:
-        for each, _ in cuts:
-            if not each or all(order[i : i + len(each)] != each for i in range(len(order))):
-                raise ScheduleError(f"the axes {list(each)} of a cut must be a run of its order")

@@ -6,12 +6,12 @@ import math
 import threading
 from collections.abc import Hashable
 
+from npu_compiler.backend.allocation.timeline import rooms_of_kernels
 from npu_compiler.backend.dialect.canonical import structure_of
 from npu_compiler.backend.dialect.explain import cannot_compile
 from npu_compiler.backend.dialect.graph import Graph, Reside, all_kernels
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.schedule import Schedule
-from npu_compiler.backend.lives import rooms_of_kernels
 from npu_compiler.backend.memories import latency_of
 from npu_compiler.backend.tile.bound import least_cycles
 from npu_compiler.backend.tile.candidates import (
@@ -19,8 +19,8 @@ from npu_compiler.backend.tile.candidates import (
     Limits,
     families_of,
 )
-from npu_compiler.backend.tile.space import Found, Space, spaces_of
-from npu_visa import program
+from npu_compiler.backend.tile.space import Found, SearchSpace, spaces_of
+from npu_visa.program import Space
 from npu_visa.target import Target
 
 # So many of the coarse search's results are refined, if they are within this factor of the best.
@@ -89,14 +89,12 @@ def _search(
     families = families_of(kernel, target, allow_slivers, limits.split)
     if math.prod(kernel.extents) <= target.vector.lanes and not allow_slivers:
         # Too little work to share out, if it fits.
-        whole = Space(kernel, target, limits, families, [[0]] * len(families))
+        whole = SearchSpace(kernel, target, limits, families, [[0]] * len(families))
         found = whole.best([[side[:1] for side in whole.lattice]], whole.orders[:1])
         return found.schedule if found else None
     least = least_cycles(kernel, target) * (1 + _TOLERANCE)
-    spaces = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm} or {
-        program.Space.HBM
-    }
-    good_enough = least + min(latency_of(target, each) for each in spaces) + target.barrier_cycles
+    memories = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm} or {Space.HBM}
+    good_enough = least + min(latency_of(target, each) for each in memories) + target.barrier_cycles
     results: list[Found] = []
     for space in spaces_of(kernel, target, limits, families):
         if found := space.best([space.lattice if space.is_small else space.likely], space.orders):

@@ -34,7 +34,7 @@ Lattice = list[list[int]]
 
 class Found(NamedTuple):
     schedule: Schedule
-    space: Space
+    space: SearchSpace
     # The choice that it took on each side of the lattice.
     picks: list[int]
 
@@ -80,10 +80,10 @@ def cut_axes(
 
 def spaces_of(
     kernel: Kernel, target: Target, limits: Limits, families: list[Family]
-) -> Iterator[Space]:
+) -> Iterator[SearchSpace]:
     cuttings = cut_axes(kernel, target, families, limits)
     for lattice, axes in itertools.product(nest_lattices(families), cuttings):
-        yield Space(kernel, target, limits, families, lattice, axes)
+        yield SearchSpace(kernel, target, limits, families, lattice, axes)
 
 
 def _thin(lattice: Lattice) -> Lattice:
@@ -100,7 +100,7 @@ def _thin(lattice: Lattice) -> Lattice:
     ]
 
 
-class Space:
+class SearchSpace:
     """The candidates that share a loop nest. Its lattices have a last side, for the cores."""
 
     def __init__(
@@ -120,10 +120,10 @@ class Space:
         self.lattice = [*lattice, [*range(len(self._cores))]]
         self._tiles = [np.array(family.choices, float).T for family in families]
         self.orders = loop_orders(families, limits.split)
-        split = frozenset(
+        looped = frozenset(
             axis for family, side in zip(families, lattice) if side[0] for axis in family.axes
         )
-        self._pricer = Pricer(kernel, target, split, limits.room)
+        self._pricer = Pricer(kernel, target, looped, limits.room)
 
     @property
     def likely(self) -> Lattice:

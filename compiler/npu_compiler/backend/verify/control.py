@@ -18,7 +18,7 @@ from npu_compiler.backend.dialect.scheduled import (
     stages_of,
 )
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor, Value, Variable
-from npu_compiler.backend.place_barriers import settled_reads
+from npu_compiler.backend.place_barriers import race_free_reads
 from npu_compiler.backend.verify.scope import Parent, Scope, require
 from npu_visa.isa import INSTRUCTIONS
 
@@ -99,7 +99,7 @@ def check_split_barriers(graph: Graph, scope: Scope) -> None:
     """Until its await, the section after an arrive may load only what is not newly written."""
     blocks = [b.ops for b in all_blocks(graph.main) if any(isinstance(op, Arrive) for op in b.ops)]
     cores = scope.job.target.cores
-    settled = settled_reads(graph, cores) if blocks else {}
+    settled = race_free_reads(graph, cores) if blocks else {}
     for ops in blocks:
         for arrive, section, after in zip(ops, [*ops[1:], None], [*ops[2:], None, None]):
             if not isinstance(arrive, Arrive):

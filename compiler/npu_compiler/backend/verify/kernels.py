@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from npu_compiler.backend.allocation.liveness import clashes_in
 from npu_compiler.backend.dialect.affine import Affine
 from npu_compiler.backend.dialect.graph import Preload, Read, Transfer
 from npu_compiler.backend.dialect.kernel import (
@@ -22,8 +23,8 @@ from npu_compiler.backend.dialect.kernel import (
     running_maxima,
 )
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.plan_hbm.liveness import clashes_in
-from npu_compiler.backend.tile.pricing import ScheduleError, priced
+from npu_compiler.backend.tile.legality import ScheduleError
+from npu_compiler.backend.tile.pricing import priced
 from npu_compiler.backend.verify.residents import check_resident_accesses
 from npu_compiler.backend.verify.scope import Parent, Scope, require
 from npu_compiler.errors import OpError

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from npu_compiler.backend.dialect.graph import Copy, Graph, Reside, VisaCall
-from npu_compiler.backend.dialect.kernel import LOAD, Kernel
-from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.dialect.partition import partition_of, split_of
-from npu_compiler.backend.dialect.scheduled import Allocate, Section
-from npu_compiler.backend.lives import (
+from npu_compiler.backend.allocation.timeline import (
     Life,
     buffer_timeline,
     resident_timeline,
     rooms_of_kernels,
     rooms_of_sections,
 )
+from npu_compiler.backend.dialect.graph import Copy, Graph, Reside, VisaCall
+from npu_compiler.backend.dialect.kernel import LOAD, Kernel
+from npu_compiler.backend.dialect.op import all_ops
+from npu_compiler.backend.dialect.partition import partition_of, split_of
+from npu_compiler.backend.dialect.scheduled import Allocate, Section
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.verify.scope import Scope, require
 from npu_visa.program import TILE_ALIGNMENT

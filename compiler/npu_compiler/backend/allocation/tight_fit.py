@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_compiler.backend.intervals import lowest_gap
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.allocation.intervals import lowest_gap
+from npu_compiler.backend.allocation.timeline import Life
 
 _PROMOTION = 2
 

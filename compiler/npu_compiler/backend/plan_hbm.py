@@ -11,14 +11,14 @@ not. What has no buffer of its own is packed into the scratch buffer of its memo
 
 from __future__ import annotations
 
+from npu_compiler.backend.allocation.capacities import capacities_of, length_of, page_of
+from npu_compiler.backend.allocation.first_fit import first_fit
+from npu_compiler.backend.allocation.homes import Home, placements_of, share_homes
+from npu_compiler.backend.allocation.tight_fit import tight_fit
+from npu_compiler.backend.allocation.timeline import Life
 from npu_compiler.backend.dialect.explain import cannot_compile
 from npu_compiler.backend.dialect.graph import Graph, own_target
 from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.lives import Life
-from npu_compiler.backend.plan_hbm.capacities import capacities_of, length_of, page_of
-from npu_compiler.backend.plan_hbm.first_fit import first_fit
-from npu_compiler.backend.plan_hbm.homes import Home, placements_of, share_homes
-from npu_compiler.backend.plan_hbm.tight_fit import tight_fit
 from npu_compiler.backend.tile.search import schedule_new_kernels
 from npu_compiler.errors import CompileError
 from npu_compiler.job import Job

@@ -10,11 +10,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from npu_compiler.backend.allocation.intervals import Intervals
 from npu_compiler.backend.dialect.graph import Call, Case, Move, Transfer, While
 from npu_compiler.backend.dialect.kernel import LOAD, Kernel, Node, free_axes
 from npu_compiler.backend.dialect.op import Block
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.intervals import Intervals
 
 
 class Liveness:

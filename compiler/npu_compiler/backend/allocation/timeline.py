@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from npu_compiler.backend.dialect.graph import Case, While
+from npu_compiler.backend.dialect.graph import (
+    Arithmetic,
+    Case,
+    Keep,
+    Preload,
+    Read,
+    Receive,
+    Reserve,
+    Send,
+    Transfer,
+    While,
+)
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
 from npu_compiler.backend.dialect.scheduled import Allocate, For, MemRef, Section, TileOp
 from npu_compiler.backend.dialect.values import SramBuffer, Tensor
@@ -13,6 +24,11 @@ from npu_compiler.backend.rounding import round_up
 from npu_visa.program import TILE_ALIGNMENT
 
 T = TypeVar("T")
+
+# Ops that need next to no SRAM. Any other but a kernel may take all of it.
+SMALL_OPS = Arithmetic, Read, Send, Receive, Keep, Preload, Transfer, Reserve
+# To weigh what a tensor would save by staying on the chip, every loop is taken to run this often.
+ASSUMED_TRIPS = 16
 
 
 class Life(NamedTuple):

@@ -22,11 +22,11 @@ _MIN_LATENCIES = 16
 _MIN_SHRINKAGE = 16
 
 
-def share_among_cores(
+def split_reduction(
     builder: Builder, total: Node, extents: Sequence[int], rank: int
 ) -> tuple[Node, list[int]]:
     """`total` folds the axes after the first `rank`. Give what stands for it, and its extents."""
-    axis = _axis_to_share(builder.target, total, extents, rank)
+    axis = _axis_to_split(builder.target, total, extents, rank)
     if axis is None:
         return total, [*extents]
     cores, part = builder.target.cores, len(extents)
@@ -43,7 +43,7 @@ def share_among_cores(
     return builder.fold(again, total.dtype, [part], builder.read(parts, axes)), [*extents, cores]
 
 
-def _axis_to_share(target: Target, total: Node, extents: Sequence[int], rank: int) -> int | None:
+def _axis_to_split(target: Target, total: Node, extents: Sequence[int], rank: int) -> int | None:
     loaded = sum(
         min(node.tensor.size, math.prod(extents[axis] for axis in node.access.axes))
         * node.dtype.bytes

@@ -30,7 +30,7 @@ from npu_visa.dtypes import DType
 Terms = Sequence[tuple[Integer, int]]
 
 
-class ResidentLowering(BlockLowering):
+class GridFunctionLowering(BlockLowering):
     def __init__(
         self,
         code: CodeBuilder,

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from npu_compiler.backend.allocation.intervals import Intervals
+from npu_compiler.backend.allocation.liveness import Liveness
+from npu_compiler.backend.allocation.moves import insert_moves, parallel_moves, stand_in
 from npu_compiler.backend.dialect.graph import Case, Function, Move, Placement, While
 from npu_compiler.backend.dialect.kernel import copy_kernel
 from npu_compiler.backend.dialect.op import Op, all_blocks
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.intervals import Intervals
-from npu_compiler.backend.plan_hbm.liveness import Liveness
-from npu_compiler.backend.plan_hbm.moves import insert_moves, parallel_moves, stand_in
 from npu_visa.packing import pack
 from npu_visa.program import Buffer, Role, Source
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.allocation.tight_fit import tight_fit
+from npu_compiler.backend.allocation.timeline import Life
 from npu_compiler.backend.memories import bandwidth_of
-from npu_compiler.backend.plan_hbm.tight_fit import tight_fit
 from npu_visa.program import Space
 from npu_visa.target import Target
 
@@ -14,7 +14,7 @@ from npu_visa.target import Target
 _MAX_TRIES = 4
 
 
-class Room:
+class FreeSpace:
     def __init__(self, capacities: dict[Space, int], positions: int, target: Target) -> None:
         fastest = sorted(capacities, key=lambda space: -bandwidth_of(target, space))
         self._free = {space: np.full(positions, capacities[space], np.int64) for space in fastest}

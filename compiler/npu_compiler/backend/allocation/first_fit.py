@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping
 
-from npu_compiler.backend.plan_hbm.homes import Home
+from npu_compiler.backend.allocation.homes import Home
 
 
 def first_fit(lengths: Mapping[Home, int], delay: int = 0) -> tuple[dict[Home, int], int]:
