@@ -44,7 +44,8 @@ _MAX_TRIP_BUFFERS = 12
 
 def pipeline_loops(graph: Graph, job: Job) -> None:
     rooms = rooms_of_sections(graph.main, own_target(graph, job.target).sram.bytes)
-    _pipeline_trips(graph.main, rooms, slots := dict[Any, Variable]())
+    slots: dict[Any, Variable] = {}
+    _pipeline_trips(graph.main, rooms, slots)
     _pipeline(graph.main, slots)
 
 
@@ -52,8 +53,9 @@ def _pipeline_trips(block: Block, rooms: Mapping[Op, int], slots: dict[Any, Vari
     """Where a section of a `while` makes a transfer just once, let it rotate from trip to trip."""
     ops: list[Op] = []
     for op in block.ops:
-        for inner in op.regions() if isinstance(op, While | Case) else ():
-            _pipeline_trips(inner, rooms, slots)
+        if isinstance(op, While | Case):
+            for inner in op.regions():
+                _pipeline_trips(inner, rooms, slots)
         body = op.body if isinstance(op, While) else Block()
         sections = [*all_sections(body)]
         own = [(s, each) for s in sections if s in body.ops for each in _transferred_once(s)]

@@ -37,32 +37,30 @@ def plan_hbm(graph: Graph, job: Job) -> None:
     graph.buffers = [*arguments, *results, *_constant_buffers(graph, homes)]
 
     lengths = {home: length_of(home.tensors[0], target) for home in homes if not home.buffer}
-    names: dict[Home, str] = {}
-    offsets: dict[Home, int] = {}
+    places: dict[Home, tuple[str, int]] = {}
+
+    def add_scratch(space: Space, offsets: dict[Home, int]) -> None:
+        """Make a buffer for these homes, which then wait for no other memory."""
+        if not offsets:
+            return
+        size = max(offset + lengths.pop(home) for home, offset in offsets.items())
+        name, page = SCRATCHES[space], page_of(target) if space is Space.CORES else 0
+        graph.buffers.append(Buffer(name, Role.SCRATCH, U8, (size,), space=space, page=page))
+        places.update((home, (name, offset)) for home, offset in offsets.items())
+
+    # What was meant for the chip, and finds no room there, goes to HBM with the rest.
     for space, capacity in capacities_of(job, graph.lent_bytes).items():
         wanting = [home for home in lengths if any(t.space is space for t in home.tensors)]
         claims = [(lengths[home], Life(home.life.start, home.life.end)) for home in wanting]
-        granted = {wanting[n]: at for n, at in tight_fit(claims, capacity, _MAX_TRIES).items()}
-        if granted:
-            size = max(offset + lengths[home] for home, offset in granted.items())
-            page = page_of(target) if space is Space.CORES else 0
-            graph.buffers.append(
-                Buffer(SCRATCHES[space], Role.SCRATCH, U8, (size,), space=space, page=page)
-            )
-        offsets |= granted
-        names |= dict.fromkeys(granted, SCRATCHES[space])
-        lengths = {home: length for home, length in lengths.items() if home not in granted}
-
+        offsets = tight_fit(claims, capacity, _MAX_TRIES)
+        add_scratch(space, {wanting[number]: offset for number, offset in offsets.items()})
     for space in (Space.HBM, Space.HOST):
         own = {home: n for home, n in lengths.items() if home.is_on_host == (space is Space.HOST)}
         granted, size = first_fit(own)
         if size > MAX_BUFFER_BYTES:
             raise _too_large(graph, max(own, key=own.__getitem__), size)
-        if granted:
-            graph.buffers.append(Buffer(SCRATCHES[space], Role.SCRATCH, U8, (size,), space=space))
-        offsets |= granted
-        names |= dict.fromkeys(granted, SCRATCHES[space])
-    graph.placements = placements_of(homes, offsets, SCRATCHES[Space.HBM], names)
+        add_scratch(space, granted)
+    graph.placements = placements_of(homes, places)
 
 
 def _constant_buffers(graph: Graph, homes: list[Home]) -> list[Buffer]:

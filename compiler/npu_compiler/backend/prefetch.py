@@ -61,7 +61,8 @@ def prefetch(graph: Graph, job: Job) -> None:
             ):
                 ops[-1:] = Arrive(before.source), op
                 # Cores that sit the section out must wait too.
-                ops += [Await()] if op.cores < job.target.cores else []
+                if op.cores < job.target.cores:
+                    ops.append(Await())
             else:
                 ops.append(op)
         block.ops = ops

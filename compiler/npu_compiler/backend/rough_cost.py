@@ -24,6 +24,7 @@ from npu_compiler.backend.dialect.kernel import (
 from npu_compiler.backend.memories import bandwidth_of, chained_latency
 from npu_compiler.backend.rates import Factors, product_cycles, slowdown_of
 from npu_compiler.backend.rounding import divide_up
+from npu_visa.dtypes import F32
 from npu_visa.target import Target
 
 # The part of the less busy engine's work that the other's does not hide. Few tiles overlap little.
@@ -97,7 +98,7 @@ class RoughCost:
         """Whether SRAM could about hold all that it loads and stores, and any value between."""
         extents = self._kernel.extents
         largest = max(_size(axes, extents) for axes in {*self._free.values()})
-        held = sum(self._bytes(node, extents) for node in self.transfers) + 4 * largest
+        held = sum(self._bytes(node, extents) for node in self.transfers) + F32.bytes * largest
         room = min(_AMPLE * self._target.sram.bytes, _MAX_ROUGH_BYTES)
         return not self._kernel.serial and held <= room
 
@@ -111,8 +112,9 @@ class RoughCost:
         rows = {max(each, key=each.__getitem__) for each in distances if len(each) > 1}
         detour = 0 if rows.issubset(axes) else 2
         ways = {(tuple(kernel.extents), 1)}
-        for cores in () if kernel.needs_one_core else core_counts(target.cores)[:-1]:
-            ways.update(_shared_out(kernel.extents, [first, *axes], cores) for first in axes)
+        if not kernel.needs_one_core:
+            for cores in core_counts(target.cores)[:-1]:
+                ways.update(_shared_out(kernel.extents, [first, *axes], cores) for first in axes)
         best = math.inf
         for shares, cores in ways:
             traffic = _TRAFFIC_SHOWN * sum(self.traffic(shares, cores))

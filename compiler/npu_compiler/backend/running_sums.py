@@ -100,7 +100,10 @@ def _postpone_division(product: Node) -> None:
         test = node.args[0]
         if free_axes(post_order([test]))[test] & product.folded:
             return None
-        return next((row for row in (1, 2) if constant_of(node.args[3 - row]) == 0), None)
+        _, if_true, if_false = node.args
+        if constant_of(if_false) == 0:
+            return 1
+        return 2 if constant_of(if_true) == 0 else None
 
     dtype = product.dtype
     for argument, operand in enumerate(product.args):

@@ -98,8 +98,9 @@ class _Settler:
                     self._settle(ops, pending, needed[-1] + 1, op)
             if isinstance(op, While):
                 pending += self._loop(op)
-            for inner in op.branches if isinstance(op, Case) else ():
-                self.block(inner)
+            if isinstance(op, Case):
+                for inner in op.branches:
+                    self.block(inner)
             if isinstance(op, Section):
                 self._follow(op, pending)
             ops.append(op)
@@ -108,7 +109,9 @@ class _Settler:
 
     def _follow(self, section: Section, pending: list[_Pending]) -> None:
         core, body = _issuer(section)
-        for op in all_ops(body) if core == self._core else ():
+        if core != self._core:
+            return
+        for op in all_ops(body):
             match op:
                 case TileOp(
                     "preload", (MemRef(memory=Tensor() as to), MemRef(memory=Tensor() as of))

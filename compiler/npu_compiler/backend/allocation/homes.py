@@ -65,23 +65,20 @@ def share_homes(
     copies = (move for move, _ in moves if homes[move.origin] is not homes[move.destination])
     named = liveness.named.union(*((copy.origin, copy.destination) for copy in copies))
     for tensor, home in homes.items():
-        home.named += [tensor] if tensor in named else []
+        if tensor in named:
+            home.named.append(tensor)
     return list(dict.fromkeys(homes.values()))
 
 
 def placements_of(
-    homes: list[Home],
-    offsets: Mapping[Home, int],
-    shared: str,
-    elsewhere: Mapping[Home, str] | None = None,
+    homes: list[Home], places: Mapping[Home, tuple[str, int]]
 ) -> dict[Tensor, Placement]:
-    """Homes with no buffer of their own lie at their offsets in the shared one, or `elsewhere`."""
-    names = {home: home.buffer.name for home in homes if home.buffer} | dict(elsewhere or {})
-    return {
-        tensor: Placement(names.get(home, shared), offsets.get(home, 0), number)
-        for number, home in enumerate(homes)
-        for tensor in home.named
-    }
+    """`places` has a buffer's name and an offset, for each home that has no buffer of its own."""
+    placements: dict[Tensor, Placement] = {}
+    for number, home in enumerate(homes):
+        name, offset = (home.buffer.name, 0) if home.buffer else places[home]
+        placements |= dict.fromkeys(home.named, Placement(name, offset, number))
+    return placements
 
 
 def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:

@@ -53,15 +53,16 @@ class Timeline(Generic[T]):
             start = len(self.ops)
             if isinstance(op, While | Case | For):
                 values = set().union(*map(self._trace, op.regions()))
-                # What a loop takes in, it needs on every trip.
-                needed = [v for v in values if self.lives[v].first < start]
-                for value in () if isinstance(op, Case) else needed:
-                    self.lives[value] = Life(self.lives[value].first, len(self.ops) - 1)
+                if not isinstance(op, Case):  # What a loop takes in, it needs on every trip.
+                    for value in values:
+                        if (first := self.lives[value].first) < start:
+                            self.lives[value] = Life(first, len(self.ops) - 1)
             else:
                 self.ops.append(op)
                 values = set(ordered := [*self._uses(op)])
                 for value in ordered:
-                    self.lives[value] = Life(self.lives.get(value, (start,))[0], start)
+                    first = self.lives[value].first if value in self.lives else start
+                    self.lives[value] = Life(first, start)
             used |= values
         return used
 

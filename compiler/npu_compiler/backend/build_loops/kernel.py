@@ -43,7 +43,9 @@ def lower_kernel(code: CodeBuilder, kernel: Kernel, part: Integer = 0, parts: in
 def _partitions(kernel: Kernel) -> dict[Tensor, Partition]:
     """The tensors in HBM of which each core touches only its own part."""
     split, found = split_of(kernel), defaultdict(set)
-    for node in kernel.nodes() if split and split.cores > 1 else ():
+    if split is None or split.cores == 1:
+        return {}
+    for node in kernel.nodes():
         if node.reaches_hbm and not node.dtype.is_packed:
             found[node.tensor].add(partition_of(node, kernel.extents, split))
     agreed = {tensor: each.pop() for tensor, each in found.items() if len(each) == 1}

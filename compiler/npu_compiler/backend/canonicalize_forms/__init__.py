@@ -159,5 +159,6 @@ def canonicalize_forms(graph: Graph, job: Job) -> None:
     if job.options.fuse:
         kernels = [*all_kernels(graph.main)]
         formulas = Formulas(kernels)
-        if [kernel for kernel in kernels if _rewrite(kernel, formulas)]:
+        rewritten = [_rewrite(kernel, formulas) for kernel in kernels]
+        if any(rewritten):
             remove_dead_ops(graph.main)

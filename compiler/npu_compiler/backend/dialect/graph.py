@@ -333,13 +333,14 @@ def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:
     any_effect = False
     for op in reversed(block.ops):
         has_effect = op.has_effect
+        needs: set[Value] | None = None
         if isinstance(op, While | Case):
             inner = [remove_dead_ops(nested) for nested in op.regions()]
             has_effect = any(effect for _, effect in inner)
             own = op.initial if isinstance(op, While) else [op.index]
             needs = set(values_among(own)).union(*(used for used, _ in inner))
         if has_effect or not live.isdisjoint(op.results()):
-            live.update(needs if isinstance(op, While | Case) else op.operands())
+            live.update(op.operands() if needs is None else needs)
             kept.append(op)
             any_effect |= has_effect
     block.ops = kept[::-1]

@@ -310,7 +310,9 @@ def replace_registers(block: Block, new: Mapping[Any, Register]) -> None:
             return type(item)(*map(replaced, item))
         return tuple(map(replaced, item)) if isinstance(item, tuple) else new.get(item, item)
 
-    for inner in all_blocks(block) if new else ():
+    if not new:
+        return
+    for inner in all_blocks(block):
         inner.yields = [*map(replaced, inner.yields)]
         for op in inner.ops:
             match op:

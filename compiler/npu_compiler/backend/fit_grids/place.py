@@ -62,7 +62,9 @@ def _in_place(main: Block) -> Iterator[Move]:
     """The pairs of tensors where a map could write its result over its operand."""
     for kernel in all_kernels(main):
         result, value = kernel.stores[0].tensor, kernel.stores[0].args[0]
-        for arg in () if value.folded or kernel.updates else value.args:
+        if value.folded or kernel.updates:
+            continue
+        for arg in value.args:
             is_alike = (arg.tensor.size, arg.tensor.dtype.bits) == (result.size, result.dtype.bits)
             if arg.op == LOAD and is_alike:
                 yield Move(result, arg.tensor, None)
@@ -75,4 +77,5 @@ def _place(function: GridFunction, homes: list[Home], delay: int) -> None:
         if home.buffer is None
     }
     offsets, function.temporary_bytes = first_fit(lengths, delay)
-    function.placements = placements_of(homes, offsets, TEMPORARIES)
+    places = {home: (TEMPORARIES, offset) for home, offset in offsets.items()}
+    function.placements = placements_of(homes, places)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.graph import Arithmetic, While
-from npu_compiler.backend.dialect.kernel import NO_ACCESS, Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import Kernel, free_axes
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.keep_on_chip.operands import (
@@ -44,7 +44,7 @@ class Candidate(NamedTuple):
 
 def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Candidate]:
     """`kernel` has a schedule, and so many bytes of the memory are free while it runs."""
-    if kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
+    if not room or kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
         return
     reread = _reread(kernel)[:_MAX_OPERANDS]
     for operand in (operand for operand in reread if operand.bytes > room // 2):
@@ -127,11 +127,10 @@ class _Panels(NamedTuple):
         for store, output in zip(piece.stores, updates):
             store.tensor = output
         for node in piece.nodes():
-            if node.access is not NO_ACCESS and (
-                step := dict(node.access.flat.terms).get(self.axis)
-            ):
+            if step := dict(node.access.flat.terms).get(self.axis):
                 flat, _, shifts = node.access
-                shifts += ((counter, step * size),) if counter else ()
+                if counter:
+                    shifts += ((counter, step * size),)
                 flat = flat._replace(offset=flat.offset + step * start)
                 node.access = node.access._replace(flat=flat, shifts=shifts)
         return _best_with(piece, self.operand.position, self.space, self.room, target)

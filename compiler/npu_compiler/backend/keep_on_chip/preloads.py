@@ -101,9 +101,9 @@ class Planner:
                     stretch = None
                 planned.append((position, candidate.ops))
             cycles += candidate.cycles
-        self.blocks[block] = [
-            op for at, ops in planned for op in (*(() if at is None else self._starting[at]), *ops)
-        ]
+        self.blocks[block] = []
+        for at, ops in planned:
+            self.blocks[block] += ops if at is None else [*self._starting[at], *ops]
         return cycles
 
     def _control(self, op: While | Case, copies: Mapping[Tensor, Tensor]) -> Candidate:
@@ -125,20 +125,8 @@ class Planner:
         if math.isinf(scheduled(kernel, target)):
             return Candidate([op], math.inf, 0)
         space, room = self._free_space.largest_at(position)
-        best, chosen = _candidate_of(kernel), []
-        for operands in self._choices(kernel, room):
-            reader, preloads = with_preloads(kernel, operands, space)
-            starts = self._starts(operands, space, position, stretch)
-            sending = [operand.cycles(target) for operand in operands]
-            late = max(sum(sending[i:]) - stretch.idle_since(at) for i, at in enumerate(starts))
-            wait = max(late + target.hbm.latency_cycles, 0)
-            if math.isinf(scheduled(reader, target)):
-                continue
-            ops, cycles, hbm_cycles, _ = _candidate_of(reader)
-            candidate = Candidate(ops, cycles + wait + target.barrier_cycles, hbm_cycles + wait)
-            if self._price(candidate) < self._price(best):
-                best, chosen = candidate, [*zip(preloads, starts, sending)]
-        for candidate in in_panels(kernel, space, room, target) if room else ():
+        best, chosen = self._best_preloads(kernel, position, stretch)
+        for candidate in in_panels(kernel, space, room, target):
             if candidate.cycles < best.cycles:
                 best, chosen = candidate, []
         for size in best.panel_bytes:
@@ -152,6 +140,26 @@ class Planner:
             stretch.earliest = start
             stretch.readers.append(position)
         return best
+
+    def _best_preloads(
+        self, kernel: Kernel, position: int, stretch: _Stretch
+    ) -> tuple[Candidate, list[tuple[Preload, int, float]]]:
+        """The kernel with its best preloads, if any. Each has its start and its cycles of HBM."""
+        target, (space, room) = self._target, self._free_space.largest_at(position)
+        best, chosen = _candidate_of(kernel), []
+        for operands in self._choices(kernel, room):
+            reader, preloads = with_preloads(kernel, operands, space)
+            if math.isinf(scheduled(reader, target)):
+                continue
+            starts = self._starts(operands, space, position, stretch)
+            sending = [operand.cycles(target) for operand in operands]
+            late = max(sum(sending[i:]) - stretch.idle_since(at) for i, at in enumerate(starts))
+            wait = max(late + target.hbm.latency_cycles, 0)
+            ops, cycles, hbm_cycles, _ = _candidate_of(reader)
+            candidate = Candidate(ops, cycles + wait + target.barrier_cycles, hbm_cycles + wait)
+            if self._price(candidate) < self._price(best):
+                best, chosen = candidate, [*zip(preloads, starts, sending)]
+        return best, chosen
 
     def _price(self, candidate: Candidate) -> float:
         return candidate.cycles - self._foresight * (candidate.cycles - candidate.hbm_cycles)

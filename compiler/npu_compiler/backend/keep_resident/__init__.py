@@ -70,7 +70,9 @@ def _retiled(site: Site, plan: Plan, needs: Needs, splits: Splits, target: Targe
     kernel, split = with_residents(site, plan, needs), None
     if is_touched:
         option = splits.option_of(site)
-        kernel, split = option.factoring.apply(kernel) if option.factoring else kernel, option.split
+        split = option.split
+        if option.factoring:
+            kernel = option.factoring.apply(kernel)
     kernel.schedule = schedule_of(kernel, target, Limits(room - room % _part(target), split))
     return kernel
 

@@ -18,6 +18,8 @@ from npu_visa.target import Target
 
 # While SRAM is plentiful, reuse is put off by so many ops, so that no write waits for an old read.
 _DELAY = 4
+# It counts as plentiful while only one part in so many is taken.
+_DELAYED_SHARE = 8
 
 
 @dataclass(slots=True)
@@ -137,7 +139,7 @@ class _Memory:
             length = round_up(partition.bytes_of(like), TILE_ALIGNMENT)
             top = self._size - max(self._floors[first : last + 1])
             start = self._lowest(length, max(first - _DELAY, 0), last + _DELAY, spans)
-            if start + length > min(top, self._size // 8):
+            if start + length > min(top, self._size // _DELAYED_SHARE):
                 start = self._lowest(length, first, last, spans)
             if start + length > top:
                 return None

@@ -103,7 +103,8 @@ def _loop_with_copies(span: LoopSpan, plan: Plan, needs: Needs) -> list[Op]:
             loop.body.ops.append(Copy(found, left, source))
         if carried not in needs.stored:
             dropped.append(index)
-            after += [Copy(carried, found, source)] if carried in needs.spilled else []
+            if carried in needs.spilled:
+                after.append(Copy(carried, found, source))
     for index in sorted(dropped, reverse=True):
         del loop.carried[index], loop.initial[index], loop.body.yields[index]
     return [*before, loop, *after]

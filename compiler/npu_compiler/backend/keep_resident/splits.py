@@ -171,8 +171,10 @@ class Splits:
             elif not self.is_forwarded(port):
                 span = port.invariant_in if partition else None
                 traffic += cycles * (self._unfitting.get(span, 1) if span else 1)
-                wait = max(wait, self._round_trip(port)) if self._is_urgent(port) else wait
-                ahead += cycles if port.is_overwritten else 0
+                if self._is_urgent(port):
+                    wait = max(wait, self._round_trip(port))
+                if port.is_overwritten:
+                    ahead += cycles
         unhidden = _UNHIDDEN * min(option.compute, traffic)
         unhidden = min(unhidden, _MAX_UNHIDDEN * self._target.hbm.latency_cycles)
         return site.runs * (max(option.compute + ahead, traffic) + unhidden + wait)

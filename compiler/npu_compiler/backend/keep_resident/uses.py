@@ -98,7 +98,7 @@ class Uses:
         self._need(graph.main.yields)
         self.chains = self._chains()
         for site in self.sites:
-            for port in site.ports if site.loops else ():
+            for port in site.ports:
                 port.invariant_in = self._invariant_in(port)
             for port in _overwritten(site):
                 port.is_overwritten = True
@@ -227,7 +227,7 @@ class Uses:
 
     def _invariant_in(self, port: Port) -> LoopSpan | None:
         node, site = port.node, port.site
-        if node.op != LOAD:
+        if node.op != LOAD or not site.loops:
             return None
         defined = self._defined.get(node.tensor, -1)
         loops = [span for span in site.loops if defined < span.first and self._is_open(span)]

@@ -50,8 +50,10 @@ def is_fill(level: Level | None) -> bool:
 
 
 def either(a: Level | None, b: Level | None) -> Level | None:
-    if a is None or b is None or a == b:
-        return b and a
+    if a is None or b is None:
+        return None
+    if a == b:
+        return a
     if is_number(a, b.number) and is_number(b, a.number):
         return Level(a.number, Trust.IF_FINITE)
     if is_fill(a) and is_fill(b):

@@ -36,7 +36,9 @@ def _needs_of(item: Item, loop: Loop) -> list[Item]:
 
 def _urgency(item: Item) -> int:
     op = item.node.op if isinstance(item, Step) else None
-    return 0 if op == LOAD else 2 if op == STORE else 1
+    if op == LOAD:
+        return 0
+    return 2 if op == STORE else 1
 
 
 def _skew(loop: Loop, needs: Needs) -> None:

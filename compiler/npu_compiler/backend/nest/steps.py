@@ -61,10 +61,13 @@ class StepPlacer:
             return
         arg, axes = _without_bitcasts(store.args[0]), store.access.axes
         value = arg if arg.op == SPLAT else self.place(arg, self.outer)
-        is_dense = not axes or unit_axis(store) == max(axes)
-        if isinstance(value, Node) or value.view or value.layout != dense_layout(axes):
-            is_dense = False
-        if not isinstance(value, Step) or not is_dense or value.node.access.windows:
+        is_in_place = (
+            isinstance(value, Step)
+            and not (value.view or value.node.access.windows)
+            and value.layout == dense_layout(axes)
+            and (not axes or unit_axis(store) == max(axes))
+        )
+        if not (isinstance(value, Step) and is_in_place):
             value = self._copy(arg, value, self.outer, axes)
         value.view = store
 
@@ -114,8 +117,10 @@ class StepPlacer:
     def _is_readable_in_place(self, load: Node) -> bool:
         """Padding needs a copy. So do strides that would slow or stop the engine that reads it."""
         axes, unit = load.access.axes, unit_axis(load)
-        if load.access.windows or not axes:
-            return not load.access.windows
+        if load.access.windows:
+            return False
+        if not axes:
+            return True
         return unit == max(axes) if load in self._vector_inputs else unit is not None
 
     def _of_this_tile(self, node: Node, loop: Loop, free: Axes) -> Step:

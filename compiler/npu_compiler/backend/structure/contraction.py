@@ -89,9 +89,8 @@ def _suits_the_array(
 
     def alone(value: Node) -> Kernel:
         result = View.of(Tensor(value.dtype, tuple(extents[:rank])))
-        canonicalize(
-            kernel := Kernel([*extents], [builder.store(value, result, range(rank))]).copy()
-        )
+        kernel = Kernel([*extents], [builder.store(value, result, range(rank))]).copy()
+        canonicalize(kernel)
         return kernel
 
     on_array, on_vector = prices_of([alone(product)], [alone(by_vector)], target)
@@ -114,6 +113,5 @@ def dot_general(lowering: Lowering, op: ir.Operation, lhs: View, rhs: View) -> V
     left = read(lhs, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
     right = read(rhs, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
     extents = [*shape, *(lhs.shape[dim] for dim in numbers.lhs_contracting_dimensions)]
-    return lowering.compute(
-        *contract(lowering, left, right, dtype, extents, len(shape)), len(shape)
-    )
+    total, extents = contract(lowering, left, right, dtype, extents, len(shape))
+    return lowering.compute(total, extents, len(shape))

@@ -85,7 +85,8 @@ def _in_rows(
     def traffic(view: View) -> float:
         run = 1
         for stride, size in sorted(zip(map(abs, view.strides), sizes)):
-            run *= size if stride == run else 1
+            if stride == run:
+                run *= size
         return elements / run * math.ceil(run * width / burst) * burst
 
     # The copy is a kernel more, which waits for HBM twice.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from npu_compiler.backend.dialect.graph import Function, Receive, Send, remove_dead_ops
 from npu_compiler.backend.dialect.grid import Grid, Ref
 from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.dialect.steps import Count, Dma, Put, Relay, Signal, Spill, Wait
+from npu_compiler.backend.dialect.steps import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.structure.configs import GridConfig, grid_config
+from npu_compiler.backend.structure.configs import BlockSpec, GridConfig, grid_config
 from npu_compiler.backend.structure.grid_functions import FunctionLowering
 from npu_compiler.backend.structure.rules import Lowering, lowers
 from npu_compiler.backend.structure.views import View
@@ -63,29 +63,12 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     shapes = [view.shape for view in views] + [tensor.shape for tensor in outputs]
     for (position, spec), held in zip(specs.items(), contents[config.tables :]):
         ref = Ref(spec.name, held.dtype, tuple(spec.shape), position, held in used)
-        ref.is_written = spec.is_written
-        ref.extents, ref.overhangs = shapes[position], tuple(spec.overhangs)
+        ref.extents = shapes[position]
         footprint = Footprint(tuple(next(starts) for _ in ref.shape), ref.shape)
         blocked[position] = _Blocked(ref, footprint, held in used)
-        ref.follows_data, moving = visits.follows_data(footprint), visits.moving(footprint)
-        ref.slots = spec.slots if moving else 1
-        # The transfer of a block that follows data has one more axis, to be skipped by.
-        if len(ref.shape) > (most := MAX_RANK - 1 if ref.follows_data else MAX_RANK):
-            raise unsupported(op, f"the block of {ref.name} has more than {most} dimensions")
+        _describe_block(op, ref, spec, footprint, visits)
         if (result := position - len(views)) >= 0:
-            ref.operand, ref.is_stored = len(kernel.inputs) + result, True
-            # An output is read back only if HBM may hold something of it already.
-            is_revisited = moving != visits.axes[: len(moving)] or not (
-                spec.is_left_for_good or visits.separating(footprint).issuperset(moving)
-            )
-            ref.is_loaded &= result in kernel.aliases or is_revisited
-            # One that is discarded is the author's scratch, which cores may all use at once.
-            if (
-                not ref.is_loaded
-                and not any(op.results[result].uses)
-                and result not in kernel.aliases
-            ):
-                ref.is_stored, ref.is_written, ref.slots = False, True, 1
+            _make_output(op, kernel, ref, result, _is_revisited(spec, footprint, visits))
         if ref.is_loaded or ref.is_stored or ref.is_written:
             kernel.blocks.append(ref)
             kernel.body.arguments.append(held)
@@ -95,6 +78,38 @@ def grid(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     _refuse_stale_reads(op, config, blocked, visits)
     lowering.append(kernel)
     return [View.of(tensor) for tensor in outputs]
+
+
+def _describe_block(
+    op: ir.Operation, ref: Ref, spec: BlockSpec, footprint: Footprint, visits: Visits
+) -> None:
+    """Fill in what the block's spec and its index map say of its ref."""
+    ref.is_written, ref.overhangs = spec.is_written, tuple(spec.overhangs)
+    ref.follows_data = visits.follows_data(footprint)
+    ref.slots = spec.slots if visits.moving(footprint) else 1
+    # The transfer of a block that follows data has one more axis, to be skipped by.
+    max_rank = MAX_RANK - 1 if ref.follows_data else MAX_RANK
+    if len(ref.shape) > max_rank:
+        raise unsupported(op, f"the block of {ref.name} has more than {max_rank} dimensions")
+
+
+def _is_revisited(spec: BlockSpec, footprint: Footprint, visits: Visits) -> bool:
+    """Whether a step may come back to a block that an earlier step has left."""
+    moving = visits.moving(footprint)
+    if moving != visits.axes[: len(moving)]:
+        return True  # It comes round again with each step along an outer axis.
+    return not (spec.is_left_for_good or visits.separating(footprint).issuperset(moving))
+
+
+def _make_output(op: ir.Operation, kernel: Grid, ref: Ref, result: int, is_revisited: bool) -> None:
+    """Make the ref a block of the op's result of this number."""
+    is_aliased = result in kernel.aliases
+    ref.operand, ref.is_stored = len(kernel.inputs) + result, True
+    # An output is read back only if HBM may hold something of it already.
+    ref.is_loaded &= is_aliased or is_revisited
+    # One that is discarded is the author's scratch, which cores may all use at once.
+    if not (ref.is_loaded or is_aliased or any(op.results[result].uses)):
+        ref.is_stored, ref.is_written, ref.slots = False, True, 1
 
 
 def _refuse_stale_reads(
@@ -126,9 +141,11 @@ def _note_effects(op: ir.Operation, kernel: Grid, first_output: int) -> None:
         if isinstance(each, Spill | Relay | Put) and each.operand < first_output:
             raise unsupported(op, "its body writes to an input")
         # Constants have come between the inputs and the outputs.
-        for name in "operand", "from_operand":
-            if isinstance(each, Dma) and getattr(each, name, -1) >= first_output:
-                setattr(each, name, getattr(each, name) + len(kernel.inputs) - first_output)
+        added = len(kernel.inputs) - first_output
+        if isinstance(each, Fetch | Spill | Relay | Put) and each.operand >= first_output:
+            each.operand += added
+        if isinstance(each, Relay | Put) and each.from_operand >= first_output:
+            each.from_operand += added
 
 
 def _pass_constants_as_tables(outer: Function, kernel: Grid) -> None:

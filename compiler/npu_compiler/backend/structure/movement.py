@@ -114,17 +114,22 @@ def concatenate(lowering: Lowering, op: ir.Operation, *operands: View) -> View:
     is_given = largest.base in lowering.graph.arguments
     if len(parts) <= _MAX_SELECTED_PARTS and is_given and not on_host:
         # No producer could write this part into place, so let the users read it where it lies.
-        position = lowering.read(View.counting(index_type(shape[dim]), (shape[dim],)), [dim])
-        value = read_padded(lowering, parts[0], corners[0], shape, 0)
-        for part, corner in zip(parts[1:], corners[1:]):
-            is_before = lowering.node(
-                "vlt", PRED, position, lowering.splat(corner[dim], position.dtype)
-            )
-            later = read_padded(lowering, part, corner, shape, 0)
-            value = lowering.node("vselect", part.dtype, is_before, value, later)
-        return lowering.compute(value, shape)
+        return _selected(lowering, parts, corners, dim, shape)
     result = None
     for part, corner in zip(parts, corners):
         result = (update_on_host if on_host else update)(lowering, result, shape, part, corner)
     assert result is not None
     return View.of(result)
+
+
+def _selected(
+    builder: Builder, parts: list[View], corners: list[list[int]], dim: int, shape: tuple[int, ...]
+) -> View:
+    """A concatenation as one expression: each part padded to the whole, and chosen by position."""
+    position = builder.read(View.counting(index_type(shape[dim]), (shape[dim],)), [dim])
+    value = read_padded(builder, parts[0], corners[0], shape, 0)
+    for part, corner in zip(parts[1:], corners[1:]):
+        is_before = builder.node("vlt", PRED, position, builder.splat(corner[dim], position.dtype))
+        later = read_padded(builder, part, corner, shape, 0)
+        value = builder.node("vselect", part.dtype, is_before, value, later)
+    return builder.compute(value, shape)

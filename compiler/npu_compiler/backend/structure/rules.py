@@ -78,8 +78,9 @@ class Lowering(Builder):
         operands = [self.views[value] for value in op.operands]
         views = RULES[name](self, op, *(self._fetched(op, operands) if self.on_host else operands))
         self.views.update(zip(results, [views] if isinstance(views, View) else views))
-        for value in filter(self.on_host.__contains__, results if self.on_host else ()):
-            self.views[value] = offload(self, self.views[value])
+        for value in results:
+            if self.on_host and value in self.on_host:
+                self.views[value] = offload(self, self.views[value])
 
     def _fetched(self, op: ir.Operation, operands: list[View]) -> list[View]:
         """A later op fetches them again, since a copy that waited for it would take HBM."""

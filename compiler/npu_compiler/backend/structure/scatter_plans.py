@@ -158,7 +158,8 @@ class _Planner:
         if plan.method != "direct":
             issuing = max(2 + _TRIP_CYCLES / streams, (waiting + 1) / streams)
             working += chunk * max(issuing, self._vector(columns))
-            working += 0 if self._wide is self._dtype else tile
+            if self._wide is not self._dtype:
+                working += tile
 
         if plan.method == "resident":
             first = latency + self._moving(chunk, columns, cores)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.affine import Axes
-from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, NO_AXES, Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import LOAD, MATMUL, NO_AXES, Kernel, Node, free_axes
 from npu_compiler.backend.dialect.partition import Split
 from npu_compiler.backend.rounding import divide_up, round_up
 from npu_visa.target import Target
@@ -52,27 +53,14 @@ def families_of(
     free = free_axes(nodes)
     outer = kernel.outer_axes(free)
     folded = NO_AXES.union(*(node.folded for node in nodes))
-    groups = list({*free.values(), *(node.folded for node in nodes), kernel.serial})
-    if split and split.axis is not None:
-        groups.append(frozenset([split.axis]))
     cores = 1 if split else target.cores
     # A burst holds this many elements of the usual 16 bits.
     matrix, burst = target.matrix, divide_up(target.hbm.burst_bytes, 2)
-    alike: dict[tuple[bool, ...], list[int]] = {}
-    for axis in range(len(kernel.extents)):
-        alike.setdefault(tuple([axis in group for group in groups]), []).append(axis)
-
-    # The m, n and k of each product. Each should fill the array, all its axes taken together.
-    sides: list[Axes] = []
-    for node in nodes:
-        if node.op == MATMUL:
-            left, right = (free[arg] for arg in node.args)
-            sides += [left - right, right - left, node.folded]
+    sides = _product_sides(free)
     families = []
-    for axes in alike.values():
+    for axes in _alike_axes(kernel, free, split):
         axis, extents = axes[0], tuple([kernel.extents[axis] for axis in axes])
-        is_split = split and axis == split.axis
-        if split and is_split:
+        if split and axis == split.axis:
             extents = (split.chunk,)
         ample = 1
         if axis in kernel.serial:
@@ -85,12 +73,33 @@ def families_of(
             choices = _choices(extents, (*granules, burst), ample // _SLIVER, cores)
         else:
             choices = _choices(extents, (2 * burst,), 1, cores)
-        if split and is_split:
+        if split and axis == split.axis:
             choices = tuple([c for c in choices if split.admits(c[0], kernel.extents[axis])])
         loads = sum(node.op == LOAD and axis in free[node] for node in nodes)
         likely = _likely(choices, ample, cores if axis in outer else 1)
         families.append(Family(tuple(axes), axis in outer, choices, likely, loads))
     return families
+
+
+def _alike_axes(kernel: Kernel, free: Mapping[Node, Axes], split: Split | None) -> list[list[int]]:
+    """Group the axes that the same nodes vary along, and that the same nodes fold."""
+    roles = list({*free.values(), *(node.folded for node in free), kernel.serial})
+    if split and split.axis is not None:
+        roles.append(frozenset([split.axis]))
+    alike: dict[tuple[bool, ...], list[int]] = {}
+    for axis in range(len(kernel.extents)):
+        alike.setdefault(tuple([axis in role for role in roles]), []).append(axis)
+    return [*alike.values()]
+
+
+def _product_sides(free: Mapping[Node, Axes]) -> list[Axes]:
+    """The m, n and k of each product. Each should fill the array, all its axes taken together."""
+    sides: list[Axes] = []
+    for node in free:
+        if node.op == MATMUL:
+            left, right = (free[arg] for arg in node.args)
+            sides += [left - right, right - left, node.folded]
+    return sides
 
 
 @lru_cache(maxsize=4096)
@@ -128,7 +137,8 @@ def _likely(choices: Choices, least: int, cores: int) -> tuple[int, ...]:
         if size >= least:
             roundness = size & -size
             by_magnitude[size.bit_length()].append((-roundness, counts * size, position))
-            kept.update([position] if counts == cores else [])
+            if counts == cores:
+                kept.add(position)
     kept.update(min(each)[2] for each in by_magnitude.values())
     return tuple(sorted(kept if len(kept) > 1 else range(len(choices))))
 

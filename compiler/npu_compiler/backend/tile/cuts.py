@@ -81,6 +81,7 @@ class Cutting:
 
 
 def _loads(columns: int, ways: np.ndarray, others: np.ndarray, is_major: bool) -> np.ndarray:
+    # A complex number holds each pair, since NumPy is slow to find unique rows.
     pairs, where = np.unique(ways + 1j * others, return_inverse=True)
     found = (multicast_load(columns, int(p.real), int(p.imag), is_major) for p in pairs.tolist())
     return np.array([(*load, hops) for load, hops in found]).T[:, where]

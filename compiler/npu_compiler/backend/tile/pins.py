@@ -23,7 +23,8 @@ def apply_pin(pin: Pin, kernels: Sequence[Kernel], job: Job) -> None:
     found = found or [k for k in kernels if any(_is_within(n, pin.scope) for n in k.nodes())]
     if not found:
         job.ignored.append(f"The pin of {pin.scope} is ignored: no kernel is in that scope.")
-    if len(kinds := {f"{name_of(kernel)} over {kernel.extents}": 0 for kernel in found}) > 1:
+    kinds = dict.fromkeys(f"{name_of(kernel)} over {kernel.extents}" for kernel in found)
+    if len(kinds) > 1:
         raise CompileError(
             f"cannot pin {pin.scope}, which holds different kernels: {'; '.join(kinds)}. Name an "
             f"inner scope, or add the op, as in {pin.scope}/{name_of(found[0]).split()[0]}"
@@ -45,7 +46,10 @@ def _pinned(pin: Pin, kernel: Kernel, target: Target) -> Schedule:
     if tiles is None:
         own = schedule_of(kernel, target)
         tiles = own.tiles if own else tuple(kernel.extents)
-    orders = [pin.order] if pin.order else loop_orders(families_of(kernel, target, True))
+    if pin.order:
+        orders = [pin.order]
+    else:
+        orders = loop_orders(families_of(kernel, target, allow_slivers=True))
     schedule = priced(kernel, target, tiles, orders, pin.cores or target.cores)
     if pin.cores and schedule.cores < pin.cores:
         limit = "two tiles may write one byte" if kernel.needs_one_core else "each needs a tile"

@@ -41,7 +41,9 @@ def schedule_of(kernel: Kernel, target: Target, limits: Limits = NO_LIMITS) -> S
     try:
         return _remembered[key]
     except KeyError:
-        schedule = _search(kernel, target, limits) or _search(kernel, target, limits, True)
+        schedule = _search(kernel, target, limits) or _search(
+            kernel, target, limits, allow_slivers=True
+        )
     with _remembering:
         if len(_remembered) >= _MAX_REMEMBERED:
             del _remembered[next(iter(_remembered))]
@@ -51,7 +53,7 @@ def schedule_of(kernel: Kernel, target: Target, limits: Limits = NO_LIMITS) -> S
 
 def best_schedules(kernel: Kernel, target: Target, limits: Limits, count: int) -> list[Schedule]:
     """Up to so many, the cheapest first. Their tiles are round ones, so no two are much alike."""
-    families = families_of(kernel, target, False, limits.split)
+    families = families_of(kernel, target, allow_slivers=False, split=limits.split)
     spaces = spaces_of(kernel, target, limits, families)
     found = [each for space in spaces for each in space.ranked([space.likely], space.orders, count)]
     return [each.schedule for each in sorted(found, key=lambda each: each.price)[:count]]
@@ -112,7 +114,9 @@ def _search(
 def _refined(found: Found) -> Found:
     """Trade each choice against each other one, for as long as that gains."""
     space = found.space
-    for _ in range(0 if space.is_small else _MAX_ROUNDS):
+    if space.is_small:
+        return found  # All of it has been priced.
+    for _ in range(_MAX_ROUNDS):
         last = found
         found = space.best(space.planes_through(found.picks), space.orders) or found
         if found.price > last.price * (1 - _TOLERANCE):
