@@ -27,7 +27,10 @@ _IN_FLIGHT = 3
 
 
 class _Layout(NamedTuple):
-    """What a section loads is the first that it needs, and the first that it is done with."""
+    """The addresses of the buffers that a section loads, and of the rest.
+
+    They are kept apart, since a section needs the loaded ones first and is done with them first.
+    """
 
     loaded: range
     computed: range
@@ -73,7 +76,7 @@ def _place(
 
 
 def _layouts(loaded: int, computed: int, room: range, recent: list[_Layout]) -> Iterator[_Layout]:
-    """At either end of the room or after a recent section, and either way round."""
+    """The layouts to try: at an end of the room or after a recent section, either way round."""
     highest = room.stop - loaded - computed
     ends = (round_up(span.stop, TILE_ALIGNMENT) for layout in recent for span in layout)
     starts = {highest - highest % TILE_ALIGNMENT, *(end for end in ends if end <= highest)}

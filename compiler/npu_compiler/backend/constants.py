@@ -58,7 +58,7 @@ def evaluate(op: str, dtype: DType, numbers: Sequence[float]) -> float | None:
 
 
 def constant_of(node: Node, depth: int = _MAX_DEPTH) -> float | None:
-    """Its value, if it is a splat or a short formula of splats."""
+    """The node's value, if it is a splat or a short formula of splats."""
     if node.op == SPLAT:
         return number_of(node.bits, node.dtype) if isinstance(node.bits, int) else None
     if node.op not in _MEANINGS or not depth:

@@ -30,7 +30,7 @@ def discount_masks(graph: Graph, job: Job) -> None:
 
 
 def _products(kernel: Kernel) -> Iterator[tuple[Node, frozenset[Window]]]:
-    """Each comes with the windows outside which nothing uses its terms."""
+    """Each product of the kernel, with the windows outside which nothing uses its terms."""
     nodes = kernel.nodes()
     free = free_axes(nodes)
     wanted: dict[Node, frozenset[Window]] = {}

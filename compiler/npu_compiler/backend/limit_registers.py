@@ -25,7 +25,7 @@ from npu_visa.dtypes import I64
 from npu_visa.isa import REGISTER_COUNT
 from npu_visa.program import Source
 
-# The rest are for the kernels' own loops and addresses.
+# So many may be live between kernels. The rest are for the kernels' own loops and addresses.
 _MAX_ALIVE = REGISTER_COUNT * 3 // 8
 # A block that is rewritten holds this many, and leaves as many to a loop or a case in it.
 _MAX_HELD = _MAX_ALIVE // 2
@@ -39,7 +39,7 @@ def limit_registers(graph: Graph, job: Job) -> None:
 
 
 def limit_registers_in(block: Block) -> bool:
-    """Whether anything had to change."""
+    """Rewrite the block if it holds too many registers, and say whether it did."""
     defined = sum(len(_registers(op.results())) for op in all_ops(block))
     if defined <= _MAX_ALIVE or _max_alive(block) <= _MAX_ALIVE:
         return False
@@ -52,7 +52,7 @@ def _registers(values: Iterable[Value | int]) -> list[Register]:
 
 
 def _max_alive(block: Block, outside: Iterable[Register] = ()) -> int:
-    """At any point in it, counting those that enclosing blocks hold all through it."""
+    """The most registers that are live at any point of it. Those `outside` are live throughout."""
     alive = {*outside, *_registers(block.yields)}
     most = len(alive)
     for op in reversed(block.ops):
@@ -104,7 +104,7 @@ class _Rewriter:
         return [register for register in _registers(values) if register in self._recipes]
 
     def _provide(self, values: Iterable[Value | int]) -> None:
-        """Compute those that are not held, and then let the oldest go."""
+        """Compute whichever of these registers are not held, and then forget the oldest."""
         held, pending = self._held, self._computable(values)
         while pending:
             register = pending[-1]

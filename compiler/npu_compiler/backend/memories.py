@@ -25,13 +25,13 @@ class LinkLoad(NamedTuple):
 
 
 def mesh_of(target: Target) -> tuple[int, int]:
-    """Its rows and its columns."""
+    """The rows and the columns of the mesh of cores."""
     columns = min(max(target.noc.columns, 1), target.cores)
     return divide_up(target.cores, columns), columns
 
 
 def exchange_load(target: Target) -> LinkLoad:
-    """For each byte that any core moves to or from a buffer in the cores."""
+    """The load on the links, for each byte that a core moves to or from a tensor in the cores."""
     rows, columns = mesh_of(target)
     share = _CROSSING * _CROWDING
     return LinkLoad(share / rows if columns > 1 else 0, share / columns if rows > 1 else 0)
@@ -55,7 +55,7 @@ def latency_of(target: Target, space: Space) -> int:
 
 
 def chained_latency(nodes: Iterable[Node], target: Target) -> int:
-    """That of the transfers that wait for each other, as an index's load and a gather do."""
+    """The latency of the longest chain of transfers, such as an index's load and its gather."""
     waits: dict[Node, int] = {}
     for node in nodes:
         wait = max([waits[arg] for arg in node.args], default=0)
@@ -65,9 +65,10 @@ def chained_latency(nodes: Iterable[Node], target: Target) -> int:
 
 @lru_cache(maxsize=4096)
 def multicast_load(columns: int, ways: int, others: int, is_major: bool) -> tuple[LinkLoad, int]:
-    """When `others` groups of `ways` cores each multicast the same bytes. Also the most hops.
+    """The load on the links when `others` groups of `ways` cores each multicast a byte.
 
-    Major groups are of cores that lie `others` apart, and minor ones of neighbours.
+    It comes with the most hops that a byte takes. The cores of a major group lie `others` apart,
+    and those of a minor group are neighbours.
     """
     loads: dict[tuple[bool, int, int, int], int] = {}
     hops = 0

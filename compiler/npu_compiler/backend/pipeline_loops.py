@@ -38,7 +38,7 @@ from npu_compiler.job import Job
 _TRANSFERS = "load", "loadpad", "store"
 # The scoreboard holds about this many trips of a small loop.
 _TRIP_SLOTS = 4
-# Each holds a register all through the loop.
+# At most so many buffers rotate from trip to trip, since each holds a register all the while.
 _MAX_TRIP_BUFFERS = 12
 
 
@@ -79,7 +79,10 @@ def _transferred_once(section: Section) -> list[Allocate]:
 
 
 def _pipeline(block: Block, slots: dict[Any, Variable]) -> None:
-    """`slots` has the offset in use, for each buffer that rotates."""
+    """Turn each `advance` into a `rotate`, and skew each loop that has stages.
+
+    `slots` has the variable that holds the offset in use, for each buffer that rotates.
+    """
     ops: list[Op] = []
     # Instructions that follow one another share the sums of a slot and a shift.
     sums: dict[tuple[Register, Register], Register] = {}
@@ -107,6 +110,7 @@ def _pipeline(block: Block, slots: dict[Any, Variable]) -> None:
 def _in_slot(
     arg: Any, slots: Mapping[Any, Variable], sums: dict[Any, Register], ops: list[Op], user: Op
 ) -> Any:
+    """The argument, moved to its buffer's present slot. Any arithmetic for that joins `ops`."""
     if not isinstance(arg, MemRef) or arg.memory not in slots:
         return arg
     shift: Register = slots[arg.memory]
@@ -119,7 +123,10 @@ def _in_slot(
 
 
 def _skew(loop: For) -> list[Op]:
-    """The loop takes one more trip, of which each stage sits one out. Give what must precede it."""
+    """Run the loop's stage 1 a trip behind its stage 0, and give the ops that must precede it.
+
+    The loop takes one more trip. Stage 1 sits out the first, and stage 0 the last.
+    """
     if not (stages := stages_of(loop)):
         return []
     prologue: list[Op] = []

@@ -26,14 +26,14 @@ def place_barriers(graph: Graph, job: Job) -> None:
 
 
 def add_barriers(graph: Graph, cores: int) -> list[Op]:
-    """Add only those that are lacking, and give the ops that needed one."""
+    """Add only the barriers that are lacking, and give the ops that needed one."""
     placer = _Placer(graph.placements, cores)
     placer.block(graph.main, Hazards())
     return placer.guarded
 
 
 def race_free_reads(graph: Graph, cores: int) -> dict[Section, list[Tensor]]:
-    """For each section after a barrier, the tensors that it reads and no one has lately written."""
+    """For each section after a barrier, the tensors that it could safely read ahead of that."""
     placer = _Placer(graph.placements, cores)
     placer.block(graph.main, Hazards())
     return placer.race_free
@@ -93,7 +93,7 @@ class Hazards:
         self._touched.clear()
 
     def join(self, branches: Sequence[Hazards]) -> None:
-        """Go on from whichever of these ran."""
+        """Go on from whichever of these branches ran."""
         if all(branch._before is None for branch in branches):
             self.clear()
         for branch in branches:

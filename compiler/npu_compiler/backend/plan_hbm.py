@@ -27,6 +27,7 @@ from npu_visa.program import Buffer, Role, Space
 from npu_visa.rules import MAX_BUFFER_BYTES
 
 SCRATCHES = {space: f"scratch_in_{space.value}" for space in Space} | {Space.HBM: "scratch"}
+# How often `tight_fit` may reorder its claims, for a memory on the chip.
 _MAX_TRIES = 40
 
 

@@ -42,7 +42,7 @@ from npu_visa.target import Target
 
 # HBM would idle for about so many of its latencies, between one kernel's loads and the next one's.
 _GAP = 3
-# Where a multicast has it among its operands.
+# Where a multicast has its group's size among its operands.
 _GROUP_SIZE = -2
 
 # An op and those around it, outermost first.
@@ -69,6 +69,7 @@ def prefetch(graph: Graph, job: Job) -> None:
 
 
 def _load_early(section: Section, tensors: Collection[Tensor], target: Target) -> bool:
+    """Move the section's first loads of `tensors` ahead of an `await`. Say whether any moved."""
     paths = [*_paths(section.body, ())]
     allocations = {op.buffer: op for op in section.body.ops if isinstance(op, Allocate)}
     writers: dict[Value, list[Path]] = defaultdict(list)
@@ -110,7 +111,7 @@ def _paths(block: Block, around: Path) -> Iterator[Path]:
 
 
 def _slice(load: Path, writers: dict[Value, list[Path]]) -> set[Op] | None:
-    """The ops that it takes to find the load's addresses, unless they do more than count."""
+    """The ops that compute the load's addresses, or None if any does more than arithmetic."""
     needed: set[Op] = set()
     pending = [load]
     while pending:
@@ -135,12 +136,12 @@ def _slice(load: Path, writers: dict[Value, list[Path]]) -> set[Op] | None:
 
 
 def _starts_within(variable: Variable, writers: dict[Value, list[Path]]) -> bool:
-    """Otherwise a copy of it would lack its first value."""
+    """Whether the section itself gives the variable its first value, as a copy of it needs."""
     return any(isinstance(path[0], Arithmetic) for path in writers.get(variable, [])[:1])
 
 
 def _rotates(load: Path, allocation: Allocate) -> bool:
-    """Whether each time that it runs, it has a slot of its own."""
+    """Whether the load fills another slot each time that it runs."""
     beside = load[-2].regions()[0].ops if len(load) > 1 else []
     rotations = [op for op in beside if isinstance(op, Rotate) and op.buffer is allocation.buffer]
     return [op.condition for op in rotations] == [1]

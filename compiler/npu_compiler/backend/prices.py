@@ -18,7 +18,10 @@ _MERGE_WORK_WEIGHT = 0.15
 def prices_of(
     first: Sequence[Kernel], second: Sequence[Kernel], target: Target, may_be_rough: bool = True
 ) -> tuple[float, float]:
-    """Canonical kernels that all fit SRAM are priced roughly, since tiling then decides little."""
+    """The price of each of two lists of canonical kernels, by the same model.
+
+    If they all fit SRAM, tiling decides little, and the rough model will do.
+    """
     kernels = [*first, *second]
     costs = (RoughCost(kernel, target) for kernel in kernels if may_be_rough)
     if len(rough := [*takewhile(RoughCost.fits, costs)]) == len(kernels):

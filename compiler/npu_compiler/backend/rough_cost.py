@@ -29,7 +29,7 @@ from npu_visa.target import Target
 
 # The part of the less busy engine's work that the other's does not hide. Few tiles overlap little.
 _UNHIDDEN = 0.7
-# Residency and prefetch hide the rest of the traffic, and of the latencies.
+# These parts of the traffic and of the latencies count. Residency and prefetch hide the rest.
 _TRAFFIC_SHOWN, _LATENCY_SHOWN = 0.5, 0.25
 # A kernel that holds no more than so many SRAMs is shared out, or halved, at little cost.
 _AMPLE = 2
@@ -38,13 +38,16 @@ _MAX_ROUGH_BYTES = 16 * 2**20
 
 
 def core_counts(cores: int) -> tuple[int, ...]:
-    """All of them, and then 2^k and 3 * 2^k. A larger chip thus has a smaller one's choices."""
+    """The counts of cores worth trying: all of them, and then each 2^k and 3 * 2^k below that.
+
+    A larger chip thus has the choices of a smaller one.
+    """
     fewer = {factor << k for factor in (1, 3) for k in range(cores.bit_length())}
     return cores, *sorted((count for count in fewer if count < cores), reverse=True)
 
 
 class RoughCost:
-    """`shares` is how much of each axis one core takes."""
+    """Prices one kernel. In its methods, `shares` is how much of each axis one core takes."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self._kernel, self._target = kernel, target
@@ -64,6 +67,7 @@ class RoughCost:
                 self._instructions += 1
 
     def compute(self, shares: Sequence[int]) -> float:
+        """The cycles of one core's engines."""
         unit, matrix = self._target.vector, 0.0
         vector = self._instructions * unit.latency_cycles
         for axes, count in self._passes.items():
@@ -103,7 +107,7 @@ class RoughCost:
         return not self._kernel.serial and held <= room
 
     def cycles(self) -> float:
-        """With the best way to share it out."""
+        """The kernel's cycles, with the best way to share it among the cores."""
         kernel, target = self._kernel, self._target
         outer = kernel.outer_axes(self._free)
         axes = sorted(outer.difference(*(node.folded for node in self._nodes if node.folded)))

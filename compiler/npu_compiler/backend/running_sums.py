@@ -64,7 +64,10 @@ def _converted(node: Node, dtype: DType) -> Node:
 
 
 def _is_softmax(quotient: Node, axes: Axes) -> bool:
-    """Its dividends are at most 1 and its divisor at least 1, so neither hides a rescaling."""
+    """Whether it is a softmax along these axes.
+
+    Its dividends are then at most 1 and its divisor at least 1, so neither hides a rescaling.
+    """
     if quotient.op != "vdiv":
         return False
     power = unconverted(quotient.args[0])
@@ -72,7 +75,10 @@ def _is_softmax(quotient: Node, axes: Axes) -> bool:
 
 
 def _mask_whole_rows(product: Node) -> None:
-    """A softmax's masked weights are 0 anyway, but for those of a row that has no others."""
+    """Where a mask zeroes a softmax's weights, apply it only to rows that it hides whole.
+
+    In any other row, the masked weights are 0 already.
+    """
     for argument, operand in enumerate(product.args):
         path, weights = descend(operand, converted_argument, scaled_argument)
         if (parts := masked_softmax(weights, product.folded)) is None:
@@ -122,7 +128,7 @@ def _postpone_division(product: Node) -> None:
 
 
 def _replaced(root: Node, old: Node, new: Node) -> Node:
-    """For the few nodes between a maximum and its shift."""
+    """A copy of `root` with `new` for `old`. It recurses, so it is only for a few nodes."""
     return (
         new if root is old else root.with_args(tuple([_replaced(a, old, new) for a in root.args]))
     )
@@ -149,7 +155,10 @@ def _running(exponential: Exponential) -> tuple[Node, Node]:
 
 
 def with_running_sums(kernel: Kernel, looped: Axes) -> Kernel:
-    """A copy, if anything changes. `tile` prices each candidate as this pass will leave it."""
+    """The kernel with running sums along the `looped` axes. It is a copy if anything changes.
+
+    `tile` uses this to price each candidate as the pass will leave it.
+    """
     if not looped or not any(node.op == "rmax" and node.folded & looped for node in kernel.nodes()):
         return kernel
     kernel = kernel.copy()

@@ -31,7 +31,10 @@ class _Pending(NamedTuple):
 
 
 def transferring_core(target: Target) -> int:
-    """A core's preloads go in order, so the host's slow ones keep out of the first core's way."""
+    """The core that issues transfers to and from the host.
+
+    A core's preloads go in order, so these slow ones keep out of the way of the first core's.
+    """
     return min(1, target.cores - 1)
 
 
@@ -40,7 +43,7 @@ def settle_preloads(graph: Graph, job: Job) -> None:
 
 
 def add_settles(graph: Graph, job: Job) -> list[Op]:
-    """Add only those that are lacking, and give the ops that needed one."""
+    """Add only the settles that are lacking, and give the ops that needed one."""
     target, guarded = job.target, []
     issuers = {0} if target.l2.bytes or target.has_noc else set()
     if any(buffer.space is Space.HOST for buffer in graph.buffers):
@@ -53,19 +56,22 @@ def add_settles(graph: Graph, job: Job) -> list[Op]:
 
 
 class _Settler:
-    """For the preloads of one core."""
+    """Places the settles for the preloads that one core issues."""
 
     def __init__(self, placements: Mapping[Tensor, Placement], core: int, cores: int) -> None:
         self._placements, self._core, self._cores = placements, core, cores
         self.guarded: list[Op] = []
 
     def block(self, block: Block) -> None:
-        """Each block settles its own. They are done in order, so outer ones can only gain."""
+        """Settle all the block's preloads within it.
+
+        Preloads finish in order, so a settle here can only help those of the blocks around it.
+        """
         if pending := self._follow_block(block, ()):
             self._settle(block.ops, pending, len(pending), block.ops[-1])
 
     def _loop(self, loop: While) -> list[_Pending]:
-        """What its last trip leaves."""
+        """Place the loop's settles, and give the preloads that its last trip leaves pending."""
         self.block(loop.condition)
         pending = self._follow_block(loop.body, ())
         if due := [i for i, each in enumerate(pending) if not self._may_linger(each, loop)]:
@@ -75,7 +81,11 @@ class _Settler:
         return [each._replace(is_due=True) for each in pending]
 
     def _may_linger(self, pending: _Pending, loop: While) -> bool:
-        """Only a transfer may, and only if nothing else in the loop takes its ends' memory."""
+        """Whether the preload may go on into the next trip.
+
+        Only one to or from the host may, and only if nothing else in the loop takes its ends'
+        memory.
+        """
         ends, places = (pending.destination, pending.origin), self._placements
         if pending.is_due or not any(end.is_on_host for end in ends):
             return False
@@ -87,7 +97,7 @@ class _Settler:
         )
 
     def _follow_block(self, block: Block, earlier: Sequence[_Pending]) -> list[_Pending]:
-        """Settle what its ops need, and give what is left."""
+        """Settle what the block's ops need, and give the preloads that are left pending."""
         pending = [*earlier]
         ops: list[Op] = []
         for op in block.ops:
@@ -108,6 +118,7 @@ class _Settler:
         return pending
 
     def _follow(self, section: Section, pending: list[_Pending]) -> None:
+        """Bring `pending` up to date with the section's own preloads and settles."""
         core, body = _issuer(section)
         if core != self._core:
             return
@@ -149,7 +160,7 @@ def _is_settle(section: Section) -> bool:
 
 
 def _issuer(section: Section) -> tuple[int, Block]:
-    """The core whose preloads and settles it has, and what that core runs."""
+    """The core that issues the section's preloads and settles, and what that core runs."""
     match section.body.ops:
         case [If("eq", core, int(number), body)] if core is section.core:
             return number, body

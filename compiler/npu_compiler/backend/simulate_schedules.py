@@ -84,7 +84,7 @@ def _groups(graph: Graph, job: Job) -> list[_Group]:
 
 
 def _free_kernels(graph: Graph) -> Iterator[Kernel]:
-    """Those that no user has pinned, and that no collective takes in slices."""
+    """The kernels that no user has pinned, and that no collective takes in slices."""
     for block in all_blocks(graph.main):
         sliced = sliced_kernels(block)
         for op in block.ops:

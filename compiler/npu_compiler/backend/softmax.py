@@ -45,12 +45,13 @@ def descend(node: Node, *steps: Callable[[Node], int | None]) -> tuple[Path, Nod
 
 
 def converted_argument(node: Node) -> int | None:
+    """A step for `descend`, through a conversion between wide floats."""
     is_cast = node.op == "vconvert" and is_wide_float(node) and is_wide_float(node.args[0])
     return 0 if is_cast else None
 
 
 def scaled_argument(node: Node) -> int | None:
-    """The one that it multiplies or divides by a positive constant."""
+    """A step for `descend`, through a product or a quotient with a positive constant."""
     if is_wide_float(node):
         for argument in {"vmul": (0, 1), "vdiv": (0,)}.get(node.op, ()):
             if 0 < (constant_of(node.args[1 - argument]) or 0) < math.inf:
@@ -59,7 +60,7 @@ def scaled_argument(node: Node) -> int | None:
 
 
 def _clamped_argument(node: Node) -> int | None:
-    """The one that it keeps from falling below a mask's fill."""
+    """A step for `descend`, through a maximum with a constant as low as a mask's fill."""
     numbers = map(constant_of, node.args[::-1] if node.op == "vmax" else ())
     return next((i for i, number in enumerate(numbers) if (number or 0) <= -MIN_FILL), None)
 
@@ -91,7 +92,7 @@ def _unguarded(shift: Node) -> Node:
 
 
 def as_exponential(power: Node, axes: Axes) -> Exponential | None:
-    """If it is shifted by its maximum along these axes."""
+    """Match an exponential whose argument is shifted by its maximum along these axes."""
     if power.op not in ("vexp", "vexp2") or not is_wide_float(power):
         return None
     path, difference = descend(power.args[0], converted_argument, scaled_argument)
@@ -111,7 +112,7 @@ def as_exponential(power: Node, axes: Axes) -> Exponential | None:
 
 
 def summed_exponential(total: Node) -> Node | None:
-    """The power that it sums, if that is shifted by its maximum along the same axes."""
+    """The exponential that `total` sums, if it is shifted by its maximum along the same axes."""
     total = unconverted(total.args[0] if total.op == "vabs" else total)
     if total.op == "radd" and as_exponential(power := unconverted(total.args[0]), total.folded):
         return power
@@ -126,7 +127,10 @@ def _kept_by(choice: Node, test: Node, fill: float) -> Node | None:
 
 
 def masked_softmax(weights: Node, axes: Axes) -> tuple[Node, Node, Node] | None:
-    """The mask, the quotient and the sum, if it applies one mask to its scores, sum and result."""
+    """Match a softmax that applies one mask to its scores, its sum and its result.
+
+    Give the mask, the quotient and the sum.
+    """
     if weights.op != "vselect":
         return None
     quotient = _kept_by(weights, mask := weights.args[0], 0)

@@ -9,7 +9,8 @@ from npu_visa.program import Space
 from npu_visa.target import Target
 
 _MIN_ALIGNMENT = 64
-# An odd count keeps rows of any round pitch from all falling to the same few cores.
+# Tensors in the cores are dealt out in pages of so many alignments. An odd count keeps rows of any
+# round pitch from all falling to the same few cores.
 _PAGE_UNITS, _MIN_PAGES = (17, 5, 1), 32
 
 
@@ -27,7 +28,10 @@ def page_of(target: Target) -> int:
 
 
 def capacities_of(job: Job, lent_bytes: int) -> dict[Space, int]:
-    """Those that have any room. Arguments and results that lie in L2 have had theirs."""
+    """The bytes that each memory on the chip has for intermediates, if it has any.
+
+    Arguments and results that lie in L2 have taken their part of it already.
+    """
     target, (arguments, results) = job.target, job.signature
     own = (b for b in (*arguments, *results) if b.space is Space.L2 and not b.alias)
     l2 = target.l2.bytes - sum(buffer.bytes for buffer in own)

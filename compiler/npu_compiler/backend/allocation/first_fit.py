@@ -11,7 +11,10 @@ from npu_compiler.backend.allocation.homes import Home
 
 
 def first_fit(lengths: Mapping[Home, int], delay: int = 0) -> tuple[dict[Home, int], int]:
-    """The offsets and the size. Lives that touch, or come within `delay` points, stay apart."""
+    """Give each home's offset, and the size of the memory.
+
+    Lives that touch, or come within `delay` points of each other, get different memory.
+    """
     offsets: dict[Home, int] = {}
     memory = _FreeList()
     alive: list[tuple[int, int, int]] = []  # A heap of (minus its last point, offset, length).

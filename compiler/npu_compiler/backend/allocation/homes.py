@@ -18,7 +18,7 @@ from npu_visa.program import Buffer, Role, Source
 
 @dataclass(slots=True, eq=False)
 class Home:
-    """Memory that some tensors take turns in."""
+    """Memory that some tensors take turns in, as coalesced values share a register."""
 
     tensors: list[Tensor]
     # When it is in use, as `Liveness` numbers the points.
@@ -43,7 +43,10 @@ def share_homes(
     results: Sequence[Buffer],
     hints: Sequence[Move] = (),
 ) -> list[Home]:
-    """Give the ends of each move one home, or else make it a copy. A hint is never a copy."""
+    """Coalesce the tensors at the ends of each move, or else turn the move into a copy.
+
+    `hints` are further pairs to coalesce if they can be. They never become copies.
+    """
     main = graph.main
     outputs = [stand_in(t) for t in main.yields if isinstance(t, Tensor)]
     insert_moves(main)
@@ -82,7 +85,7 @@ def placements_of(
 
 
 def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
-    """A tensor with gaps must not be copied. Then come the copies that would cost the most."""
+    """Moves of tensors with gaps go first, as those must not be copied. Then come the costliest."""
     return move.is_partial, depth, move.origin.bytes
 
 
@@ -126,7 +129,10 @@ def _merge(first: Home, second: Home, homes: dict[Tensor, Home]) -> None:
 
 
 def _realize(op: Op, homes: dict[Tensor, Home]) -> Op | None:
-    """Loops and cases now pass their tensors on in memory."""
+    """What is left of an op once tensors have homes: a move is a copy or nothing.
+
+    Loops and cases now pass their tensors on in memory.
+    """
     if isinstance(op, While):
         op.carried = [value for value in op.carried if not isinstance(value, Tensor)]
     elif isinstance(op, Case):

@@ -54,7 +54,7 @@ def insert_moves(block: Block) -> None:
 
 
 def _carry_by_moves(loop: While) -> None:
-    """Afterwards only its registers have initial values and yields."""
+    """Carry the loop's tensors by moves, so that only registers have initial values and yields."""
     insert_moves(loop.condition)
     insert_moves(loop.body)
     loop.body.ops += parallel_moves(loop.carried, loop.body.yields, loop.source)
@@ -74,13 +74,13 @@ def _moves(
 
 
 def stand_in(tensor: Tensor) -> Tensor:
-    """Another like it, which lies on the host if it does."""
+    """A new tensor of the same type, which lies on the host if this one does."""
     return Tensor(tensor.dtype, tensor.shape, space=Space.HOST if tensor.is_on_host else Space.HBM)
 
 
 def parallel_moves(
     targets: Sequence[Value], values: Sequence[Value | int], source: Source | None
 ) -> list[Move]:
-    """All values are read before any target is written, since a target may be another's value."""
+    """Moves that read every value before they write any target, which may be another's value."""
     staged = [stand_in(t) if isinstance(t, Tensor) else t for t in targets]
     return _moves(staged, values, source) + _moves(targets, staged, source)

@@ -9,11 +9,12 @@ import numpy as np
 from npu_compiler.backend.allocation.intervals import lowest_gap
 from npu_compiler.backend.allocation.timeline import Life
 
+# A claim that is left out counts as this many times larger in the next try.
 _PROMOTION = 2
 
 
 def tight_fit(claims: Sequence[tuple[int, Life]], capacity: int, tries: int) -> dict[int, int]:
-    """Each claim is so many bytes for a life. Gives the offsets of those that fit, by number.
+    """Give the offsets of the claims that fit, by number. Each is so many bytes for a life.
 
     The largest go first, and those that are left out go earlier in the next try.
     """

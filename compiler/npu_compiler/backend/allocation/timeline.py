@@ -32,14 +32,17 @@ ASSUMED_TRIPS = 16
 
 
 class Life(NamedTuple):
-    """The positions of the first op that needs it, and of the last."""
+    """The positions of the first op that needs a value, and of the last."""
 
     first: int
     last: int
 
 
 class Timeline(Generic[T]):
-    """A program's ops in order, without the loops and branches around them."""
+    """A program's ops in order, without the loops and branches around them.
+
+    `uses` gives the values that an op touches, and `lives` then has the life of each.
+    """
 
     def __init__(self, main: Block, uses: Callable[[Op], Iterable[T]]) -> None:
         self.ops: list[Op] = []
@@ -67,7 +70,7 @@ class Timeline(Generic[T]):
         return used
 
     def rooms(self, end_of: Callable[[T], int], sram_bytes: int) -> dict[Op, int]:
-        """For each op, the bytes above all that is in use."""
+        """For each op, the bytes of SRAM above the end of every value that is live there."""
         rooms = [sram_bytes] * len(self.ops)
         for value in sorted(self.lives, key=end_of):
             first, last = self.lives[value]
@@ -81,7 +84,7 @@ def resident_timeline(main: Block) -> Timeline[Tensor]:
 
 
 def shared_allocations(main: Block) -> dict[SramBuffer, Allocate]:
-    """Those that stand outside any section."""
+    """The buffers that are allocated outside any section, and so hold resident tensors."""
     return {op.buffer: op for op in main.ops if isinstance(op, Allocate)}
 
 
@@ -98,8 +101,10 @@ def buffer_timeline(main: Block) -> Timeline[Allocate]:
 
 
 def rooms_of_kernels(main: Block, sram_bytes: int) -> dict[Op, int]:
+    """The SRAM that resident tensors leave to each op, among kernels."""
     return resident_timeline(main).rooms(lambda tensor: tensor.addresses.stop, sram_bytes)
 
 
 def rooms_of_sections(main: Block, sram_bytes: int) -> dict[Op, int]:
+    """The SRAM that resident tensors leave to each op, in the scheduled program."""
     return buffer_timeline(main).rooms(lambda each: each.addresses.stop, sram_bytes)

@@ -50,7 +50,11 @@ class CodeBuilder:
         return self._values.get(old, old)
 
     def define(self, register: Register) -> Register:
-        """A register that is computed again becomes another, so it is free in between."""
+        """Bind a register of the program to a new one, and give that.
+
+        An op that `limit_registers` repeats thus gets a new one each time, and none is live in
+        between.
+        """
         new = self._values[register] = Register()
         return new
 
@@ -167,7 +171,7 @@ class CodeBuilder:
 
     @contextmanager
     def each(self, first: int, end: Integer) -> Iterator[Integer]:
-        """Likewise, but maybe not at all, and with no loop if it is known to be once."""
+        """Like `counting`, but the range may be empty, and a single known trip makes no loop."""
         if end == first + 1:
             yield first
             return

@@ -67,7 +67,7 @@ class _GridLowering:
                     self._store(ref, 1)
 
     def _share(self) -> tuple[Integer, Integer]:
-        """This core's steps. Those that differ only along sequential axes stay together."""
+        """The first and the end of this core's steps. Only parallel axes are divided."""
         code, cores = self._code, self._code.target.cores
         multiply = partial(code.compute, "mul")
         shared: Integer = 1
@@ -120,7 +120,7 @@ class _GridLowering:
         return [indices[axis] for axis in sorted(order)]
 
     def _clamped(self, ref: Ref, dim: int, start: Integer) -> Integer:
-        """An index map that strays cannot reach another tensor's memory."""
+        """Keep a block within its tensor, so that a stray index map cannot reach another."""
         if ref.overhangs[dim]:
             return start
         compute = self._code.compute
@@ -154,7 +154,11 @@ class _GridLowering:
 
     @contextmanager
     def _only_if(self, ref: Ref, condition: Integer) -> Iterator[Integer]:
-        """Gives a count for the transfer. A timing-only run cannot branch on data."""
+        """Make the enclosed transfer conditional, and give the count to repeat it by.
+
+        A timing-only run cannot branch on data. So a block that follows data has no branch, and is
+        transferred 0 times or once.
+        """
         with self._code.when(1 if ref.follows_data else condition, "ne", 0):
             yield condition if ref.follows_data else 1
 

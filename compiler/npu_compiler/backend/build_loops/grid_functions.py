@@ -1,4 +1,8 @@
-"""The instruction for a kernel whose tensors are in SRAM. Its loads and its store are operands."""
+"""The instructions of a grid's index maps and body.
+
+`fit_grids` has made each of their kernels one instruction, whose tensors are all in SRAM. So its
+loads and its store are just that instruction's operands.
+"""
 
 from __future__ import annotations
 

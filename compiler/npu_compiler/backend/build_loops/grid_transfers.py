@@ -36,11 +36,12 @@ from npu_visa.dtypes import I64, U8
 # A memory, and an offset in it.
 Place = tuple[SramBuffer | Tensor, int]
 
+# The counter by which chips tell each other that they have come to the kernel.
 _ENTERED = FIRST_SHARED_COUNTER + SHARED_SEMAPHORES
 
 
 class GridTransfers:
-    """Make one where a core starts on its steps."""
+    """Lowers a grid's transfers. Making one writes the code that must precede a core's steps."""
 
     def __init__(self, code: CodeBuilder, grid: Grid) -> None:
         self._code, self._grid = code, grid

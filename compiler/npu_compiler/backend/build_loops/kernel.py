@@ -31,7 +31,7 @@ from npu_compiler.backend.rounding import divide_up
 
 
 def lower_kernel(code: CodeBuilder, kernel: Kernel, part: Integer = 0, parts: int = 1) -> None:
-    """Each core does only the given one of so many slices of its tiles."""
+    """Write out a kernel. If it runs in `parts` slices, each core does its slice number `part`."""
     schedule = kernel.schedule
     assert schedule is not None
     section = section_of(kernel, name_of(kernel), schedule.cores, explain(kernel))
@@ -74,6 +74,7 @@ class _KernelLowering:
         self._steps = StepLowering(code, self._nest, kernel.extents, schedule)
 
     def share(self, cores: int, part: Integer, parts: int) -> None:
+        """Write the outer loop, over this core's share of the tiles."""
         code, total = self._code, math.prod(self._counts[axis] for axis in self._order)
         start = Position([0] * len(self._tiles), list(self._extents))
         if self._cuts:
@@ -163,7 +164,10 @@ class _KernelLowering:
     def _position(
         self, order: Sequence[_Walk], counter: Integer, outside: Position, guards: ExitStack
     ) -> Position:
-        """The last core along a cut may have fewer tiles. It sits out the other trips."""
+        """Find the tile that a loop's counter stands for.
+
+        The last core along a cut may have fewer tiles, so `guards` has it sit out the other trips.
+        """
         code = self._code
         here = Position([*outside.indices], [*outside.sizes], groups := [*outside.groups])
         for walk, index in zip(order[::-1], self._digits(counter, [w.trips for w in order])):
@@ -179,7 +183,7 @@ class _KernelLowering:
         return here
 
     def _digits(self, number: Integer, counts: Sequence[int]) -> Iterator[Integer]:
-        """The last first."""
+        """The digits of a number whose radices are `counts`, the least significant first."""
         for count in counts[:0:-1]:
             digit = self._code.compute("rem", number, count) if count > 1 else 0
             number = self._code.compute("div", number, count)
@@ -195,7 +199,10 @@ class _KernelLowering:
             here.sizes[axis] = code.clip(tile, extent, code.compute("mul", index, tile))
 
     def _group(self, cut: Cut, share: int, trip: Integer) -> MulticastGroup:
-        """Each group has another of its members send, which spreads the load on the links."""
+        """The cores that multicast along a cut on this trip.
+
+        The sender is another member in each group, which spreads the load on the links.
+        """
         code, total = self._code, self._total(cut)
         other = next((each for each in self._cuts if each != cut), None)
         place = self._coordinates[other] if other else 0
@@ -228,7 +235,7 @@ class _KernelLowering:
         return code.sum(0, [(first, inner)]), code.sum(inner, [(last, inner)])
 
     def _rest_of(self, band: Band, here: Position, direction: int) -> Integer:
-        """Its greatest within the tile, or its least."""
+        """The band's `rest` at its greatest within the tile, or with -1, at its least."""
         code, terms = self._code, band.rest.terms
         corner = [(here.indices[axis], self._tiles[axis] * scale) for axis, scale in terms]
         far = [(code.compute("sub", here.sizes[a], 1), s) for a, s in terms if s * direction > 0]
@@ -249,6 +256,7 @@ class _KernelLowering:
         return replace(here, sizes=sizes)
 
     def _period(self, order: Sequence[_Walk], varies: Axes) -> int:
+        """How many trips in a row share one value that varies along these axes."""
         period = 1
         for walk in reversed(order):
             if walk.trips > 1 and not varies.isdisjoint(walk.axes):

@@ -30,7 +30,7 @@ from npu_compiler.backend.rounding import divide_up
 
 _LHS, _RHS, _SIZES, _RESULT = range(4)
 
-# By axis.
+# An index or an extent, for each of some axes.
 Position = Mapping[int, Integer]
 
 

@@ -94,7 +94,7 @@ class _Lowering:
         return MemRef(dtype, self._buffers[name], None, 0, extents, (tiles.columns, 1))
 
     def _load(self, chunk: Integer) -> None:
-        """Past the end of the part, there are updates that are dropped."""
+        """Load a chunk's keys and updates. Past the part's end, the keys drop their updates."""
         code, op = self._code, self._op
         first = code.compute("mul", self._part, op.share)
         start = code.sum(0, [(first, 1), (chunk, op.tiles.rows)])
@@ -128,7 +128,11 @@ class _Lowering:
         self._code.issue("vmov", totals, Broadcast(wide, identity_of(op.fold, wide)))
 
     def _find_places(self, bins: MemRef) -> None:
-        """Stream s counts its places from bin s, so unknown ones, which count as 0, lie apart."""
+        """Work out the offset in the totals that each update goes to.
+
+        Stream s counts its places from bin s. An estimate reads unknown places as 0, and so finds
+        the streams apart.
+        """
         code, tiles, places = self._code, self._op.tiles, self._vector("places", I32)
         extents = tiles.streams, tiles.rows // tiles.streams
         by_stream = (x._replace(extents=extents, strides=(extents[1], 1)) for x in (places, bins))
@@ -138,7 +142,11 @@ class _Lowering:
         code.issue("vmul", places, places, Broadcast(I32, tiles.columns * self._wide.bytes))
 
     def _fold_rows(self) -> None:
-        """Sorted keys repeat in runs, and a repeat waits, so the streams lie far apart."""
+        """Fold each update of the chunk into its row of the totals.
+
+        Sorted keys repeat in runs, and a repeat must wait. So the streams, which take turns, lie
+        far apart in the chunk.
+        """
         code, op, wide, tiles = self._code, self._op, self._wide, self._op.tiles
         updates = self._rows("updates", op.dtype)
         if wide is not op.dtype:

@@ -63,7 +63,7 @@ class StepLowering:
         self._rotating = {step for step, buffer in assigned.items() if slots[buffer] > 1}
 
     def advance(self, step: Step) -> None:
-        """Its next value may go in another slot."""
+        """Let the step's next value go in another slot, if its buffer has several."""
         if step in self._rotating:
             self._code.advance(self._buffers[step])
 
@@ -171,7 +171,7 @@ class StepLowering:
         here: Position,
         skipped: Sequence[tuple[Integer, int]] = (),
     ) -> MemRef:
-        """Each core's part starts with the first element that it has."""
+        """A tile of a resident tensor, within this core's part of it."""
         assert node.tensor.residence is not None
         access, width, partition = local_access(node), node.dtype.bytes, node.tensor.residence[0]
         terms = [*self._code.shifts(access), *self._terms(access.flat, here), *skipped]

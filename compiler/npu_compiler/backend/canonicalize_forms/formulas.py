@@ -14,7 +14,7 @@ _HELD = "held"
 
 
 class Formula:
-    """Equal values in it are one node."""
+    """A kernel's value as one expression, in which equal values are one node."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._loads: dict[Node, Node] = {}
@@ -43,7 +43,10 @@ class Formula:
 
 
 class Formulas:
-    """A formula goes back no further than a product, or what a maximum is taken of."""
+    """Writes out the formulas of a program's kernels, and remembers them.
+
+    A formula goes back no further than a product, or the scores that a maximum is taken of.
+    """
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         nodes = {kernel: kernel.nodes() for kernel in kernels}
@@ -66,7 +69,7 @@ class Formulas:
         return any(value_of(feeder).op == op for feeder in self._feeders(kernel))
 
     def of(self, kernel: Kernel, depth: int) -> Formula:
-        """Through at most `depth` kernels in a row."""
+        """The kernel's formula, written out through at most `depth` kernels in a row."""
         return Formula(self._expanded(kernel, depth))
 
     def _feeders(self, kernel: Kernel) -> list[Kernel]:

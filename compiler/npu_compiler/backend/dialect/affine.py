@@ -43,7 +43,7 @@ class Affine(NamedTuple):
         return Affine.of(offset, terms)
 
     def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
-        """The least and the greatest value."""
+        """Its least and its greatest value, over axes of these extents."""
         low = high = self.offset
         for axis, step in self.terms:
             if step < 0:

@@ -63,6 +63,7 @@ def holds(wide: DType, narrow: DType) -> bool:
 
 
 def identity_of(step: str, dtype: DType) -> int:
+    """The bits that a reduction by the vector instruction `step` starts from."""
     least, greatest = extremes(dtype)
     special = {"vmax": least, "vmin": greatest, "vand": wrap(-1, dtype), "vmul": bits_of(1, dtype)}
     return special.get(step, 0)

@@ -18,7 +18,10 @@ from npu_compiler.backend.dialect.kernel import (
 
 
 def canonicalize(kernel: Kernel) -> None:
-    """Afterwards every axis is in use, and a tile in SRAM is row-major in the axes' numbers."""
+    """Put the kernel in its canonical form, in place.
+
+    Afterwards every axis is in use, and a tile in SRAM is row-major in the axes' numbers.
+    """
     nodes = share_equal_nodes(kernel)
     _coalesce_axes(kernel, nodes)
     order = _layout_order(kernel, nodes)
@@ -56,6 +59,7 @@ def structure_of(kernel: Kernel) -> Hashable:
 
 
 def share_equal_nodes(kernel: Kernel) -> list[Node]:
+    """Eliminate common subexpressions, and give the remaining nodes in post order."""
     first: dict[Hashable, Node] = {}
     shared: dict[Node, Node] = {}
     for node in kernel.nodes():
@@ -110,7 +114,7 @@ def _layout_order(kernel: Kernel, nodes: list[Node]) -> list[int]:
 
 
 def _merge_orders(accesses: list[Access]) -> list[int]:
-    """Where they disagree, the earlier access wins."""
+    """Order the axes from the longest step to the shortest. The earlier access wins a dispute."""
     order: list[int] = []
     for access in accesses:
         steps = access.distances

@@ -16,7 +16,7 @@ _MAX_TYPES_SHOWN = 6
 
 
 def main_node(kernel: Kernel) -> Node:
-    """The one that does most of the work."""
+    """The node that does most of the kernel's work: a product, or else a fold, or else the last."""
     nodes = [node for node in kernel.nodes() if node.op not in (LOAD, SPLAT) or node.args]
     return max(reversed(nodes), key=lambda node: (node.op in PRODUCTS, bool(node.folded)))
 
@@ -83,7 +83,7 @@ def type_text(dtype: DType, shape: Sequence[int]) -> str:
 
 
 def cannot_compile(op: Op, reason: str) -> OpError:
-    """An error, for the caller to raise."""
+    """An error that names the op, for the caller to raise."""
     return OpError(op, f"cannot compile {describe(op)}: {reason}")
 
 

@@ -51,7 +51,7 @@ def known_result(instruction: str, args: Sequence[int | Name]) -> int | Name | N
 
 
 def evaluate(instruction: str, args: Sequence[int]) -> int | None:
-    """Likewise, when every argument is known."""
+    """The result when every argument is known, or None if the instruction must still run."""
     if instruction == "sext" and 0 < args[1] <= 64:
         sign = 1 << args[1] - 1
         return (args[0] + sign) % (2 * sign) - sign

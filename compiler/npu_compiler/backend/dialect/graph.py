@@ -299,7 +299,7 @@ class Graph(Function):
 
 
 def own_target(graph: Graph, target: Target) -> Target:
-    """The chip, with only the SRAM that its cores have not lent."""
+    """The chip as kernels see it, without the SRAM that its cores have lent to shared tensors."""
     return without_sram(target, graph.lent_bytes)
 
 
@@ -308,7 +308,10 @@ def without_sram(target: Target, lent: int) -> Target:
 
 
 def overwritten_by(op: Op) -> list[Value]:
-    """What it could update in place. A read of one that moved past it would force a copy."""
+    """The values that the op could update in place.
+
+    A pass that moved a read of one of them past the op would force a copy.
+    """
     if isinstance(op, Kernel):
         return [prior for prior in op.updates.values() if prior is not None]
     if isinstance(op, Transfer):

@@ -33,7 +33,7 @@ class Ref:
     is_loaded: bool = False
     is_stored: bool = False
     slots: Positive | None = 1  # None leaves the choice to the compiler.
-    # For each dimension of that tensor. Only a block that overhangs may reach past its ends.
+    # That tensor's shape. A block may reach past its ends only where it overhangs.
     extents: tuple[Natural, ...] = ()
     overhangs: tuple[bool, ...] = ()
     # Whether the block's starts depend on the contents of a table.
@@ -76,7 +76,7 @@ class Grid(Call):
     tables: list[Ref] = field(default_factory=list)
     blocks: list[Ref] = field(default_factory=list)
     scratch: list[Ref] = field(default_factory=list)
-    # How many of its own each core has.
+    # How many semaphores each core has for itself.
     semaphores: Natural = 0
     # The output that passes tensors to and from the host.
     staging: Natural | None = None
@@ -91,7 +91,7 @@ class Grid(Call):
 
     @property
     def order(self) -> list[int]:
-        """The axes, outermost first."""
+        """The grid's axes, outermost first. The parallel ones go outside the rest."""
         return sorted(range(len(self.extents)), key=lambda axis: axis not in self.parallel)
 
     @property
@@ -106,6 +106,7 @@ class Grid(Call):
 
     @property
     def starts(self) -> dict[Ref, list[Integer]]:
+        """Where each block starts along each of its dimensions, as `index` yields that."""
         yields: Iterator[Any] = iter(self.index.main.yields)
         return {ref: [*itertools.islice(yields, len(ref.shape))] for ref in self.blocks}
 
@@ -115,7 +116,7 @@ class Grid(Call):
 
     @property
     def relay_bytes(self) -> int:
-        """Of each slot."""
+        """The size of each slot that its copies from HBM to HBM pass through."""
         pieces = (op.piece_bytes for op in all_ops(self.body.main) if isinstance(op, Relay))
         return round_up(max(pieces, default=0), TILE_ALIGNMENT)
 

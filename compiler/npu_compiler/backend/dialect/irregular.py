@@ -28,7 +28,11 @@ def name_for(source: Source | None, result: Tensor) -> str:
 
 
 def total_type(fold: str, dtype: DType) -> DType:
-    """Sums and products of narrow floats round once, and no two cores may share a byte."""
+    """The type in which a scatter keeps its totals.
+
+    Narrow floats are summed or multiplied in f32, so that they round once. 4-bit types are widened
+    too, since no two cores may write the same byte.
+    """
     rounds = dtype.is_float and dtype.bits < 32 and fold in ("vadd", "vmul")
     if rounds or dtype.is_packed:
         return F32 if dtype.is_float else I32
@@ -81,7 +85,7 @@ class ScatterRows(Call):
 
     @property
     def tasks(self) -> int:
-        """Cores can take these independently."""
+        """How many pieces of work cores can take independently: a part, and some columns of it."""
         return self.parts * divide_up(self.width, self.tiles.columns)
 
 
@@ -136,7 +140,7 @@ class RaggedDot(Call):
 
     @property
     def axes(self) -> list[tuple[int, ...]]:
-        """Those that each of its tensors has."""
+        """The axes of each of its tensors: the two operands, the sizes and the result."""
         cut = ((BATCH, GROUP, DEPTH, COLUMN), (BATCH, ROW, COLUMN))
         folded = ((BATCH, DEPTH, COLUMN), (GROUP, BATCH, ROW, COLUMN))
         rhs, result = cut if self.ragged == "rows" else folded

@@ -75,7 +75,7 @@ class Access(NamedTuple):
 
     @property
     def is_loadable(self) -> bool:
-        """A window is loaded as a span of its own, forwards."""
+        """Whether DMA can walk it: no axis is in two of its maps, and windows go forwards."""
         axes = [axis for index in self.maps for axis, _ in index.terms]
         steps = (step for window in self.windows for _, step in window.position.terms)
         return len(axes) == len(set(axes)) and all(step > 0 for step in steps)
@@ -129,6 +129,7 @@ class Node:
 
     @property
     def reaches_hbm(self) -> bool:
+        """Whether it is a transfer by DMA. The other end may also be L2, the cores or the host."""
         return self.op in (LOAD, STORE) and not self.tensor.residence
 
     @property
@@ -144,7 +145,7 @@ def substitute_axes(axes: Axes, images: Mapping[int, Affine]) -> Axes:
 
 
 def post_order_by(needs_of: Callable[[T], Iterable[T]], roots: Iterable[T]) -> list[T]:
-    """The roots and all that they need, each after what it needs. Any depth will do."""
+    """The roots and all that they need, each after what it needs. It does not recurse."""
     done: dict[T, None] = {}
     path: list[T] = []
     pending = [iter(roots)]
@@ -162,7 +163,7 @@ def post_order_by(needs_of: Callable[[T], Iterable[T]], roots: Iterable[T]) -> l
 
 
 def post_order(roots: Sequence[Node]) -> list[Node]:
-    """Likewise for nodes. It is the compiler's hottest loop, so it has no iterators to keep."""
+    """The same for nodes. This is the compiler's hottest loop, so it keeps no iterators."""
     done: dict[Node, None] = {}
     path = [*reversed(roots)]
     while path:
@@ -187,7 +188,7 @@ def free_axes(nodes: Iterable[Node]) -> dict[Node, Axes]:
 
 
 def running_maxima(nodes: Iterable[Node]) -> dict[Node, Node]:
-    """Those of `nodes` that change with each tile of a running maximum, and that maximum."""
+    """Map each node that changes with every tile of a running maximum to that maximum."""
     running: dict[Node, Node] = {}
     for node in nodes:
         if node.op == RUNNING_MAX:
@@ -249,7 +250,10 @@ class Kernel(Op):
 
     @property
     def max_slices(self) -> int:
-        """Cores that keep in step make their trips all at once."""
+        """How many slices it can run in, with a tile for each core in each.
+
+        Cores that multicast must keep in step, so a kernel with cuts has only one.
+        """
         assert self.schedule is not None
         return 1 if self.schedule.cuts else self.tile_count // self.schedule.cores
 
@@ -282,6 +286,7 @@ class Kernel(Op):
         return [node.tensor for node in self.nodes() if node.tensor.residence]
 
     def size(self, axes: Iterable[int]) -> int:
+        """The number of points in the space of these axes."""
         return math.prod([self.extents[axis] for axis in axes])
 
     def add_axis(self, extent: int) -> int:
@@ -294,6 +299,7 @@ class Kernel(Op):
         self.serial = substitute_axes(self.serial, images)
 
     def copy(self) -> Kernel:
+        """A copy with its own nodes and the same tensors. It has no schedule."""
         copies: dict[Node, Node] = {}
         for node in self.nodes():
             copies[node] = node.with_args(tuple([copies[arg] for arg in node.args]))

@@ -26,7 +26,7 @@ class Op:
         return []
 
     def operands(self) -> list[Value]:
-        """These include what its regions capture."""
+        """The values that it reads, including those that its regions capture."""
         return []
 
     def residents(self) -> list[Tensor]:
@@ -43,7 +43,7 @@ class Block:
     yields: list[Tensor | Integer] = field(default_factory=list)
 
     def captures(self) -> list[Value]:
-        """What it uses and does not define."""
+        """The values that it uses and does not define."""
         used = dict.fromkeys(value for op in self.ops for value in op.operands())
         used.update(dict.fromkeys(values_among(self.yields)))
         defined = {value for op in self.ops for value in op.results()}
@@ -63,7 +63,7 @@ def all_blocks(block: Block) -> Iterator[Block]:
 
 
 def all_ops(block: Block) -> Iterator[Op]:
-    """In program order, each ahead of those in its regions."""
+    """Every op in program order, each ahead of those in its regions."""
     for op in block.ops:
         yield op
         for inner in op.regions():

@@ -20,14 +20,17 @@ from npu_compiler.backend.rounding import divide_up
 
 
 class Split(NamedTuple):
-    """Core c takes `chunk` steps of `axis`, from c * chunk. A lone core has no axis."""
+    """How cores divide a kernel: core c takes `chunk` steps of `axis`, from c * chunk.
+
+    A kernel that runs on one core has no such axis.
+    """
 
     cores: int
     axis: int | None = None
     chunk: int = 0
 
     def admits(self, tile: int, extent: int) -> bool:
-        """Whether equal ranges of such tiles make these chunks."""
+        """Whether tiles of this size, dealt out in equal ranges, give each core its chunk."""
         per_core, rest = divmod(self.chunk, tile)
         return not rest and divide_up(extent, tile) == self.cores * per_core
 
@@ -36,12 +39,15 @@ ONE_CORE = Split(1)
 
 
 def banded_axes(kernel: Kernel) -> Axes:
-    """Their tiles may be taken in another order, to even out what is skipped."""
+    """The axes that its folds' bands move along.
+
+    Their tiles may be taken in another order, so that each core skips about as much.
+    """
     return NO_AXES.union(*[node.access.axes for node in kernel.nodes() if node.folded])
 
 
 def split_of(kernel: Kernel) -> Split | None:
-    """None if its cores' ranges of tiles do not follow one axis."""
+    """The split that its schedule makes, or None if the cores' tiles follow no one axis."""
     assert kernel.schedule is not None
     tiles, cores = kernel.schedule.tiles, kernel.schedule.cores
     if cores == 1:
@@ -57,7 +63,7 @@ def split_of(kernel: Kernel) -> Split | None:
 
 
 def partition_of(node: Node, extents: Sequence[int], split: Split | None) -> Partition | None:
-    """That of a load or a store, or None if it fits none."""
+    """How the split divides the tensor of this load or store, or None if that is no partition."""
     access, size = node.access, node.tensor.size
     is_indexed = len(node.args) > (0 if node.op == LOAD else 1)
     if split is None or is_indexed or node.dtype.bits != node.tensor.dtype.bits:
@@ -97,7 +103,7 @@ def within_part(access: Access, partition: Partition) -> Access:
 
 
 def local_access(node: Node) -> Access:
-    """Where a load or a store of a resident tensor goes."""
+    """Where a load or a store of a resident tensor goes, within a core's own part."""
     assert node.tensor.residence is not None
     return within_part(node.access, node.tensor.residence.partition)
 

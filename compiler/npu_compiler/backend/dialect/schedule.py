@@ -20,6 +20,7 @@ class Prediction(NamedTuple):
     hbm_cycles: int = 0
 
     def price(self, work_weight: float) -> float:
+        """What a search minimises: the cycles, and a small charge for work that they hide."""
         return self.cycles + work_weight * self.work
 
 
@@ -34,7 +35,7 @@ class Schedule(NamedTuple):
     tiles: tuple[Positive, ...]
     # The outer loop's axes, outermost first.
     order: tuple[Natural, ...]
-    # Without cuts, each takes a contiguous range of that loop's trips.
+    # Without cuts, each core takes a contiguous range of that loop's trips.
     cores: Positive
     # The bytes of SRAM that it may take, if resident tensors leave it less than all.
     room: Natural | None = None
@@ -47,4 +48,5 @@ class Schedule(NamedTuple):
 
     @property
     def choices(self) -> tuple[tuple[int, ...], tuple[int, ...], int, tuple[Cut, ...]]:
+        """What was chosen, without what was predicted from it."""
         return self.tiles, self.order, self.cores, self.cuts

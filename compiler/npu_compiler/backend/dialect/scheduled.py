@@ -79,7 +79,7 @@ class TileOp(Op):
 
     @property
     def plain(self) -> str:
-        """Its instruction, or the one that it is the multicast form of."""
+        """Its instruction without any multicast: `load` for both a load and a multicast load."""
         return INSTRUCTIONS[self.instruction].multicast_of or self.instruction
 
     @property

@@ -60,7 +60,7 @@ class Sweep(NamedTuple):
 
     @property
     def columns(self) -> int:
-        """How many lie side by side, for tiles to take."""
+        """How many columns lie side by side in a strip, for tiles to divide among them."""
         return self.rows if self.spacing == 1 else self.spacing
 
     @property
@@ -70,7 +70,7 @@ class Sweep(NamedTuple):
 
     @property
     def strips(self) -> int:
-        """How many times over there are that many columns."""
+        """How many strips there are. Each is one tile high, and has all the columns."""
         return self.blocks if self.spacing == 1 else self.blocks * self.rows
 
     @property
@@ -98,7 +98,7 @@ def computed_terms(comparator: tuple[Term, ...]) -> list[Term]:
 
 
 def offsets_of(arrays: list[Term] | tuple[Component, ...], elements: int) -> list[int]:
-    """Where each starts when they are laid end to end, and then where the last ends."""
+    """Where each array starts when they are laid end to end, and then where the last ends."""
     offsets = [0]
     for array in arrays:
         offsets.append(round_up(offsets[-1] + elements * array.dtype.bytes, _ALIGNMENT))
@@ -108,6 +108,9 @@ def offsets_of(arrays: list[Term] | tuple[Component, ...], elements: int) -> lis
 def sram_bytes(
     components: tuple[Component, ...], comparator: tuple[Term, ...], elements: int, slots: int
 ) -> int:
-    """A slot has two copies of a tile, since a stage reads one and writes the other."""
+    """The SRAM that a sweep takes, with tiles of so many elements.
+
+    A slot has two copies of a tile, since a stage reads one and writes the other.
+    """
     slot = round_up(2 * offsets_of(components, elements)[-1], TILE_ALIGNMENT)
     return slots * slot + offsets_of(computed_terms(comparator), elements // 2)[-1]

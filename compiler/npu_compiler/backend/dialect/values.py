@@ -23,15 +23,16 @@ class Partition(NamedTuple):
 
     @property
     def is_exclusive(self) -> bool:
+        """Whether each element belongs to one core. Otherwise every core has a copy."""
         return self.block < self.period
 
     def bytes_of(self, tensor: Tensor) -> int:
-        """Those of one core's part, in SRAM."""
+        """The bytes that one core's part of the tensor takes in SRAM."""
         return tensor.sram_bytes // self.period * self.block
 
 
 class SramPlacement(NamedTuple):
-    """Each core keeps its part of the tensor at this address of its SRAM."""
+    """Where a resident tensor lies: each core keeps its part at this address of its SRAM."""
 
     partition: Partition
     address: Natural
@@ -43,13 +44,14 @@ class Tensor:
 
     dtype: DType
     shape: tuple[int, ...]
-    # If it has one, it lies in the cores' SRAM instead, and any number of ops may write it.
+    # A tensor that has this is resident in the cores' SRAM, and any number of ops may write it.
     residence: SramPlacement | None = None
     # The memory that it is priced in. `plan_hbm` puts it there if there is room.
     space: Space = Space.HBM
 
     @property
     def addresses(self) -> range:
+        """The addresses of a resident tensor, which are the same in each core's SRAM."""
         assert self.residence is not None
         partition, start = self.residence
         return range(start, start + partition.bytes_of(self))

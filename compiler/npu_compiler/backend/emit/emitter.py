@@ -36,7 +36,7 @@ _UNLESS = {"eq": "bne", "ne": "beq", "lt": "bge", "ge": "blt"}
 
 
 class Emitter:
-    """Instructions outside any section count towards the kernel before them."""
+    """Collects the program's kernels. Instructions outside any section join the one before."""
 
     def __init__(self, target: Target, placements: Mapping[Tensor, Placement]) -> None:
         self.kernels: list[Kernel] = []
@@ -131,7 +131,7 @@ class Emitter:
             _check_registers(op, kernel)
 
     def _rotate(self, op: Rotate) -> None:
-        """It has no branch, so a timing-only run can take it without knowing the condition."""
+        """Move on a slot with no branch, so that a timing-only run need not know the condition."""
         allocation = self._allocations[op.buffer]
         step: Any = allocation.pitch
         if op.condition != 1:
@@ -191,7 +191,7 @@ class Emitter:
 
 
 def _check_registers(section: Section, kernel: Kernel) -> None:
-    """The finalizer would refuse it too, but could not name the user's op."""
+    """Refuse a section that needs too many. The finalizer would, but could not name the op."""
     try:
         registers.allocate([kernel])
     except ProgramError:

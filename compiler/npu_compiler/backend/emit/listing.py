@@ -20,7 +20,7 @@ def spliced(
     placements: Mapping[Tensor, Placement],
     fresh: Callable[[str], str],
 ) -> list[Kernel]:
-    """`fresh` makes a name, from a prefix, that the program does not yet have."""
+    """The listing's kernels, renamed. `fresh` makes an unused name from a prefix."""
     tensors = zip(op.names, (*op.inputs, *op.outputs))
     renamer = _Renamer(fresh, {name: placements[tensor] for name, tensor in tensors})
     own = assembler.parse(op.text, op.file, target).kernels

@@ -48,7 +48,10 @@ def _describe(ref: Ref) -> str:
 
 
 def _homes_of(function: GridFunction, grid: Grid, state: list[Ref]) -> list[Home]:
-    """Refs are to a function what buffers are to a program. Those that it writes are donated."""
+    """Coalesce a function's tensors, as `plan_hbm` does a program's.
+
+    The grid's refs play the part of the program's buffers, and those in `state` are donated.
+    """
     numbers = {ref: str(number) for number, ref in enumerate(grid.refs[: len(function.arguments)])}
     arguments = [
         Buffer(number, Role.INPUT, ref.dtype, ref.shape, donated=ref in state)

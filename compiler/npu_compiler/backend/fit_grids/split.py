@@ -100,6 +100,7 @@ class _Splitter:
         return self._operands[node]
 
     def _keep(self, value: Node, free: Iterable[int]) -> Node:
+        """Store the value in a new tensor, and give a load of that."""
         axes = sorted(free)
         tensor = Tensor(value.dtype, tuple([self._extents[axis] for axis in axes]))
         access = Access(Affine.of(0, zip(axes, row_major_strides(tensor.shape))))
@@ -118,7 +119,7 @@ class _Splitter:
         self.kernels.append(Kernel(extents, [store], {tensor: prior} if prior else {}))
 
     def _without_windows(self, load: Node) -> Node:
-        """Only DMA pads as it reads. Here the padding has to be written out."""
+        """A plain load of the same elements. Only DMA pads as it reads, so a copy is padded."""
         flat, windows, shifts = load.access
         dims = [(Affine.axis(axis), step, self._extents[axis]) for axis, step in flat.terms]
         dims = sorted([*dims, *windows], key=lambda dim: -abs(dim[1]))

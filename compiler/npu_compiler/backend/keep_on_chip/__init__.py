@@ -64,7 +64,7 @@ def keep_on_chip(graph: Graph, job: Job) -> None:
 
 
 def _may_lend(claims: Claims) -> bool:
-    """Other ops have been fitted to all of SRAM."""
+    """Whether every op can make do with less SRAM. Grids, sorts and the like count on all of it."""
     return all(isinstance(op, SMALL_OPS) or op in claims.retilable for op in claims.ops)
 
 
@@ -76,7 +76,7 @@ def _plan(
     lent: int,
     foresight: float,
 ) -> _Plan:
-    """The program is left as it is."""
+    """Plan for memories of these capacities. The program is left as it is."""
     target = without_sram(job.target, lent)
     for fill in _FILLS:
         usable = {space: int(size * fill) for space, size in capacities.items()}

@@ -43,6 +43,8 @@ class _Claim(NamedTuple):
 
 
 class Claims:
+    """Finds the tensors that could stay on the chip, and how much traffic each would save."""
+
     def __init__(self, graph: Graph, target: Target) -> None:
         self._target = target
         # In order, without the loops and branches around them.
@@ -62,7 +64,7 @@ class Claims:
         self._claims.sort(key=lambda each: -each.crossings / (each.life.last + 1 - each.life.first))
 
     def grant(self, free_space: FreeSpace) -> tuple[dict[Tensor, Space], Hoisted]:
-        """First to those that save the most for their room."""
+        """Hand out the free space, first to the claims that save the most for their room."""
         spaces: dict[Tensor, Space] = {}
         hoisted: Hoisted = defaultdict(dict)
         for tensors, life, _, loop in self._claims:
@@ -116,6 +118,7 @@ class Claims:
         self.ops.append(op)
 
     def _pass_on(self, targets: Iterable[object], values: Iterable[object]) -> None:
+        """Record that each value and its target will share their memory."""
         for pair in zip(targets, values):
             tensors = [each for each in pair if isinstance(each, Tensor)]
             if len(tensors) == 2:

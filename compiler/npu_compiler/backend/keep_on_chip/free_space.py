@@ -10,7 +10,7 @@ from npu_compiler.backend.memories import bandwidth_of
 from npu_visa.program import Space
 from npu_visa.target import Target
 
-# Far fewer than `plan_hbm` makes, whose lives differ a little.
+# This is far fewer tries than `plan_hbm` has, whose lives differ a little from these.
 _MAX_TRIES = 4
 
 
@@ -21,7 +21,7 @@ class FreeSpace:
         self._taken: dict[Space, list[tuple[int, Life]]] = {space: [] for space in fastest}
 
     def take(self, size: int, life: Life) -> Space | None:
-        """From the fastest memory that has it."""
+        """Take so many bytes from the fastest memory that has them, and say which that is."""
         for space, free in self._free.items():
             if free[life.first : life.last + 1].min() >= size:
                 self.take_from(space, size, life)

@@ -33,17 +33,17 @@ _MAX_OPERANDS = 2
 
 
 class Candidate(NamedTuple):
-    """Ops that stand for a kernel."""
+    """Ops that could stand for a kernel, and their predicted cycles."""
 
     ops: list[Op]
     cycles: float
     hbm_cycles: float
-    # Those of each copy that it holds on the chip while it runs.
+    # The bytes of each copy that it holds on the chip while it runs.
     panel_bytes: tuple[int, ...] = ()
 
 
 def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Candidate]:
-    """`kernel` has a schedule, and so many bytes of the memory are free while it runs."""
+    """Ways to run a scheduled kernel in panels, with `room` bytes of the memory free."""
     if not room or kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
         return
     reread = _reread(kernel)[:_MAX_OPERANDS]
@@ -65,7 +65,7 @@ def _is_wasteful(kernel: Kernel, target: Target) -> bool:
 
 
 def _reread(kernel: Kernel) -> list[Operand]:
-    """Those that several tiles of the result need, the largest first."""
+    """The operands that several tiles of the result need, the largest first."""
     free = free_axes(kernel.nodes())
     outer = kernel.outer_axes(free)
     operands = (each for each in operands_of(kernel) if not outer <= each.load.access.axes)
@@ -73,7 +73,7 @@ def _reread(kernel: Kernel) -> list[Operand]:
 
 
 def _divisible_axes(kernel: Kernel) -> frozenset[int]:
-    """A register can move an access along these. It cannot move a window."""
+    """The axes that panels can be cut along. A register can shift an access but not a window."""
     nodes = kernel.nodes()
     windows = (window.position.axes for node in nodes for window in node.access.windows)
     barred = kernel.serial.union(*windows, *(node.folded for node in nodes))
@@ -81,7 +81,7 @@ def _divisible_axes(kernel: Kernel) -> frozenset[int]:
 
 
 def _panel_size(extent: int, most: int, target: Target) -> int:
-    """Even ones that fill the array, or 0 if there are none. The first takes what is left over."""
+    """The size of even panels that fill the array, or 0. The first panel takes what is left."""
     unit = target.matrix.columns if most >= target.matrix.columns else 1
     most -= most % unit
     if not 2 <= most < extent:
@@ -137,7 +137,7 @@ class _Panels(NamedTuple):
 
 
 def _best_with(kernel: Kernel, position: int, space: Space, room: int, target: Target) -> Candidate:
-    """With that load preloaded, and the next largest too if that is better."""
+    """The kernel with that load preloaded, and the next largest too if that is better."""
     (own,) = (operand for operand in operands_of(kernel) if operand.position == position)
     others = [each for each in _reread(kernel) if each.position != position][:1]
     choices = [[own], *([own, other] for other in others if own.bytes + other.bytes <= room)]

@@ -64,7 +64,10 @@ class _Stretch:
 
 
 class Planner:
-    """It counts on later preloads using the part `foresight` of the idle time that it leaves."""
+    """Chooses the preloads, and works out what each block would then hold.
+
+    It counts on later preloads to use the part `foresight` of the time that it leaves HBM idle.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class Planner:
         self._starting: dict[int, list[Op]] = defaultdict(list)
 
     def block(self, block: Block, copies: Mapping[Tensor, Tensor]) -> float:
-        """Its cycles. Kernels read the `copies` that stand ahead of the loops around them."""
+        """Plan the block and give its cycles. Kernels read the `copies` made ahead of loops."""
         cycles, stretch = 0.0, None
         planned: list[tuple[int | None, list[Op]]] = []
         for op in block.ops:
@@ -165,7 +168,7 @@ class Planner:
         return candidate.cycles - self._foresight * (candidate.cycles - candidate.hbm_cycles)
 
     def _fixed(self, kernel: Kernel) -> Candidate:
-        """It keeps its schedule, at the price that its tensors' memories now give it."""
+        """A kernel that keeps its schedule, priced with its tensors' new memories."""
         assert kernel.schedule is not None
         tiles, order, cores, room, is_pinned, cuts, _ = kernel.schedule
         schedule = priced(kernel, self._target, tiles, [order], cores, room, cuts)
@@ -176,7 +179,7 @@ class Planner:
         return round_up(size, alignment_of(self._target))
 
     def _choices(self, kernel: Kernel, room: int) -> list[list[Operand]]:
-        """All that fit, the largest of those alone, and all that fit without it."""
+        """Sets of operands to preload: all that fit, the largest, and all that fit without it."""
         least = _WORTHWHILE * self._target.hbm.latency_cycles
         operands = [each for each in operands_of(kernel) if each.cycles(self._target) >= least]
         operands.sort(key=lambda operand: -operand.bytes)
@@ -197,7 +200,7 @@ class Planner:
     def _starts(
         self, operands: list[Operand], space: Space, position: int, stretch: _Stretch
     ) -> list[int]:
-        """Each as early as its origin, the room and the queue allow."""
+        """Where each preload starts: as early as its origin, the room and the queue allow."""
         depth, start, size, starts = self._target.scalar.scoreboard_entries, stretch.earliest, 0, []
         for number, operand in enumerate(operands, len(stretch.readers)):
             if 0 <= (oldest := number - depth) < len(stretch.readers):

@@ -39,6 +39,8 @@ class Factoring(NamedTuple):
 
 
 class Option(NamedTuple):
+    """One way to split a kernel, with its rough cycles."""
+
     # None for a kernel's own schedule, if that follows no one axis.
     split: Split | None
     compute: float
@@ -49,7 +51,7 @@ class Option(NamedTuple):
 
 
 def options_of(kernel: Kernel, target: Target) -> list[Option]:
-    """The first is its own schedule's."""
+    """The ways to split the kernel. The first is that of its own schedule."""
     assert kernel.schedule is not None
     own, cost = split_of(kernel), RoughCost(kernel, target)
     pairs = itertools.product(core_counts(target.cores), kernel.schedule.order)
@@ -61,7 +63,7 @@ def options_of(kernel: Kernel, target: Target) -> list[Option]:
 
 
 def factoring_for(kernel: Kernel, node: Node, period: int) -> Factoring | None:
-    """The one that would let the kernel divide this node's tensor with that period."""
+    """A factoring that would let the kernel divide this node's tensor with that period."""
     assert kernel.schedule is not None
     for axis, step in node.access.flat.terms:
         inner, rest = divmod(period, step)

@@ -52,6 +52,7 @@ class _Claim(NamedTuple):
 
     @property
     def merit(self) -> float:
+        """The cycles that it saves, for each byte that it holds at each position."""
         areas = (
             r.partition.bytes_of(r.like) * (r.life.last + 1 - r.life.first) for r in self.requests
         )
@@ -75,11 +76,15 @@ def place(uses: Uses, splits: Splits, target: Target) -> Plan:
 
 
 def _last_need(site: Site, since: int) -> int:
-    """A loop that starts later needs it until its last trip."""
+    """The last position at which a kernel needs what was made at `since`.
+
+    If the kernel is in a loop that starts later, that is the end of the loop.
+    """
     return next((span.last for span in site.loops if span.first > since), site.position)
 
 
 def _forwarded(uses: Uses, splits: Splits) -> Iterator[_Claim]:
+    """Claims for tensors whose readers could find them where their writers left them."""
     for chain in uses.chains:
         if not (readers := [port for port in chain.readers if splits.is_forwarded(port)]):
             continue
@@ -111,6 +116,7 @@ def _is_within(port: Port, start: int, span: LoopSpan) -> bool:
 
 
 def _hoisted(uses: Uses, splits: Splits) -> Iterator[_Claim]:
+    """Claims for tensors that could be fetched once, ahead of a loop or of a kernel."""
     loads: dict[tuple[LoopSpan | Site, Tensor, Partition], list[Port]] = defaultdict(list)
     for port in (port for site in uses.sites for port in site.ports):
         ahead_of = port.site if port.is_overwritten else port.invariant_in

@@ -1,8 +1,8 @@
 """Choose how each kernel is split among the cores, together with its neighbours.
 
-One kernel seldom gains by changing alone, since a tensor stays only if both its ends agree. So each
-move switches a whole set of options that agree with each other, lets any kernel that loses by it
-switch back, and stands if the rest have gained.
+One kernel seldom gains by changing alone, since a tensor stays only if both its ends agree. So the
+search tries proposals, each a set of options of several kernels that agree with each other. Any
+kernel that loses by one may switch back, and it stands if the rest have gained.
 """
 
 from __future__ import annotations
@@ -60,12 +60,12 @@ class Splits:
         return {*map(self._partitions.get, port.chain.writers)} == {partition}
 
     def saving(self, port: Port) -> float:
-        """About how many cycles it spends on HBM, in all."""
+        """About how many cycles the load or store would save in all, if its tensor stayed."""
         wait = self._round_trip(port) if self._is_urgent(port) else 0
         return port.site.runs * (self._chosen[port.site].traffic[self._slot[port]] + wait)
 
     def restore(self, site: Site) -> bool:
-        """Leave it only the split of its own schedule. False if it had that already."""
+        """Leave the kernel only the split of its own schedule, and say whether that is a change."""
         if site not in self._chosen or self._chosen[site] is self._options[site][0]:
             return False
         self._options[site] = self._options[site][:1]
@@ -88,7 +88,7 @@ class Splits:
         return 2 * latency_of(self._target, port.node.tensor.space) + self._target.barrier_cycles
 
     def _gather_options(self) -> None:
-        """Each kernel's plain ones, and then those that match a neighbour's once factored."""
+        """List each kernel's plain options, and those that match a neighbour's once factored."""
         sites = [
             s for s in self._uses.sites if not s.is_fixed and any(map(self._could_stay, s.ports))
         ]
@@ -128,7 +128,7 @@ class Splits:
         return {span: max(1 - room / total, _MIN_SHARE) for span, total in totals.items()}
 
     def _worthwhile(self, site: Site, options: list[Option]) -> list[Option]:
-        """Those that could gain more than they lose. Parts too large for SRAM are struck out."""
+        """The options that could gain more than they lose, without parts too large for SRAM."""
         own = options[0]
         most = own.compute + 2 * (sum(own.traffic) + max(map(self._round_trip, site.ports)))
         fitting = []
@@ -141,7 +141,7 @@ class Splits:
         return fitting
 
     def _neighbours(self, site: Site) -> list[Site]:
-        """Those whose cost depends on its choice, itself among them."""
+        """The kernels whose cost depends on this one's choice, itself among them."""
         ports = [*site.ports]
         for port in site.ports:
             if chain := port.chain:
@@ -184,7 +184,7 @@ class Splits:
         return sum([self._costs[site] for site in sites])
 
     def _proposals(self) -> list[dict[Site, Option]]:
-        """Options of different kernels are of one proposal if they divide some tensor alike."""
+        """Group the options of different kernels that divide some tensor alike."""
         keys: dict[Choice, list[Hashable]] = {}
         members: dict[Hashable, list[Choice]] = defaultdict(list)
         for site in self._chosen:

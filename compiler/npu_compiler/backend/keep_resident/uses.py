@@ -1,4 +1,9 @@
-"""Who writes and who reads each tensor, and so which could stay in SRAM."""
+"""Who writes and who reads each tensor, and so which could stay in SRAM.
+
+The program's ops are numbered in order, by their positions. Each kernel is a `Site`, and each of
+its loads and stores is a `Port`. A `Chain` joins the stores that fill one piece of memory to the
+loads that read it.
+"""
 
 from __future__ import annotations
 
@@ -36,13 +41,13 @@ class Site:
     """A kernel, and where it stands."""
 
     kernel: Kernel
-    # The best for it alone.
+    # The schedule that is best for it alone.
     schedule: Schedule
     position: int
     # How many kernels come before it.
     number: int
     block: Block
-    # Those around it, outermost first.
+    # The loops around it, outermost first.
     loops: tuple[LoopSpan, ...]
     # It keeps its schedule, and its tensors in HBM.
     is_fixed: bool = False
@@ -92,7 +97,7 @@ class Uses:
         self._loads: dict[Tensor, list[Port]] = defaultdict(list)
         self._passed_on: dict[Value, list[int]] = defaultdict(list)
         self._defined: dict[Value, int] = {}
-        # Those of which a part has never been written.
+        # The tensors of which a part has never been written.
         self._begun: set[Value] = set()
         self._walk(graph.main, ())
         self._need(graph.main.yields)
@@ -104,7 +109,7 @@ class Uses:
                 port.is_overwritten = True
 
     def concede(self, site: Site, room: int) -> None:
-        """It was too slow in this much room. Leave it more, and in the end leave it alone."""
+        """A kernel was too slow in this much room. Leave it more, and in the end leave it alone."""
         wanted = site.schedule.predicted.sram_bytes
         if site.is_fixed or room >= wanted:
             site.is_fixed, self.floors[site.position] = True, wanted
@@ -226,6 +231,7 @@ class Uses:
         return bool(chain.carrier) or not first.site.kernel.updates.get(first.node.tensor)
 
     def _invariant_in(self, port: Port) -> LoopSpan | None:
+        """The outermost loop that this load could be done ahead of, if any."""
         node, site = port.node, port.site
         if node.op != LOAD or not site.loops:
             return None
@@ -239,10 +245,12 @@ class Uses:
         return loops[0] if is_most or shifts else None
 
     def _is_open(self, span: LoopSpan) -> bool:
+        """Whether a tensor could stay all through the loop, as no op in it takes all of SRAM."""
         return max(self.floors[span.first : span.last]) < self._target.sram.bytes
 
 
 def _overwritten(site: Site) -> list[Port]:
+    """The kernel's loads of a loop's value that it also replaces, and cannot replace in place."""
     if not site.loops or site.block is not site.loops[-1].op.body:
         return []
     loop = site.loops[-1].op

@@ -22,7 +22,7 @@ _COMPARISONS = ("veq", "vne", "vlt", "vle")
 
 
 class Ramp(NamedTuple):
-    """line + offset, or the magnitude of that."""
+    """An array that counts, as an iota does: line + offset, or the magnitude of that."""
 
     line: Line
     offset: int
@@ -35,7 +35,11 @@ class Ramp(NamedTuple):
 
 
 class Stripes(NamedTuple):
-    """The first level holds while the line is below the first edge, and so on."""
+    """An array that is constant in stripes, as a mask is.
+
+    The first level holds where the line is below the first edge, the second up to the next, and so
+    on.
+    """
 
     levels: tuple[Level | None, ...]
     line: Line = Line()
@@ -54,6 +58,7 @@ class Stripes(NamedTuple):
 
     @property
     def anywhere(self) -> Level | None:
+        """What is known of an element whose position is not."""
         return reduce(either, self.levels)
 
     def at(self, position: int) -> Level | None:
@@ -89,7 +94,7 @@ def moved(fact: Fact, line: Line | None, offset: int = 0) -> Fact:
 
 
 def if_it_fits(ramp: Ramp, dtype: DType) -> Fact:
-    """Nothing is known of a count that wraps or rounds."""
+    """The ramp, if this type holds it exactly. A count that wraps or rounds is no ramp."""
     low, high = ramp.bounds
     if dtype.is_float:
         reach = 2 ** {"f64": 53, "f32": 24, "f16": 11, "bf16": 8}.get(dtype.name, -1)
@@ -162,7 +167,10 @@ def _compared(op: str, dtype: DType, args: Sequence[Fact], numbers: Sequence[flo
 
 
 def of_constant(tensor: Tensor, data: bytes) -> Fact:
-    """A vector may count, and a stack of equal matrices may be constant along each diagonal."""
+    """The fact that a constant's data shows.
+
+    A vector may count, and a stack of equal matrices may be constant along each diagonal.
+    """
     dtype, shape = tensor.dtype, [extent for extent in tensor.shape if extent > 1]
     if dtype.is_packed or not shape or len(data) != tensor.size * dtype.bytes:
         return UNKNOWN

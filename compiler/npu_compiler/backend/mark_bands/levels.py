@@ -21,6 +21,8 @@ class Trust(Enum):
 
 
 class Level(NamedTuple):
+    """An abstract value: the number that an element has, and how far that can be trusted."""
+
     number: float
     trust: Trust = Trust.EXACT
 
@@ -50,6 +52,7 @@ def is_fill(level: Level | None) -> bool:
 
 
 def either(a: Level | None, b: Level | None) -> Level | None:
+    """What is known of an element that is one or the other."""
     if a is None or b is None:
         return None
     if a == b:

@@ -56,7 +56,10 @@ class Line(NamedTuple):
         )
 
     def loaded(self, index: Affine, extents: Sequence[int]) -> tuple[Line, int] | None:
-        """A line over the kernel's axes, and an offset. None if one digit carries into another."""
+        """The line as a kernel sees it that loads at `index`, and an offset to add to it.
+
+        There is none if one digit would carry into another.
+        """
         terms, offset = [], 0
         for (_, stride, extent), scale in self.terms:
             own, below = [], []

@@ -10,7 +10,7 @@ from npu_compiler.backend.nest.steps import StepPlacer
 
 
 def build_nest(kernel: Kernel, looped: Axes) -> Loop:
-    """`looped` is the folded axes that take more than one tile."""
+    """Build the kernel's nest. `looped` are the folded axes that take more than one tile."""
     placer = StepPlacer(kernel, looped)
     for node in kernel.stores:
         placer.place_store(node)

@@ -16,6 +16,7 @@ from npu_compiler.backend.dialect.affine import Affine, Axes
 from npu_compiler.backend.dialect.kernel import NO_AXES, Window
 from npu_compiler.backend.nest.loops import Loop
 
+# Coverage is averaged over so many positions of the other axes.
 _SAMPLES = 64
 
 
@@ -48,6 +49,7 @@ class Coverage(NamedTuple):
 
 
 def bands_along(axis: int, windows: Iterable[Window]) -> tuple[Band, ...]:
+    """The windows that move along this axis, as bands of it."""
     bands = []
     for position, _, size in windows:
         others = [term for term in position.terms if term[0] != axis]
@@ -65,7 +67,10 @@ def bands_of(loop: Loop) -> tuple[Band, ...]:
 
 
 def trim_of(nest: Loop) -> Trim | None:
-    """Every fold over the axis must have the bands, and nothing else may need its far end."""
+    """The axis whose one tile can be cut short at the end of its bands, if there is one.
+
+    Every fold over the axis must have the bands, and nothing else may need its far end.
+    """
     steps = [*nest.steps()]
     folds = [step.node for step in steps if step.node.folded]
     if not (banded := [fold for fold in folds if fold.access.windows]):

@@ -53,7 +53,7 @@ def _shape_of(step: Step) -> tuple[Loop, Layout, int]:
 
 
 def _is_transient(step: Step) -> bool:
-    """Whether all its uses follow on the same engine, every time that it is computed."""
+    """Whether the vector engine both computes the step and uses it up, within one trip."""
     if step.unit is not Unit.VECTOR or step.accumulates or step.view:
         return False
     pace = step.loop, step.stage, step.varies & step.loop.axes

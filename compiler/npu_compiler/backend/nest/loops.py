@@ -33,7 +33,7 @@ class Loop:
     axes: Axes
     # The axes of enclosing loops that its results vary along.
     varies: Axes = NO_AXES
-    # Those that all its folds have.
+    # The windows that all its folds have. It may skip the tiles outside them.
     windows: tuple[Window, ...] = ()
     items: list[Step | Loop] = field(default_factory=list)
     accumulators: list[Step] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Step:
     accumulates: bool = False
     # It changes with every tile of its loop, though it lacks the loop's axes.
     is_partial: bool = False
-    # If its last operand is an accumulator as the last iteration left it: the bits that starts as.
+    # If its last operand is an accumulator as the last iteration left it: that one's first bits.
     initial: int | None = None
     # The load or the store of a resident tensor where its value lies. It then has no buffer.
     view: Node | None = None

@@ -115,7 +115,10 @@ class StepPlacer:
         return self._add(step)
 
     def _is_readable_in_place(self, load: Node) -> bool:
-        """Padding needs a copy. So do strides that would slow or stop the engine that reads it."""
+        """Whether engines can read a resident tensor where it lies.
+
+        Padding needs a copy. So do strides that would slow or stop the engine that reads it.
+        """
         axes, unit = load.access.axes, unit_axis(load)
         if load.access.windows:
             return False
@@ -134,7 +137,11 @@ class StepPlacer:
         return self._carry("vmax", self._recall(share, extremes(node.dtype)[0], "vmov"), share)
 
     def _rescaled_sum(self, node: Node, parent: Loop) -> Step:
-        """Tiles that are masked whole may leave the sum infinite or NaN, so 0 must drop it."""
+        """The steps of total = total * factor + share.
+
+        Tiles that are masked whole may leave the total infinite or NaN, so a factor of 0 must drop
+        it.
+        """
         maximum = self._running[node.args[0]]
         kind = maximum if maximum in self._waiting else (self._free[maximum], self._depth[maximum])
         loop = self._inner_loop(parent, node, kind)

@@ -34,7 +34,7 @@ class _Derivation(NamedTuple):
 
 
 class Narrower(NamedTuple):
-    """A tensor, read as this type, that has the numbers of a wider one in the same order."""
+    """What a tensor was exactly widened from: the same numbers in the same order, in this type."""
 
     tensor: Tensor
     dtype: DType
@@ -92,7 +92,7 @@ class Builder:
 
     @property
     def carried_registers(self) -> int:
-        """How many the enclosing loops have."""
+        """How many registers the enclosing loops carry."""
         return sum(scope.carried_registers for scope in self._scopes)
 
     @property
@@ -105,7 +105,7 @@ class Builder:
         self._scopes[-1].defined.update(op.results())
 
     def array_takes(self, lhs: DType, rhs: DType) -> bool:
-        """Ask only where the array would be used, since a type that it lacks is noted."""
+        """Whether the matrix engine multiplies these types. If not, the report will say so."""
         if self.target.matrix.speed_of(lhs, rhs):
             return True
         if name := array_type_of(lhs, rhs):
@@ -178,12 +178,12 @@ class Builder:
         return self.map(BITCAST, dtype, self.map("vconvert", U4, view))
 
     def narrower_of(self, base: object, dtype: DType) -> Narrower | None:
-        """What a tensor, when read as this type, is an exact widening of."""
+        """The tensor that `base`, when read as this type, is an exact widening of, if any."""
         is_own_type = isinstance(base, Tensor) and base.dtype is dtype
         return self._narrower.get(base) if is_own_type else None
 
     def _note_narrower(self, result: View, x: View) -> None:
-        """`result` was converted or copied from x. A copy made here is dropped if unused."""
+        """Record that `result` widens x, if it does. A copy made here is dropped if unused."""
         if narrower := self.narrower_of(x.base, x.dtype):
             x = x._replace(base=narrower.tensor, dtype=narrower.dtype)
         is_wider = result.dtype.bits > x.dtype.bits and holds(result.dtype, x.dtype)
@@ -212,9 +212,11 @@ class Builder:
         return known
 
     def dense(self, view: View, shape: Sequence[int] | None = None) -> View:
+        """The same elements as a row-major view, of this shape if one is given."""
         return View.of(self.materialize(view), view.shape if shape is None else shape, view.dtype)
 
     def in_hbm(self, view: View) -> View:
+        """The same elements as a view of a tensor. A splat or an iota is written out."""
         return view if isinstance(view.base, Tensor) else self.dense(view)
 
     def arithmetic(self, instruction: str, *args: Integer) -> Integer:

@@ -76,7 +76,7 @@ def grid_config(op: ir.Operation) -> GridConfig:
 
 
 def dma_config(op: ir.Operation, operands: int) -> DmaConfig:
-    """`operands` is how many the grid has, counting its results."""
+    """Read a DMA's config. `operands` is how many tensors the grid has, counting its results."""
 
     def read(fields: Any) -> DmaConfig:
         ends = End(**fields["to"]), End(**fields["origin"])

@@ -73,7 +73,10 @@ def _is_hard_to_divide(
 def _suits_the_array(
     builder: Builder, product: Node, by_vector: Node, extents: Sequence[int], rank: int
 ) -> bool:
-    """The engines' rates decide if they are far apart. Otherwise both kernels are priced."""
+    """Whether the matrix engine should take the product, and not the vector engine.
+
+    Their rates decide if they are far apart. Otherwise both kernels are priced.
+    """
     (lhs, rhs), folded, target = product.args, product.folded, builder.target
     free = free_axes(post_order([lhs, rhs]))
     if not folded <= free[lhs] & free[rhs]:

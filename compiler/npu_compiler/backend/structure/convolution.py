@@ -57,7 +57,7 @@ def convolution(lowering: Lowering, op: ir.Operation, image: View, weights: View
 def _operands(
     lowering: Lowering, op: ir.Operation, image: View, weights: View
 ) -> tuple[_Operands, list[int]]:
-    """They come with the image's low padding."""
+    """The operands in one order of dimensions, and the image's low padding."""
     dims = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
     feature_groups = op.attributes["feature_group_count"].value
     batch_groups = op.attributes["batch_group_count"].value

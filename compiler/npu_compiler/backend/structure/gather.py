@@ -31,7 +31,7 @@ def walk_of(
     collapsed: Sequence[int],
     batching: dict[int, int],
 ) -> View:
-    """x as the iteration space walks it, before the indices are added."""
+    """x as a gather's result walks it, before the indices are added."""
     sliced = [dim for dim in range(len(x.shape)) if dim not in collapsed and dim not in batching]
     strides = [0] * len(shape)
     for dim, axis in (*zip(sliced, window_axes), *batching.items()):
@@ -42,6 +42,7 @@ def walk_of(
 def batching_axes(
     operand_dims: Sequence[int], index_dims: Sequence[int], vector_dim: int, axes: Sequence[int]
 ) -> dict[int, int]:
+    """Map each batching dimension of the operand to the axis that walks it."""
     return {dim: axes[d - 1 if d > vector_dim else d] for dim, d in zip(operand_dims, index_dims)}
 
 
@@ -97,7 +98,7 @@ def _in_rows(
 
 
 def _strides_in(order: Sequence[int], shape: Sequence[int]) -> list[int]:
-    """Those of an array whose dimensions lie in this order, outermost first."""
+    """The strides of an array whose dimensions lie in this order, outermost first."""
     strides = row_major_strides([shape[dim] for dim in order])
     return [strides[order.index(dim)] for dim in range(len(shape))]
 

@@ -115,7 +115,7 @@ def _make_output(op: ir.Operation, kernel: Grid, ref: Ref, result: int, is_revis
 def _refuse_stale_reads(
     op: ir.Operation, config: GridConfig, blocked: dict[int, _Blocked], visits: Visits
 ) -> None:
-    """An input's block is loaded a step ahead of the body."""
+    """Refuse a kernel that may read what it wrote to an alias, since inputs load a step ahead."""
     first_output = config.tables + len(config.blocks) - len(op.results)
     for result, operand in config.aliases:
         if operand not in blocked or (output := blocked.get(first_output + result)) is None:
@@ -127,7 +127,11 @@ def _refuse_stale_reads(
 
 
 def _note_effects(op: ir.Operation, kernel: Grid, first_output: int) -> None:
-    """Callbacks' arguments would mix if cores sent at once, and each core has its own counters."""
+    """Record and check what the kernel does beyond its blocks: callbacks, DMA and semaphores.
+
+    One that calls the host or reaches other chips runs on one core. Callbacks' arguments would mix
+    if cores sent at once, and each core has its own counters.
+    """
     ops = [*all_ops(kernel.index.main), *all_ops(kernel.body.main)]
     kernel.reaches_chips = any(isinstance(each, Put | Signal | Wait) for each in ops)
     if sizes := [each.tensor.sram_bytes for each in ops if isinstance(each, Send | Receive)]:

@@ -48,13 +48,13 @@ class FunctionLowering(Lowering):
         }
 
     def lower_index(self, region: ir.Block, tables: Sequence[Tensor]) -> list[Integer]:
-        """Give the start of each dimension of each block."""
+        """Lower the index maps, and give the start of each dimension of each block."""
         indices = [View.splat(register, I32) for register in self.function.indices]
         self.function.arguments = [*tables]
         return [*map(self.scalar, self.lower_block(region, [*indices, *map(View.of, tables)]))]
 
     def lower_body(self, region: ir.Block, contents: Sequence[Tensor]) -> set[Value]:
-        """Give the values that it reads."""
+        """Lower the body, and give the values that it reads."""
         results = self.lower_block(region, [View.of(tensor) for tensor in contents])
         self.function.main.yields = [*map(self.materialize, results)]
         return remove_dead_ops(self.function.main)[0]
@@ -105,7 +105,7 @@ def dma(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
 
 
 def _piece_of(extents: Sequence[int], room: int) -> tuple[int, ...]:
-    """It has at most `room` elements, and is whole along the inner axes."""
+    """The largest piece of at most `room` elements that is whole along the inner axes."""
     piece: list[int] = []
     for extent in reversed(extents):
         piece.insert(0, max(min(extent, room), 1))

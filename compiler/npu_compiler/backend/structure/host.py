@@ -31,7 +31,7 @@ _MOVERS: dict[str, int | None] = {
 
 
 def values_on_host(main: ir.Operation, arguments: Iterable[ir.Value]) -> set[ir.Value]:
-    """`arguments` are those of `main` that lie there."""
+    """The values that lie on the host, given the arguments of `main` that do."""
     pending = [*arguments]
 
     def visit(op: ir.Operation) -> ir.WalkResult:
@@ -73,6 +73,7 @@ def _colocated(op: ir.Operation, index: int) -> Iterator[ir.Value]:
 
 
 def needs_on_device(op: ir.Operation, index: int) -> bool:
+    """Whether the op computes on this operand, which must then be fetched from the host."""
     if op.name == _BARRIER:
         return _memory_of(op) not in (None, Space.HOST.value)
     # A gather picks its rows where they lie, since a table may be far larger than HBM.
@@ -85,7 +86,10 @@ def is_on_host(view: View) -> bool:
 
 
 def fetch(builder: Builder, view: View) -> View:
-    """Its elements come once each and in the host's order, however the view walks them."""
+    """Bring a view to the device, if it is on the host.
+
+    Its elements come once each and in the host's order, however the view walks them.
+    """
     if not is_on_host(view):
         return view
     dims = [dim for dim, extent in enumerate(view.shape) if extent > 1 and view.strides[dim]]
@@ -98,7 +102,7 @@ def fetch(builder: Builder, view: View) -> View:
 
 
 def offload(builder: Builder, view: View) -> View:
-    """What has no tensor, as zeros have none, is written only when one is needed."""
+    """Send a view to the host. A splat or an iota is not written until a tensor is needed."""
     if is_on_host(view) or not isinstance(view.base, Tensor):
         return view
     origin = builder.materialize(view)
@@ -135,7 +139,7 @@ def update_on_host(
 
 
 def _transfer(builder: Builder, to: View, of: View, updates: dict[Tensor, Tensor | None]) -> None:
-    """The cores do what a queue cannot: they make up elements, and pack them."""
+    """Copy by DMA if it can. A kernel takes splats, iotas, 4-bit types and too many axes."""
     to, of = _with_fewest_axes(to, of)
     assert isinstance(to.base, Tensor)
     if not isinstance(of.base, Tensor) or of.dtype.is_packed or len(of.shape) > MAX_RANK:

@@ -23,7 +23,10 @@ _FLOATS = (F8E4M3FN, BF16, F32)
 def array_operands(
     builder: Builder, lhs: Node, rhs: Node, total: DType, terms: int
 ) -> tuple[Node, Node] | None:
-    """None if the array cannot add so many `terms` as a sum of the type `total` would."""
+    """The narrowest equivalent operands that the matrix engine takes.
+
+    There are none if it cannot add so many `terms` as a sum of the type `total` would.
+    """
     for pair in _equivalents(builder, lhs, rhs, total, terms):
         if builder.target.matrix.speed_of(*(x.dtype for x in pair)):
             return pair
@@ -34,7 +37,10 @@ def array_operands(
 def _equivalents(
     builder: Builder, lhs: Node, rhs: Node, total: DType, terms: int
 ) -> Iterator[tuple[Node, Node]]:
-    """The narrowest first. The program's own are for an array that lacks the others."""
+    """Pairs of operands that give the same sum, the narrowest first.
+
+    The program's own come last, for an array that lacks the narrower types.
+    """
     left, right = _narrowest(builder, lhs), _narrowest(builder, rhs)
     for a, b in (left, right), (lhs, rhs):
         if accumulator_of(a.dtype, b.dtype) is I32:

@@ -18,6 +18,7 @@ from npu_compiler.elementwise import INSTRUCTION_OF
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import F32, DType
 
+# With fewer rows than this for each core, the cores may split the reduction instead.
 _MIN_ROWS = 4
 
 
@@ -29,7 +30,7 @@ def _step_of(op: ir.Operation, dtype: DType) -> str:
 def reduce_over(
     builder: Builder, step: str, value: Node, dtype: DType, axes: Sequence[int]
 ) -> Node:
-    """Sums and products of narrow floats are given in f32, so that they round once."""
+    """Fold by the instruction `step`. Narrow floats sum and multiply in f32, to round once."""
     rounds = dtype.is_float and dtype.bits < 32 and step in ("vadd", "vmul")
     value = builder.convert(value, F32 if rounds else dtype)
     if not axes:

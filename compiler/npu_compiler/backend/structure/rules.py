@@ -83,7 +83,10 @@ class Lowering(Builder):
                 self.views[value] = offload(self, self.views[value])
 
     def _fetched(self, op: ir.Operation, operands: list[View]) -> list[View]:
-        """A later op fetches them again, since a copy that waited for it would take HBM."""
+        """The operands, with those that the op computes on fetched from the host.
+
+        A later op fetches them again, since a copy that waited for it would take up HBM.
+        """
         needed = {i: view for i, view in enumerate(operands) if needs_on_device(op, i)}
         copies = {view: fetch(self, view) for view in dict.fromkeys(needed.values())}
         return [copies[view] if i in needed else view for i, view in enumerate(operands)]

@@ -38,7 +38,10 @@ _KERNEL_BIAS = 2
 
 
 class ScatterPlan(NamedTuple):
-    """`compared` is a reduction for each row. The other methods are those of `ScatterRows`."""
+    """A way to carry out a scatter, and its predicted cycles.
+
+    The method `compared` is a kernel with a reduction for each row. The others are `ScatterRows`'s.
+    """
 
     cycles: float
     layout: RowLayout
@@ -53,7 +56,7 @@ class ScatterPlan(NamedTuple):
 
 
 def choose_plan(target: Target, space: ScatterSpace, fold: str, dtype: DType) -> ScatterPlan | None:
-    """None if a kernel of indexed loads and stores is the fastest."""
+    """The fastest plan, or None if a kernel of indexed loads and stores is faster still."""
     layout = space.row_layout(target.hbm.burst_bytes // dtype.bytes)
     planner = _Planner(target, layout, "vadd" if fold == "vsub" else fold, dtype)
     is_direct = space.is_unique or fold == OVERWRITE
@@ -80,7 +83,7 @@ class _Planner:
         self._filling = self._streaming(self._size * dtype.bytes)
 
     def kernel(self, steps: int) -> float:
-        """On one core, with a round trip for each step."""
+        """The cycles of that plain kernel, which has one core and a round trip for each step."""
         layout, trips = self._layout, 1 if self._fold == OVERWRITE else 2
         moving = self._moving(layout.updates, layout.width, 1, trips, layout.stride)
         return self._filling + moving + (steps * trips + 1) * self._latency
@@ -109,7 +112,7 @@ class _Planner:
         return ScatterPlan(cycles, layout, "compared", index_type(rows), count, rows)
 
     def _divided(self, method: Method, copies: int, batches: int) -> Iterator[ScatterPlan]:
-        """With each way to group the batches and to divide the columns that fits."""
+        """A plan for each way to group the batches and to divide the columns that fits SRAM."""
         layout, cores = self._layout, self._target.cores
         for together in _halvings(divide_up(batches, min(cores, batches))):
             share = divide_up(layout.updates // batches * together, copies)
@@ -131,7 +134,7 @@ class _Planner:
     def _tiles(
         self, method: Method, key: DType, share: int, rows: int, columns: int
     ) -> RowTiles | None:
-        """The longest chunks that are of use, and then as many replicas as are cheap."""
+        """Tiles that fit, with the longest chunks that help and as many replicas as are cheap."""
         budget = min(self._target.sram.bytes, _MAX_SRAM_BYTES)
         if method == "resident" and rows * columns * self._wide.bytes > budget:
             return None
@@ -194,7 +197,7 @@ class _Planner:
     def _moving(
         self, rows: int, columns: int, cores: int, trips: int = 0, stride: int = 1
     ) -> float:
-        """For each of `cores` to load rows, and to gather or scatter as many `trips` times."""
+        """The cycles for each of `cores` to load rows, and gather or scatter `trips` times."""
         hbm, size = self._target.hbm, self._dtype.bytes
         row = columns * size
         loaded = row if columns == self._layout.width else round_up(row, hbm.burst_bytes)
@@ -205,7 +208,7 @@ class _Planner:
         return rows * max(in_hbm, (I32.bytes + row * max(trips, 1)) / self._queue_rate)
 
     def _combining(self, copies: int) -> float:
-        """For the kernel that folds the totals into the result."""
+        """The cycles of the kernel that folds the totals into the result."""
         moving = self._streaming(self._size * (copies * self._wide.bytes + self._dtype.bytes))
         folding = self._vector(self._size * (copies + 2)) / self._target.cores
         return max(moving, folding) + 2 * self._latency + self._target.barrier_cycles

@@ -39,7 +39,10 @@ class RowLayout(NamedTuple):
 
 
 class ScatterSpace:
-    """Its axes are the updates' dimensions in `order`: those of the indices, then the window's."""
+    """The iteration space of a scatter.
+
+    Its axes are the updates' dimensions in `order`: first those of the indices, then the window's.
+    """
 
     def __init__(
         self, op: ir.Operation, shape: tuple[int, ...], indices: View, updates: tuple[int, ...]

@@ -1,7 +1,9 @@
-"""Cores divide up a kernel's result. If that is tiny beside what is folded, each folds a part.
+"""Split a long reduction among the cores, when its result is too small to keep them all busy.
 
-%s = radd %x[d0] over d0       →       %parts[d1] = radd %x[d0 + d1 * n / cores] over d0
-                                       %s = radd %parts[d1] over d1
+    %s = radd %x[d0] over d0       →       %parts[d1] = radd %x[d0 + d1 * n / cores] over d0
+                                           %s = radd %parts[d1] over d1
+
+For a product, this is what GPU libraries call split-K.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.views import View
 from npu_visa.target import Target
 
-# Sharing costs a second kernel, so the loads must take many round trips to HBM,
+# Splitting costs a second kernel, so the loads must take many round trips to HBM,
 _MIN_LATENCIES = 16
 # and must be many times the size of the parts.
 _MIN_SHRINKAGE = 16
@@ -25,7 +27,10 @@ _MIN_SHRINKAGE = 16
 def split_reduction(
     builder: Builder, total: Node, extents: Sequence[int], rank: int
 ) -> tuple[Node, list[int]]:
-    """`total` folds the axes after the first `rank`. Give what stands for it, and its extents."""
+    """Add a kernel for the partial results if that pays. `total` folds the axes after `rank`.
+
+    Give the node that stands for `total` from then on, and the extents of its kernel.
+    """
     axis = _axis_to_split(builder.target, total, extents, rank)
     if axis is None:
         return total, [*extents]

@@ -87,7 +87,7 @@ class SweepPlanner:
             yield Sweep(rows, held, held if run < length else wanted, height, 1, True, height, run)
 
     def _tiled(self, sweep: Sweep) -> tuple[float, Sweep]:
-        """With the width and the slots that are fastest, and its cycles."""
+        """The sweep's cycles, and the sweep with the width and the slots that are fastest."""
         cores, choices = self._target.cores, []
         for slots, capacity in self._capacities.items():
             width = min(capacity // sweep.height, sweep.columns)

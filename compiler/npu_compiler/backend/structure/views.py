@@ -26,7 +26,10 @@ class Iota:
 
 
 class View(NamedTuple):
-    """A base that is an integer gives those bits at every position."""
+    """The elements of `base` at offset + each index * stride + each register * step.
+
+    A base that is an integer or a register is a splat: it gives those bits at every position.
+    """
 
     base: Tensor | Integer | Iota
     dtype: DType
@@ -124,7 +127,7 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=strides, offset=self.offset + first * stride)
 
     def reshape(self, shape: Sequence[int]) -> View | None:
-        """None if no strides can express it."""
+        """The same elements in another shape, or None if no strides can express that."""
         runs: list[tuple[int, int]] = []  # (extent, stride) of each evenly spaced stretch
         for extent, stride in zip(self.shape, self.strides):
             if extent > 1 and runs and runs[-1][1] == stride * extent:

@@ -3,8 +3,9 @@
     kernel {extents = [40, 24, 300]}   →   kernel {extents = [40, 24, 300], tiles = [20, 24, 16],
                                                    order = [1, 0]}
 
-`search` walks a `space` of sizes and orders from `candidates`, and `pricing` has `cost` judge them
-on a nest of loops. `pins` are the schedules that users chose.
+`search` walks a `space` of sizes and orders from `candidates`, until it comes near the `bound`.
+`pricing` has `cost` judge them on a nest of loops, where `cuts` accounts for multicast and
+`skipping` for masks. `pins` are the schedules that users chose, and `legality` checks those.
 """
 
 from __future__ import annotations

@@ -34,7 +34,7 @@ def least_cycles(kernel: Kernel, target: Target) -> float:
 
 
 def compute_cycles(kernel: Kernel, target: Target) -> float:
-    """Those of the busier engine, if one core did it all as one tile."""
+    """The cycles of the busier engine, if one core did all the kernel as one tile."""
     nodes = kernel.nodes()
     free = free_axes(nodes)
     matrix = vector = 0.0

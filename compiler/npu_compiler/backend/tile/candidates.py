@@ -48,7 +48,10 @@ class Family:
 def families_of(
     kernel: Kernel, target: Target, allow_slivers: bool, split: Split | None = None
 ) -> list[Family]:
-    """Slivers are the last resort when SRAM is short."""
+    """Group the kernel's axes into families, each with the tile sizes to try.
+
+    A sliver is a tile that fills little of the array. Those are the last resort when SRAM is short.
+    """
     nodes = kernel.nodes()
     free = free_axes(nodes)
     outer = kernel.outer_axes(free)
@@ -144,7 +147,11 @@ def _likely(choices: Choices, least: int, cores: int) -> tuple[int, ...]:
 
 
 def loop_orders(families: list[Family], split: Split | None = None) -> list[tuple[int, ...]]:
-    """A load is reused while only axes that it lacks move, so each such family goes innermost."""
+    """The orders of the outer loop's axes that are worth pricing.
+
+    A load is reused while only axes that it lacks move, so each family that some load lacks takes a
+    turn as the innermost.
+    """
     outer = sorted((family for family in families if family.is_outer), key=lambda f: -f.loads)
     most = max((family.loads for family in outer), default=0)
     movable = [family for family in outer if len(family.choices) > 1]

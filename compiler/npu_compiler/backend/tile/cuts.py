@@ -25,7 +25,10 @@ _UNHIDDEN = 0.1
 
 
 def may_be_cut(kernel: Kernel, target: Target) -> bool:
-    """Cores that skip different tiles, or that wait for their own stores, cannot keep in step."""
+    """Whether the kernel's cores could multicast, for which they must keep in step.
+
+    They cannot if they skip different tiles, or wait for their own stores.
+    """
     is_steady = not (kernel.serial or kernel.needs_one_core or banded_axes(kernel))
     return target.has_noc and target.cores > 1 and is_steady
 
@@ -42,7 +45,10 @@ def lacked_by(node: Node, cuts: CutAxes) -> list[int]:
 
 
 class Cutting:
-    """`counts` has the tiles along each axis, and `ways` the most ways for each cut."""
+    """Cuts along the same axes, for many candidates at once.
+
+    `counts` has the number of tiles along each axis, and `ways` the most ways for each cut.
+    """
 
     def __init__(self, axes: CutAxes, counts: Sequence[Sizes], ways: Sequence[Sizes]) -> None:
         self.axes = axes
@@ -101,7 +107,7 @@ def _arrangements(cores: int) -> np.ndarray:
 def choose_ways(
     kernel: Kernel, target: Target, axes: CutAxes, counts: Sequence[Sizes], compute: float
 ) -> list[Sizes]:
-    """For two cuts. `compute` is the cycles that one core would take alone."""
+    """How many ways each of two cuts should go. `compute` is one core's cycles for it all."""
     ways = _arrangements(target.cores)[:, :, None]
     totals = [math.prod(counts[axis] for axis in each) for each in axes]
     shares = [*map(ceil_div, totals, ways)]

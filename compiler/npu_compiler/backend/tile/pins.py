@@ -18,7 +18,7 @@ from npu_visa.target import Target
 
 
 def apply_pin(pin: Pin, kernels: Sequence[Kernel], job: Job) -> None:
-    """It is for the kernels whose main op is in its scope, or failing that, any of whose ops is."""
+    """Schedule the kernels whose main op is in the pin's scope, or else any of whose ops is."""
     found = [kernel for kernel in kernels if _is_within(main_node(kernel), pin.scope)]
     found = found or [k for k in kernels if any(_is_within(n, pin.scope) for n in k.nodes())]
     if not found:
@@ -41,7 +41,7 @@ def _is_within(node: Node, scope: str) -> bool:
 
 
 def _pinned(pin: Pin, kernel: Kernel, target: Target) -> Schedule:
-    """What the pin leaves open is the compiler's choice."""
+    """The pin's schedule. What it leaves open is the compiler's choice."""
     tiles = pin.tiles
     if tiles is None:
         own = schedule_of(kernel, target)

@@ -24,11 +24,12 @@ from npu_visa.target import Target
 # A cycle of hidden work counts as this much of an elapsed one: it costs energy, and host time.
 WORK_WEIGHT = 0.03
 
+# Spare SRAM gives a load's buffer up to so many more slots.
 _MAX_EXTRA_SLOTS = 2
 
 
 class Pricer:
-    """For the candidates that split the same axes, and so share a loop nest."""
+    """Prices candidates that have the same `looped` axes, and so share a loop nest."""
 
     def __init__(self, kernel: Kernel, target: Target, looped: Axes, room: int | None) -> None:
         self._kernel, self._target, self._room = kernel, target, room
@@ -46,7 +47,10 @@ class Pricer:
     def ranked(
         self, tiles: np.ndarray, cores: Sizes | Cutting, orders: Sequence[tuple[int, ...]]
     ) -> Iterator[tuple[Schedule, int]]:
-        """Those that can run, with their columns, the cheapest first. No two cost the same."""
+        """The schedules that can run, each with its column of `tiles`, the cheapest first.
+
+        Of those that cost the same, only the first is given.
+        """
         estimates = self.estimates(tiles, cores, orders)
         prices = np.array([each.cycles + WORK_WEIGHT * each.work for each in estimates])
         while (least := prices.min()) < math.inf:
@@ -63,7 +67,10 @@ class Pricer:
             prices[prices == least] = math.inf
 
     def _prediction(self, estimate: Estimate, i: int) -> Prediction:
-        """SRAM that is left over lets loads run further ahead, to ride out bursts of traffic."""
+        """The prediction for candidate i.
+
+        SRAM that is left over gives loads more slots, so that they can ride out bursts of traffic.
+        """
         slots = [_at(count, i) for count in estimate.slots]
         sizes = [_at(size, i) for size in estimate.slot_bytes]
         used = _at(estimate.sram_bytes, i)

@@ -52,7 +52,7 @@ def schedule_of(kernel: Kernel, target: Target, limits: Limits = NO_LIMITS) -> S
 
 
 def best_schedules(kernel: Kernel, target: Target, limits: Limits, count: int) -> list[Schedule]:
-    """Up to so many, the cheapest first. Their tiles are round ones, so no two are much alike."""
+    """Up to `count` schedules, the cheapest first. Their tiles are round, so no two are close."""
     families = families_of(kernel, target, allow_slivers=False, split=limits.split)
     spaces = spaces_of(kernel, target, limits, families)
     found = [each for space in spaces for each in space.ranked([space.likely], space.orders, count)]
@@ -60,7 +60,7 @@ def best_schedules(kernel: Kernel, target: Target, limits: Limits, count: int) -
 
 
 def is_chosen_by_search(kernel: Kernel, target: Target) -> bool:
-    """Otherwise a user has pinned its schedule, or edited it."""
+    """Whether its schedule is the search's own, and not one that a user pinned or edited."""
     given, found = kernel.schedule, schedule_of(kernel, target)
     if given is None or found is None or given.is_pinned:
         return False
@@ -68,7 +68,7 @@ def is_chosen_by_search(kernel: Kernel, target: Target) -> bool:
 
 
 def schedule_new_kernels(graph: Graph, target: Target) -> None:
-    """Schedule those that have no schedule yet."""
+    """Schedule the kernels that have no schedule yet."""
     new = [kernel for kernel in all_kernels(graph.main) if kernel.schedule is None]
     has_residents = any(isinstance(op, Reside) for op in graph.main.ops)
     rooms = rooms_of_kernels(graph.main, target.sram.bytes) if new and has_residents else {}
@@ -112,7 +112,7 @@ def _search(
 
 
 def _refined(found: Found) -> Found:
-    """Trade each choice against each other one, for as long as that gains."""
+    """Vary two choices at a time around a schedule, for as long as that gains."""
     space = found.space
     if space.is_small:
         return found  # All of it has been priced.

@@ -45,7 +45,11 @@ class Skipping:
         return np.minimum(coverage(axis, bands, self._extents).mean_end + overhang, 1)
 
     def unevenness(self, order: Sequence[int], trips: Sizes) -> Sizes:
-        """Trimmed tiles alternate unless a core's trips make whole sweeps."""
+        """How much longer the engines take, because trimmed tiles differ in length.
+
+        The lengths rise if a core's trips make whole sweeps of the axes, and otherwise they
+        alternate.
+        """
         if self._trim is None or not self._trim.moves_with:
             return 1
         sweep = order[min(map(order.index, self._trim.moves_with)) :]
@@ -53,6 +57,6 @@ class Skipping:
         return np.where(trips % period > 0, _ALTERNATING, _RISING)
 
     def _spread(self, band: Band) -> Sizes:
-        """How far its edge moves within one tile of the other axes."""
+        """How far the band's edge moves within one tile of the other axes."""
         reach = sum(abs(scale) * (self._tiles[axis] - 1) for axis, scale in band.rest.terms)
         return 1 + reach // band.step

@@ -44,9 +44,9 @@ class Found(NamedTuple):
 
 
 def nest_lattices(families: list[Family]) -> list[Lattice]:
-    """One for each nest: a folded family that is split has a loop, which a whole one has not.
+    """A lattice for each loop nest. A folded family has a loop unless its tile is whole.
 
-    Of too many, these are the ones that split the least and the most.
+    If there are too many, these are the ones with the fewest loops and with the most.
     """
     options = []
     for family in families:
@@ -64,7 +64,7 @@ def nest_lattices(families: list[Family]) -> list[Lattice]:
 def cut_axes(
     kernel: Kernel, target: Target, families: list[Family], limits: Limits
 ) -> list[CutAxes]:
-    """The cuts that would let cores share some load. The first has none."""
+    """The axes of each way to cut that would let cores share some load. The first is no cut."""
     if not may_be_cut(kernel, target):
         return [()]
     if limits.split:
@@ -127,6 +127,7 @@ class SearchSpace:
 
     @property
     def likely(self) -> Lattice:
+        """A lattice of the round sizes, which are priced first."""
         pairs = zip(self._families, self.lattice)
         sides = [[i for i in side if i in family.likely] or side for family, side in pairs]
         return _thin([*sides, self.lattice[-1]])
@@ -167,7 +168,7 @@ class SearchSpace:
         return Cutting(self._cuts, counts, ways)
 
     def _on_fewest_cores(self, schedule: Schedule) -> Schedule:
-        """More cores than shorten the longest share would only load the same tiles again."""
+        """Drop the cores that do not shorten the longest share, as they only add loads."""
         if self._cuts:
             return schedule
         tiles = math.prod(divide_up(self._extents[a], schedule.tiles[a]) for a in schedule.order)
