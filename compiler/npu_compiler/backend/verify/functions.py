@@ -11,7 +11,7 @@ from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Op, all_blocks
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.place_barriers import add_barriers
-from npu_compiler.backend.plan_hbm import SCRATCHES
+from npu_compiler.backend.plan_hbm.scratch import SCRATCHES
 from npu_compiler.backend.settle_preloads import add_settles
 from npu_compiler.backend.verify.control import check_passed, check_split_barriers
 from npu_compiler.backend.verify.memory import Memory, check_memory

@@ -1,25 +1,15 @@
-"""Give every tensor its place in HBM, on the chip or on the host, and so leave single assignment.
-
-    %t = kernel %x                           %t = place scratch + 0;  %y = place result + 0
-    %u = kernel %t, %t               →       kernel %x into %t
-    %y = kernel updates %u                   kernel %t, %t into %y
-    yield %y                                 kernel updates %y
-
-Updates, loops and donated arguments work in place where lives allow, and cost a copy where they do
-not. What has no buffer of its own is packed into the scratch buffer of its memory.
-"""
+"""Pack what has no buffer of its own into one scratch buffer for each memory."""
 
 from __future__ import annotations
 
 from npu_compiler.backend.allocation.capacities import capacities_of, length_of, page_of
 from npu_compiler.backend.allocation.first_fit import first_fit
-from npu_compiler.backend.allocation.homes import Home, placements_of, share_homes
+from npu_compiler.backend.allocation.homes import Home
 from npu_compiler.backend.allocation.tight_fit import tight_fit
 from npu_compiler.backend.allocation.timeline import Life
 from npu_compiler.backend.dialect.explain import cannot_compile
-from npu_compiler.backend.dialect.graph import Graph, own_target
+from npu_compiler.backend.dialect.graph import Graph
 from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.tile.search import schedule_new_kernels
 from npu_compiler.errors import CompileError
 from npu_compiler.job import Job
 from npu_visa.dtypes import U8
@@ -31,12 +21,9 @@ SCRATCHES = {space: f"scratch_in_{space.value}" for space in Space} | {Space.HBM
 _MAX_TRIES = 40
 
 
-def plan_hbm(graph: Graph, job: Job) -> None:
-    target, (arguments, results) = job.target, job.signature
-    homes = share_homes(graph, arguments, results)
-    schedule_new_kernels(graph, own_target(graph, target))
-    graph.buffers = [*arguments, *results, *_constant_buffers(graph, homes)]
-
+def pack_into_scratch(graph: Graph, job: Job, homes: list[Home]) -> dict[Home, tuple[str, int]]:
+    """Add the scratch buffers to the graph, and give each home's buffer and its offset there."""
+    target = job.target
     lengths = {home: length_of(home.tensors[0], target) for home in homes if not home.buffer}
     places: dict[Home, tuple[str, int]] = {}
 
@@ -61,14 +48,7 @@ def plan_hbm(graph: Graph, job: Job) -> None:
         if size > MAX_BUFFER_BYTES:
             raise _too_large(graph, max(own, key=own.__getitem__), size)
         add_scratch(space, granted)
-    graph.placements = placements_of(homes, places)
-
-
-def _constant_buffers(graph: Graph, homes: list[Home]) -> list[Buffer]:
-    """The constants that are in use become buffers, which hold their data from here on."""
-    pinned = {tensor: home.buffer for home in homes for tensor in home.tensors}
-    constants, graph.constants = graph.constants, {}
-    return [buffer for tensor in constants if (buffer := pinned.get(tensor))]
+    return places
 
 
 def _too_large(graph: Graph, largest: Home, size: int) -> CompileError:
