@@ -58,7 +58,7 @@ def check(folder, accept):
     for path in paths:
         name, keys, options = json.loads(path.with_suffix(".json").read_text())
         program, target = path.with_suffix(".program").read_bytes(), make_target(name, keys)
-        options["pins"] = [Pin(*pin) for pin in options.get("pins", ())]
+        options["pins"] = tuple(Pin(*pin) for pin in options.get("pins", ()))
         old = path.read_text()
         chosen = npu_compiler.Options(**options)
         new = listing_of(npu_compiler.compile(program, target, chosen, simulator=simulate))
