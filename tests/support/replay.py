@@ -37,12 +37,12 @@ def record(folder, pytest_arguments):
     folder.mkdir(parents=True, exist_ok=True)
     compile_program = npu_compiler.compile
 
-    def compile_and_keep(module, target, options=None, *args, **keywords):
-        compiled = compile_program(module, target, options, *args, **keywords)
+    def compile_and_keep(module, target, options=None, on_load=None, simulator=None):
+        compiled = compile_program(module, target, options, on_load, simulator)
         if isinstance(module, str | bytes | memoryview):
             program = module.encode() if isinstance(module, str) else bytes(module)
             chosen = dataclasses.asdict(options or npu_compiler.Options())
-            settings = json.dumps([target.name, target.to_dict(), chosen])
+            settings = json.dumps([target.name, target.to_dict(), chosen, bool(simulator)])
             stem = folder / hashlib.sha256(program + settings.encode()).hexdigest()[:12]
             stem.with_suffix(".program").write_bytes(program)
             stem.with_suffix(".json").write_text(settings)
@@ -56,12 +56,12 @@ def record(folder, pytest_arguments):
 def check(folder, accept):
     paths, changed = sorted(folder.glob("*.visa")), 0
     for path in paths:
-        name, keys, options = json.loads(path.with_suffix(".json").read_text())
+        name, keys, options, may_simulate = json.loads(path.with_suffix(".json").read_text())
         program, target = path.with_suffix(".program").read_bytes(), make_target(name, keys)
         options["pins"] = tuple(Pin(*pin) for pin in options.get("pins", ()))
         old = path.read_text()
-        chosen = npu_compiler.Options(**options)
-        new = listing_of(npu_compiler.compile(program, target, chosen, simulator=simulate))
+        chosen, simulator = npu_compiler.Options(**options), simulate if may_simulate else None
+        new = listing_of(npu_compiler.compile(program, target, chosen, simulator=simulator))
         if new != old:
             changed += 1
             lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), str(path))
