@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from npu_compiler.backend.allocation.timeline import rooms_of_sections
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic, Case, Graph, While, own_target
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
@@ -32,19 +33,19 @@ from npu_compiler.backend.dialect.scheduled import (
     stages_of,
 )
 from npu_compiler.backend.dialect.values import Register, Variable
-from npu_compiler.backend.lives import rooms_of_sections
 from npu_compiler.job import Job
 
 _TRANSFERS = "load", "loadpad", "store"
 # The scoreboard holds about this many trips of a small loop.
 _TRIP_SLOTS = 4
-# Each holds a register all through the loop.
+# At most so many buffers rotate from trip to trip, since each holds a register all the while.
 _MAX_TRIP_BUFFERS = 12
 
 
 def pipeline_loops(graph: Graph, job: Job) -> None:
     rooms = rooms_of_sections(graph.main, own_target(graph, job.target).sram.bytes)
-    _pipeline_trips(graph.main, rooms, slots := dict[Any, Variable]())
+    slots: dict[Any, Variable] = {}
+    _pipeline_trips(graph.main, rooms, slots)
     _pipeline(graph.main, slots)
 
 
@@ -52,8 +53,9 @@ def _pipeline_trips(block: Block, rooms: Mapping[Op, int], slots: dict[Any, Vari
     """Where a section of a `while` makes a transfer just once, let it rotate from trip to trip."""
     ops: list[Op] = []
     for op in block.ops:
-        for inner in op.regions() if isinstance(op, While | Case) else ():
-            _pipeline_trips(inner, rooms, slots)
+        if isinstance(op, While | Case):
+            for inner in op.regions():
+                _pipeline_trips(inner, rooms, slots)
         body = op.body if isinstance(op, While) else Block()
         sections = [*all_sections(body)]
         own = [(s, each) for s in sections if s in body.ops for each in _transferred_once(s)]
@@ -77,7 +79,10 @@ def _transferred_once(section: Section) -> list[Allocate]:
 
 
 def _pipeline(block: Block, slots: dict[Any, Variable]) -> None:
-    """`slots` has the offset in use, for each buffer that rotates."""
+    """Turn each `advance` into a `rotate`, and skew each loop that has stages.
+
+    `slots` has the variable that holds the offset in use, for each buffer that rotates.
+    """
     ops: list[Op] = []
     # Instructions that follow one another share the sums of a slot and a shift.
     sums: dict[tuple[Register, Register], Register] = {}
@@ -105,6 +110,7 @@ def _pipeline(block: Block, slots: dict[Any, Variable]) -> None:
 def _in_slot(
     arg: Any, slots: Mapping[Any, Variable], sums: dict[Any, Register], ops: list[Op], user: Op
 ) -> Any:
+    """The argument, moved to its buffer's present slot. Any arithmetic for that joins `ops`."""
     if not isinstance(arg, MemRef) or arg.memory not in slots:
         return arg
     shift: Register = slots[arg.memory]
@@ -117,7 +123,10 @@ def _in_slot(
 
 
 def _skew(loop: For) -> list[Op]:
-    """The loop takes one more trip, of which each stage sits one out. Give what must precede it."""
+    """Run the loop's stage 1 a trip behind its stage 0, and give the ops that must precede it.
+
+    The loop takes one more trip. Stage 1 sits out the first, and stage 0 the last.
+    """
     if not (stages := stages_of(loop)):
         return []
     prologue: list[Op] = []

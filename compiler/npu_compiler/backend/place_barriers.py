@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.graph import Case, Graph, Placement, VisaCall, While
+from npu_compiler.backend.allocation.intervals import Intervals
+from npu_compiler.backend.dialect.graph import Case, Graph, Placement, While
 from npu_compiler.backend.dialect.op import Block, Op
-from npu_compiler.backend.dialect.scheduled import Arrive, Barrier, Section
+from npu_compiler.backend.dialect.scheduled import Arrive, Barrier, Section, tensor_uses
 from npu_compiler.backend.dialect.values import Partition, Tensor
-from npu_compiler.backend.intervals import Intervals
 from npu_compiler.job import Job
 
 
@@ -25,17 +26,17 @@ def place_barriers(graph: Graph, job: Job) -> None:
 
 
 def add_barriers(graph: Graph, cores: int) -> list[Op]:
-    """Add only those that are lacking, and give the ops that needed one."""
+    """Add only the barriers that are lacking, and give the ops that needed one."""
     placer = _Placer(graph.placements, cores)
     placer.block(graph.main, Hazards())
     return placer.guarded
 
 
-def settled_reads(graph: Graph, cores: int) -> dict[Section, list[Tensor]]:
-    """For each section after a barrier, the tensors that it reads and no one has lately written."""
+def race_free_reads(graph: Graph, cores: int) -> dict[Section, list[Tensor]]:
+    """For each section after a barrier, the tensors that it could safely read ahead of that."""
     placer = _Placer(graph.placements, cores)
     placer.block(graph.main, Hazards())
-    return placer.settled
+    return placer.race_free
 
 
 class Touch(NamedTuple):
@@ -92,7 +93,7 @@ class Hazards:
         self._touched.clear()
 
     def join(self, branches: Sequence[Hazards]) -> None:
-        """Go on from whichever of these ran."""
+        """Go on from whichever of these branches ran."""
         if all(branch._before is None for branch in branches):
             self.clear()
         for branch in branches:
@@ -114,11 +115,11 @@ class _Placer:
     ) -> None:
         self._placements, self._cores, self._hoists = placements, cores, hoists
         self.guarded: list[Op] = []
-        self.settled: dict[Section, list[Tensor]] = {}
+        self.race_free: dict[Section, list[Tensor]] = {}
 
     def block(self, block: Block, hazards: Hazards) -> None:
         ops: list[Op] = []
-        for op, after in zip(block.ops, [*block.ops[1:], None]):
+        for op, after in zip_longest(block.ops, block.ops[1:]):
             if isinstance(op, While):
                 # What only the first trip would need goes ahead of the loop.
                 if self._hoists and self._races(self._touches(op), hazards):
@@ -131,7 +132,7 @@ class _Placer:
                     self.block(branch, own)
                 hazards.join(branches)
             elif isinstance(op, Barrier | Arrive):
-                self._note_settled(after, hazards)
+                self._note_race_free(after, hazards)
                 hazards.clear()
             else:
                 touches = list(self._touches(op))
@@ -153,9 +154,9 @@ class _Placer:
 
     def _guard_first_race(self, block: Block, hazards: Hazards) -> bool:
         """Whether the block has a barrier, or has now been given one."""
-        for position, (op, after) in enumerate(zip(block.ops, [*block.ops[1:], None])):
+        for position, (op, after) in enumerate(zip_longest(block.ops, block.ops[1:])):
             if isinstance(op, Barrier | Arrive):
-                self._note_settled(after, hazards)
+                self._note_race_free(after, hazards)
                 return True
             if self._races(self._touches(op), hazards):
                 self.guarded.append(op)
@@ -166,12 +167,12 @@ class _Placer:
     def _races(self, touches: Iterable[Touch], hazards: Hazards) -> bool:
         return any(hazards.race_with(touch) for touch in touches if not touch.is_held)
 
-    def _note_settled(self, op: Op | None, hazards: Hazards) -> None:
+    def _note_race_free(self, op: Op | None, hazards: Hazards) -> None:
         if not isinstance(op, Section) or op.resumes:
             return
         (own := Hazards(hazards)).add(touch for touch in self._touches(op) if touch.writes)
-        reads = self.settled.get(op, op.reads)
-        self.settled[op] = [t for t in reads if not own.race_with(self._touch(t, False, 2))]
+        reads = self.race_free.get(op, op.reads)
+        self.race_free[op] = [t for t in reads if not own.race_with(self._touch(t, False, 2))]
 
     def _touch(
         self, tensor: Tensor, writes: bool, cores: int, part: Partition | None = None
@@ -181,15 +182,9 @@ class _Placer:
         return Touch(buffer, start, start + tensor.bytes, writes, cores > 1, division)
 
     def _touches(self, op: Op) -> Iterator[Touch]:
-        if not isinstance(op, Section | VisaCall):
-            for block in op.regions():
-                for inner in block.ops:
-                    yield from self._touches(inner)
-            return
-        cores, is_held = (op.cores, op.resumes) if isinstance(op, Section) else (self._cores, False)
-        partitions = op.partitions if isinstance(op, Section) else {}
-        for values, writes in ((op.operands(), False), (op.results(), True)):
-            for tensor in values:
-                if isinstance(tensor, Tensor):
-                    touch = self._touch(tensor, writes, cores, partitions.get(tensor))
-                    yield touch._replace(is_held=True) if is_held else touch
+        for user, tensor, writes in tensor_uses(op):
+            if isinstance(user, Section):
+                touch = self._touch(tensor, writes, user.cores, user.partitions.get(tensor))
+                yield touch._replace(is_held=True) if user.resumes else touch
+            else:
+                yield self._touch(tensor, writes, self._cores)

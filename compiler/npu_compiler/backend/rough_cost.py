@@ -14,7 +14,6 @@ from npu_compiler.backend.dialect.kernel import (
     BITCAST,
     LOAD,
     MATMUL,
-    NO_AXES,
     SPLAT,
     STORE,
     Kernel,
@@ -25,11 +24,12 @@ from npu_compiler.backend.dialect.kernel import (
 from npu_compiler.backend.memories import bandwidth_of, chained_latency
 from npu_compiler.backend.rates import Factors, product_cycles, slowdown_of
 from npu_compiler.backend.rounding import divide_up
+from npu_visa.dtypes import F32
 from npu_visa.target import Target
 
 # The part of the less busy engine's work that the other's does not hide. Few tiles overlap little.
 _UNHIDDEN = 0.7
-# Residency and prefetch hide the rest of the traffic, and of the latencies.
+# These parts of the traffic and of the latencies count. Residency and prefetch hide the rest.
 _TRAFFIC_SHOWN, _LATENCY_SHOWN = 0.5, 0.25
 # A kernel that holds no more than so many SRAMs is shared out, or halved, at little cost.
 _AMPLE = 2
@@ -38,13 +38,16 @@ _MAX_ROUGH_BYTES = 16 * 2**20
 
 
 def core_counts(cores: int) -> tuple[int, ...]:
-    """All of them, and then 2^k and 3 * 2^k. A larger chip thus has a smaller one's choices."""
+    """The counts of cores worth trying: all of them, and then each 2^k and 3 * 2^k below that.
+
+    A larger chip thus has the choices of a smaller one.
+    """
     fewer = {factor << k for factor in (1, 3) for k in range(cores.bit_length())}
     return cores, *sorted((count for count in fewer if count < cores), reverse=True)
 
 
 class RoughCost:
-    """`shares` is how much of each axis one core takes."""
+    """Prices one kernel. In its methods, `shares` is how much of each axis one core takes."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self._kernel, self._target = kernel, target
@@ -64,6 +67,7 @@ class RoughCost:
                 self._instructions += 1
 
     def compute(self, shares: Sequence[int]) -> float:
+        """The cycles of one core's engines."""
         unit, matrix = self._target.vector, 0.0
         vector = self._instructions * unit.latency_cycles
         for axes, count in self._passes.items():
@@ -98,22 +102,23 @@ class RoughCost:
         """Whether SRAM could about hold all that it loads and stores, and any value between."""
         extents = self._kernel.extents
         largest = max(_size(axes, extents) for axes in {*self._free.values()})
-        held = sum(self._bytes(node, extents) for node in self.transfers) + 4 * largest
+        held = sum(self._bytes(node, extents) for node in self.transfers) + F32.bytes * largest
         room = min(_AMPLE * self._target.sram.bytes, _MAX_ROUGH_BYTES)
         return not self._kernel.serial and held <= room
 
     def cycles(self) -> float:
-        """With the best way to share it out."""
+        """The kernel's cycles, with the best way to share it among the cores."""
         kernel, target = self._kernel, self._target
-        outer = NO_AXES.union(*(self._free[store] for store in kernel.stores))
+        outer = kernel.outer_axes(self._free)
         axes = sorted(outer.difference(*(node.folded for node in self._nodes if node.folded)))
         # Neighbours most often share out a tensor's rows. If it cannot, they meet it through HBM.
         distances = (store.access.distances for store in kernel.stores)
         rows = {max(each, key=each.__getitem__) for each in distances if len(each) > 1}
         detour = 0 if rows.issubset(axes) else 2
         ways = {(tuple(kernel.extents), 1)}
-        for cores in () if kernel.needs_one_core else core_counts(target.cores)[:-1]:
-            ways.update(_shared_out(kernel.extents, [first, *axes], cores) for first in axes)
+        if not kernel.needs_one_core:
+            for cores in core_counts(target.cores)[:-1]:
+                ways.update(_shared_out(kernel.extents, [first, *axes], cores) for first in axes)
         best = math.inf
         for shares, cores in ways:
             traffic = _TRAFFIC_SHOWN * sum(self.traffic(shares, cores))

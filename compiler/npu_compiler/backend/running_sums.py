@@ -64,7 +64,10 @@ def _converted(node: Node, dtype: DType) -> Node:
 
 
 def _is_softmax(quotient: Node, axes: Axes) -> bool:
-    """Its dividends are at most 1 and its divisor at least 1, so neither hides a rescaling."""
+    """Whether it is a softmax along these axes.
+
+    Its dividends are then at most 1 and its divisor at least 1, so neither hides a rescaling.
+    """
     if quotient.op != "vdiv":
         return False
     power = unconverted(quotient.args[0])
@@ -72,7 +75,10 @@ def _is_softmax(quotient: Node, axes: Axes) -> bool:
 
 
 def _mask_whole_rows(product: Node) -> None:
-    """A softmax's masked weights are 0 anyway, but for those of a row that has no others."""
+    """Where a mask zeroes a softmax's weights, apply it only to rows that it hides whole.
+
+    In any other row, the masked weights are 0 already.
+    """
     for argument, operand in enumerate(product.args):
         path, weights = descend(operand, converted_argument, scaled_argument)
         if (parts := masked_softmax(weights, product.folded)) is None:
@@ -100,7 +106,10 @@ def _postpone_division(product: Node) -> None:
         test = node.args[0]
         if free_axes(post_order([test]))[test] & product.folded:
             return None
-        return next((row for row in (1, 2) if constant_of(node.args[3 - row]) == 0), None)
+        _, if_true, if_false = node.args
+        if constant_of(if_false) == 0:
+            return 1
+        return 2 if constant_of(if_true) == 0 else None
 
     dtype = product.dtype
     for argument, operand in enumerate(product.args):
@@ -119,7 +128,7 @@ def _postpone_division(product: Node) -> None:
 
 
 def _replaced(root: Node, old: Node, new: Node) -> Node:
-    """For the few nodes between a maximum and its shift."""
+    """A copy of `root` with `new` for `old`. It recurses, so it is only for a few nodes."""
     return (
         new if root is old else root.with_args(tuple([_replaced(a, old, new) for a in root.args]))
     )
@@ -145,18 +154,21 @@ def _running(exponential: Exponential) -> tuple[Node, Node]:
     return _rebuilt(path, difference.with_args((difference.args[0], shift))), factor
 
 
-def with_running_sums(kernel: Kernel, split: Axes) -> Kernel:
-    """A copy, if anything changes. `tile` prices each candidate as this pass will leave it."""
-    if not split or not any(node.op == "rmax" and node.folded & split for node in kernel.nodes()):
+def with_running_sums(kernel: Kernel, looped: Axes) -> Kernel:
+    """The kernel with running sums along the `looped` axes. It is a copy if anything changes.
+
+    `tile` uses this to price each candidate as the pass will leave it.
+    """
+    if not looped or not any(node.op == "rmax" and node.folded & looped for node in kernel.nodes()):
         return kernel
     kernel = kernel.copy()
     for node in kernel.nodes():
-        if node.op in PRODUCTS and node.folded & split:
+        if node.op in PRODUCTS and node.folded & looped:
             _mask_whole_rows(node)
             _postpone_division(node)
     running: dict[Node, tuple[Node, Node]] = {}
     for node in kernel.nodes():
-        if node.folded & split and (found := exponential_in(node)):
+        if node.folded & looped and (found := exponential_in(node)):
             path, exponential = found
             power, maximum = exponential.path[0][0], exponential.maximum
             if power not in running:
@@ -172,4 +184,4 @@ def with_running_sums(kernel: Kernel, split: Axes) -> Kernel:
 def running_sums(graph: Graph, job: Job) -> None:
     for kernel in all_kernels(graph.main):
         assert kernel.schedule is not None
-        kernel.stores = with_running_sums(kernel, kernel.split_by(kernel.schedule.tiles)).stores
+        kernel.stores = with_running_sums(kernel, kernel.looped_axes(kernel.schedule.tiles)).stores

@@ -11,12 +11,12 @@ trip of a loop has started to or from the host may be left for the next trip to 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.graph import Case, Graph, Placement, VisaCall, While
+from npu_compiler.backend.dialect.graph import Case, Graph, Placement, While
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
-from npu_compiler.backend.dialect.scheduled import If, MemRef, Section, TileOp
+from npu_compiler.backend.dialect.scheduled import If, MemRef, Section, TileOp, tensor_uses
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.job import Job
 from npu_visa.program import Space
@@ -31,7 +31,10 @@ class _Pending(NamedTuple):
 
 
 def transferring_core(target: Target) -> int:
-    """A core's preloads go in order, so the host's slow ones keep out of the first core's way."""
+    """The core that issues transfers to and from the host.
+
+    A core's preloads go in order, so these slow ones keep out of the way of the first core's.
+    """
     return min(1, target.cores - 1)
 
 
@@ -40,7 +43,7 @@ def settle_preloads(graph: Graph, job: Job) -> None:
 
 
 def add_settles(graph: Graph, job: Job) -> list[Op]:
-    """Add only those that are lacking, and give the ops that needed one."""
+    """Add only the settles that are lacking, and give the ops that needed one."""
     target, guarded = job.target, []
     issuers = {0} if target.l2.bytes or target.has_noc else set()
     if any(buffer.space is Space.HOST for buffer in graph.buffers):
@@ -53,19 +56,22 @@ def add_settles(graph: Graph, job: Job) -> list[Op]:
 
 
 class _Settler:
-    """For the preloads of one core."""
+    """Places the settles for the preloads that one core issues."""
 
     def __init__(self, placements: Mapping[Tensor, Placement], core: int, cores: int) -> None:
         self._placements, self._core, self._cores = placements, core, cores
         self.guarded: list[Op] = []
 
     def block(self, block: Block) -> None:
-        """Each block settles its own. They are done in order, so outer ones can only gain."""
+        """Settle all the block's preloads within it.
+
+        Preloads finish in order, so a settle here can only help those of the blocks around it.
+        """
         if pending := self._follow_block(block, ()):
             self._settle(block.ops, pending, len(pending), block.ops[-1])
 
     def _loop(self, loop: While) -> list[_Pending]:
-        """What its last trip leaves."""
+        """Place the loop's settles, and give the preloads that its last trip leaves pending."""
         self.block(loop.condition)
         pending = self._follow_block(loop.body, ())
         if due := [i for i, each in enumerate(pending) if not self._may_linger(each, loop)]:
@@ -75,31 +81,36 @@ class _Settler:
         return [each._replace(is_due=True) for each in pending]
 
     def _may_linger(self, pending: _Pending, loop: While) -> bool:
-        """Only a transfer may, and only if nothing else in the loop takes its ends' memory."""
+        """Whether the preload may go on into the next trip.
+
+        Only one to or from the host may, and only if nothing else in the loop takes its ends'
+        memory.
+        """
         ends, places = (pending.destination, pending.origin), self._placements
         if pending.is_due or not any(end.is_on_host for end in ends):
             return False
-        tested = [touch for op in loop.condition.ops for touch in _touches(op)]
+        tested = [use for op in loop.condition.ops for use in tensor_uses(op)]
         return not self._races(pending, tested) and not any(
             self._overlap(tensor, end) and places[tensor].home != places[end].home
-            for tensor, _ in _touches(loop)
+            for _, tensor, _ in tensor_uses(loop)
             for end in ends
         )
 
     def _follow_block(self, block: Block, earlier: Sequence[_Pending]) -> list[_Pending]:
-        """Settle what its ops need, and give what is left."""
+        """Settle what the block's ops need, and give the preloads that are left pending."""
         pending = [*earlier]
         ops: list[Op] = []
         for op in block.ops:
             if not (isinstance(op, Section) and op.resumes and _is_settle(op)):
-                touches = [*_touches(op)] if pending else []
-                needed = [i for i, each in enumerate(pending) if self._races(each, touches)]
+                uses = [*tensor_uses(op)] if pending else []
+                needed = [i for i, each in enumerate(pending) if self._races(each, uses)]
                 if needed:
                     self._settle(ops, pending, needed[-1] + 1, op)
             if isinstance(op, While):
                 pending += self._loop(op)
-            for inner in op.branches if isinstance(op, Case) else ():
-                self.block(inner)
+            if isinstance(op, Case):
+                for inner in op.branches:
+                    self.block(inner)
             if isinstance(op, Section):
                 self._follow(op, pending)
             ops.append(op)
@@ -107,8 +118,11 @@ class _Settler:
         return pending
 
     def _follow(self, section: Section, pending: list[_Pending]) -> None:
+        """Bring `pending` up to date with the section's own preloads and settles."""
         core, body = _issuer(section)
-        for op in all_ops(body) if core == self._core else ():
+        if core != self._core:
+            return
+        for op in all_ops(body):
             match op:
                 case TileOp(
                     "preload", (MemRef(memory=Tensor() as to), MemRef(memory=Tensor() as of))
@@ -129,11 +143,11 @@ class _Settler:
         ops.append(section)
         self.guarded.append(user)
 
-    def _races(self, pending: _Pending, touches: list[tuple[Tensor, bool]]) -> bool:
+    def _races(self, pending: _Pending, uses: list[tuple[Op, Tensor, bool]]) -> bool:
         return pending.is_due or any(
             self._overlap(tensor, pending.destination)
             or (writes and self._overlap(tensor, pending.origin))
-            for tensor, writes in touches
+            for _, tensor, writes in uses
         )
 
     def _overlap(self, first: Tensor, second: Tensor) -> bool:
@@ -141,23 +155,12 @@ class _Settler:
         return name == other and start < begin + second.bytes and begin < start + first.bytes
 
 
-def _touches(op: Op) -> Iterator[tuple[Tensor, bool]]:
-    """Each tensor that it names, and whether it writes it."""
-    if isinstance(op, Section | VisaCall):
-        for values, writes in ((op.operands(), False), (op.results(), True)):
-            yield from ((value, writes) for value in values if isinstance(value, Tensor))
-    else:
-        for block in op.regions():
-            for inner in block.ops:
-                yield from _touches(inner)
-
-
 def _is_settle(section: Section) -> bool:
     return [getattr(op, "instruction", "") for op in _issuer(section)[1].ops] == ["settle"]
 
 
 def _issuer(section: Section) -> tuple[int, Block]:
-    """The core whose preloads and settles it has, and what that core runs."""
+    """The core that issues the section's preloads and settles, and what that core runs."""
     match section.body.ops:
         case [If("eq", core, int(number), body)] if core is section.core:
             return number, body

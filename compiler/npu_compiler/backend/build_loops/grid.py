@@ -16,8 +16,8 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
+from npu_compiler.backend.build_loops.grid_functions import GridFunctionLowering
 from npu_compiler.backend.build_loops.grid_transfers import GridTransfers
-from npu_compiler.backend.build_loops.resident import ResidentLowering
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef, Stage
@@ -67,7 +67,7 @@ class _GridLowering:
                     self._store(ref, 1)
 
     def _share(self) -> tuple[Integer, Integer]:
-        """This core's steps. Those that differ only along sequential axes stay together."""
+        """The first and the end of this core's steps. Only parallel axes are divided."""
         code, cores = self._code, self._code.target.cores
         multiply = partial(code.compute, "mul")
         shared: Integer = 1
@@ -79,8 +79,7 @@ class _GridLowering:
                 each = multiply(each, extent)
 
         def first_step_of(core: Integer) -> Integer:
-            rounded_up = code.compute("add", multiply(core, shared), cores - 1)
-            return multiply(code.compute("div", rounded_up, cores), each)
+            return multiply(code.divide_up(multiply(core, shared), cores), each)
 
         return first_step_of(code.core), first_step_of(code.compute("add", code.core, 1))
 
@@ -121,7 +120,7 @@ class _GridLowering:
         return [indices[axis] for axis in sorted(order)]
 
     def _clamped(self, ref: Ref, dim: int, start: Integer) -> Integer:
-        """An index map that strays cannot reach another tensor's memory."""
+        """Keep a block within its tensor, so that a stray index map cannot reach another."""
         if ref.overhangs[dim]:
             return start
         compute = self._code.compute
@@ -147,7 +146,7 @@ class _GridLowering:
             buffers[TEMPORARIES] = code.allocate(function.temporary_bytes)
         for register, index in zip(function.indices, indices):
             code.bind(register, index)
-        yields = ResidentLowering(code, function.placements, buffers, self._transfers).inline(
+        yields = GridFunctionLowering(code, function.placements, buffers, self._transfers).inline(
             function.main
         )
         code.source = self._grid.source
@@ -155,7 +154,11 @@ class _GridLowering:
 
     @contextmanager
     def _only_if(self, ref: Ref, condition: Integer) -> Iterator[Integer]:
-        """Gives a count for the transfer. A timing-only run cannot branch on data."""
+        """Make the enclosed transfer conditional, and give the count to repeat it by.
+
+        A timing-only run cannot branch on data. So a block that follows data has no branch, and is
+        transferred 0 times or once.
+        """
         with self._code.when(1 if ref.follows_data else condition, "ne", 0):
             yield condition if ref.follows_data else 1
 

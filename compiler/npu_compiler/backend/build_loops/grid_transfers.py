@@ -36,11 +36,12 @@ from npu_visa.dtypes import I64, U8
 # A memory, and an offset in it.
 Place = tuple[SramBuffer | Tensor, int]
 
+# The counter by which chips tell each other that they have come to the kernel.
 _ENTERED = FIRST_SHARED_COUNTER + SHARED_SEMAPHORES
 
 
 class GridTransfers:
-    """Make one where a core starts on its steps."""
+    """Lowers a grid's transfers. Making one writes the code that must precede a core's steps."""
 
     def __init__(self, code: CodeBuilder, grid: Grid) -> None:
         self._code, self._grid = code, grid
@@ -115,11 +116,9 @@ class GridTransfers:
             for extent, size, to_stride, from_stride in zip(
                 map(code.value, op.extents), op.piece, op.to_strides, op.from_strides
             ):
-                count = compute("div", compute("add", extent, size - 1), size)
+                count = code.divide_up(extent, size)
                 index = loops.enter_context(code.each(0, count))
-                extents.append(
-                    compute("min", compute("sub", extent, compute("mul", index, size)), size)
-                )
+                extents.append(code.clip(size, extent, compute("mul", index, size)))
                 to = compute("add", to, compute("mul", index, size * to_stride))
                 origin = compute("add", origin, compute("mul", index, size * from_stride))
                 turn = compute("add", compute("mul", turn, count), index)

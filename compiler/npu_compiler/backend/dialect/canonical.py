@@ -18,7 +18,10 @@ from npu_compiler.backend.dialect.kernel import (
 
 
 def canonicalize(kernel: Kernel) -> None:
-    """Afterwards every axis is in use, and a tile in SRAM is row-major in the axes' numbers."""
+    """Put the kernel in its canonical form, in place.
+
+    Afterwards every axis is in use, and a tile in SRAM is row-major in the axes' numbers.
+    """
     nodes = share_equal_nodes(kernel)
     _coalesce_axes(kernel, nodes)
     order = _layout_order(kernel, nodes)
@@ -28,14 +31,16 @@ def canonicalize(kernel: Kernel) -> None:
 
 
 def structure_of(kernel: Kernel) -> Hashable:
-    """Equal for canonical kernels that differ only in their operands.
+    """A key that is equal for canonical kernels that differ only in their operands.
 
-    Schedules are remembered by it, so it must hold all that the search for one reads.
+    Schedules are remembered by it, so it must hold all that the search for one reads. That includes
+    the constants of a kernel that takes a maximum, since they decide whether `running_sums` finds a
+    softmax there, and so which loops it has.
     """
-    numbers: dict[object, int] = {}
+    nodes = kernel.nodes()
+    numbers = {node: number for number, node in enumerate(nodes)}
     rows = []
-    for node in kernel.nodes():
-        numbers[node] = len(numbers)
+    for node in nodes:
         args = tuple([numbers[arg] for arg in node.args])
         shifts = tuple([step for _, step in node.access.shifts])
         residence = node.tensor.residence
@@ -47,10 +52,14 @@ def structure_of(kernel: Kernel) -> Hashable:
             shifts,
         )
         rows.append((node.op, node.dtype, args, place, node.folded, kernel.reads_own_output(node)))
-    return tuple(kernel.extents), kernel.serial, tuple(rows)
+    constants = []
+    if any(node.op == "rmax" for node in nodes):
+        constants = [node.bits if isinstance(node.bits, int) else None for node in nodes]
+    return tuple(kernel.extents), kernel.serial, tuple(rows), tuple(constants)
 
 
 def share_equal_nodes(kernel: Kernel) -> list[Node]:
+    """Eliminate common subexpressions, and give the remaining nodes in post order."""
     first: dict[Hashable, Node] = {}
     shared: dict[Node, Node] = {}
     for node in kernel.nodes():
@@ -105,7 +114,7 @@ def _layout_order(kernel: Kernel, nodes: list[Node]) -> list[int]:
 
 
 def _merge_orders(accesses: list[Access]) -> list[int]:
-    """Where they disagree, the earlier access wins."""
+    """Order the axes from the longest step to the shortest. The earlier access wins a dispute."""
     order: list[int] = []
     for access in accesses:
         steps = access.distances

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from npu_compiler.backend.dialect.graph import Arithmetic, Case, While
+from npu_compiler.backend.dialect.graph import Arithmetic, Case, VisaCall, While
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, all_ops, values_among
 from npu_compiler.backend.dialect.schema import Argument, ElementType, Natural, Positive, Result
 from npu_compiler.backend.dialect.values import (
@@ -79,7 +79,7 @@ class TileOp(Op):
 
     @property
     def plain(self) -> str:
-        """Its instruction, or the one that it is the multicast form of."""
+        """Its instruction without any multicast: `load` for both a load and a multicast load."""
         return INSTRUCTIONS[self.instruction].multicast_of or self.instruction
 
     @property
@@ -278,6 +278,17 @@ def all_sections(block: Block) -> Iterator[Section]:
                 yield from all_sections(inner)
 
 
+def tensor_uses(op: Op) -> Iterator[tuple[Op, Tensor, bool]]:
+    """Each section or listing within an op, a tensor that it names, and whether it writes that."""
+    if isinstance(op, Section | VisaCall):
+        for values, writes in ((op.operands(), False), (op.results(), True)):
+            yield from ((op, value, writes) for value in values if isinstance(value, Tensor))
+    else:
+        for block in op.regions():
+            for inner in block.ops:
+                yield from tensor_uses(inner)
+
+
 def stages_of(loop: For) -> list[tuple[Stage, Block]]:
     """Each stage with the ops up to the next, if the body starts with one."""
     stages: list[tuple[Stage, Block]] = []
@@ -299,7 +310,9 @@ def replace_registers(block: Block, new: Mapping[Any, Register]) -> None:
             return type(item)(*map(replaced, item))
         return tuple(map(replaced, item)) if isinstance(item, tuple) else new.get(item, item)
 
-    for inner in all_blocks(block) if new else ():
+    if not new:
+        return
+    for inner in all_blocks(block):
         inner.yields = [*map(replaced, inner.yields)]
         for op in inner.ops:
             match op:

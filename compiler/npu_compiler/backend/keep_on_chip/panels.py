@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npu_compiler.backend.dialect.graph import Arithmetic, While
-from npu_compiler.backend.dialect.kernel import NO_ACCESS, NO_AXES, Kernel, free_axes
+from npu_compiler.backend.dialect.kernel import Kernel, free_axes
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.keep_on_chip.operands import (
@@ -32,19 +32,19 @@ _WASTEFUL = 1.25
 _MAX_OPERANDS = 2
 
 
-class Way(NamedTuple):
-    """Ops that stand for a kernel."""
+class Candidate(NamedTuple):
+    """Ops that could stand for a kernel, and their predicted cycles."""
 
     ops: list[Op]
     cycles: float
     hbm_cycles: float
-    # Those of each copy that it holds on the chip while it runs.
+    # The bytes of each copy that it holds on the chip while it runs.
     panel_bytes: tuple[int, ...] = ()
 
 
-def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Way]:
-    """`kernel` has a schedule, and so many bytes of the memory are free while it runs."""
-    if kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
+def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterator[Candidate]:
+    """Ways to run a scheduled kernel in panels, with `room` bytes of the memory free."""
+    if not room or kernel.updates or kernel.needs_one_core or not _is_wasteful(kernel, target):
         return
     reread = _reread(kernel)[:_MAX_OPERANDS]
     for operand in (operand for operand in reread if operand.bytes > room // 2):
@@ -54,7 +54,7 @@ def in_panels(kernel: Kernel, space: Space, room: int, target: Target) -> Iterat
         extent = kernel.extents[axis]
         for share in (room, room // 2, room // 4):
             if size := _panel_size(extent, share * extent // operand.bytes, target):
-                yield _Panels(kernel, operand, axis, size, space, room, target).way()
+                yield _Panels(kernel, operand, axis, size, space, room, target).candidate()
 
 
 def _is_wasteful(kernel: Kernel, target: Target) -> bool:
@@ -65,15 +65,15 @@ def _is_wasteful(kernel: Kernel, target: Target) -> bool:
 
 
 def _reread(kernel: Kernel) -> list[Operand]:
-    """Those that several tiles of the result need, the largest first."""
+    """The operands that several tiles of the result need, the largest first."""
     free = free_axes(kernel.nodes())
-    outer = NO_AXES.union(*(free[store] for store in kernel.stores))
+    outer = kernel.outer_axes(free)
     operands = (each for each in operands_of(kernel) if not outer <= each.load.access.axes)
     return sorted(operands, key=lambda operand: -operand.bytes)
 
 
 def _divisible_axes(kernel: Kernel) -> frozenset[int]:
-    """A register can move an access along these. It cannot move a window."""
+    """The axes that panels can be cut along. A register can shift an access but not a window."""
     nodes = kernel.nodes()
     windows = (window.position.axes for node in nodes for window in node.access.windows)
     barred = kernel.serial.union(*windows, *(node.folded for node in nodes))
@@ -81,7 +81,7 @@ def _divisible_axes(kernel: Kernel) -> frozenset[int]:
 
 
 def _panel_size(extent: int, most: int, target: Target) -> int:
-    """Even ones that fill the array, or 0 if there are none. The first takes what is left over."""
+    """The size of even panels that fill the array, or 0. The first panel takes what is left."""
     unit = target.matrix.columns if most >= target.matrix.columns else 1
     most -= most % unit
     if not 2 <= most < extent:
@@ -99,7 +99,7 @@ class _Panels(NamedTuple):
     room: int
     target: Target
 
-    def way(self) -> Way:
+    def candidate(self) -> Candidate:
         kernel, source, extent = self.kernel, self.kernel.source, self.kernel.extents[self.axis]
         first_size, trips = (extent - 1) % self.size + 1, (extent - 1) // self.size
         starts, ends = (
@@ -112,7 +112,7 @@ class _Panels(NamedTuple):
         step = Arithmetic("add", following, (counter, 1), source)
         body = Block([*each.ops, step], [following, *ends])
         loop = While([counter, *kernel.outputs], [0, *starts], condition, body, source)
-        return Way(
+        return Candidate(
             [*first.ops, loop],
             first.cycles + trips * each.cycles,
             first.hbm_cycles + trips * each.hbm_cycles,
@@ -121,41 +121,40 @@ class _Panels(NamedTuple):
 
     def _piece(
         self, size: int, start: int, counter: Register | None, updates: dict[Tensor, Tensor | None]
-    ) -> Way:
+    ) -> Candidate:
         piece, target = self.kernel.copy(), self.target
         piece.extents[self.axis], piece.updates = size, updates
         for store, output in zip(piece.stores, updates):
             store.tensor = output
         for node in piece.nodes():
-            if node.access is not NO_ACCESS and (
-                step := dict(node.access.flat.terms).get(self.axis)
-            ):
+            if step := dict(node.access.flat.terms).get(self.axis):
                 flat, _, shifts = node.access
-                shifts += ((counter, step * size),) if counter else ()
+                if counter:
+                    shifts += ((counter, step * size),)
                 flat = flat._replace(offset=flat.offset + step * start)
                 node.access = node.access._replace(flat=flat, shifts=shifts)
         return _best_with(piece, self.operand.position, self.space, self.room, target)
 
 
-def _best_with(kernel: Kernel, position: int, space: Space, room: int, target: Target) -> Way:
-    """With that load preloaded, and the next largest too if that is better."""
+def _best_with(kernel: Kernel, position: int, space: Space, room: int, target: Target) -> Candidate:
+    """The kernel with that load preloaded, and the next largest too if that is better."""
     (own,) = (operand for operand in operands_of(kernel) if operand.position == position)
     others = [each for each in _reread(kernel) if each.position != position][:1]
     choices = [[own], *([own, other] for other in others if own.bytes + other.bytes <= room)]
-    ways = []
+    candidates = []
     for operands in choices:
         reader, preloads = with_preloads(kernel, operands, space)
         if math.isinf(cycles := scheduled(reader, target)):
-            return Way([], cycles, 0)
+            return Candidate([], cycles, 0)
         assert reader.schedule is not None
         sending = sum(operand.cycles(target) for operand in operands)
         waiting = sending + target.hbm.latency_cycles + target.barrier_cycles
-        ways.append(
-            Way(
+        candidates.append(
+            Candidate(
                 [*preloads, reader],
                 waiting + cycles,
                 sending + reader.schedule.predicted.hbm_cycles,
                 tuple([operand.bytes for operand in operands]),
             )
         )
-    return min(ways, key=lambda way: way.cycles)
+    return min(candidates, key=lambda candidate: candidate.cycles)

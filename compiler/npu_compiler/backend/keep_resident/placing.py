@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npu_compiler.backend.dialect.values import Partition, Residence, Tensor
+from npu_compiler.backend.allocation.intervals import lowest_gap
+from npu_compiler.backend.allocation.timeline import Life
+from npu_compiler.backend.dialect.values import Partition, SramPlacement, Tensor
 from npu_compiler.backend.keep_resident.splits import Splits
-from npu_compiler.backend.keep_resident.uses import Chain, Port, Site, Span, Uses
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.keep_resident.uses import Chain, LoopSpan, Port, Site, Uses
 from npu_compiler.backend.rounding import round_up
 from npu_visa.program import TILE_ALIGNMENT
 from npu_visa.target import Target
 
 # While SRAM is plentiful, reuse is put off by so many ops, so that no write waits for an old read.
 _DELAY = 4
+# It counts as plentiful while only one part in so many is taken.
+_DELAYED_SHARE = 8
 
 
 @dataclass(slots=True)
@@ -24,7 +27,7 @@ class Plan:
     # The tensor in SRAM that each of these loads and stores is to use.
     residents: dict[Port, Tensor] = field(default_factory=dict)
     # For each loop and each kernel: what is fetched ahead of it, and from where.
-    fetches: dict[Span | Site, dict[Tensor, Tensor]] = field(
+    fetches: dict[LoopSpan | Site, dict[Tensor, Tensor]] = field(
         default_factory=lambda: defaultdict(dict)
     )
     # For each chain that a loop carries: where a trip finds it, and where the trip leaves it.
@@ -45,10 +48,11 @@ class _Claim(NamedTuple):
 
     saving: float
     requests: list[_Request]
-    purpose: Chain | Span | Site
+    purpose: Chain | LoopSpan | Site
 
     @property
     def merit(self) -> float:
+        """The cycles that it saves, for each byte that it holds at each position."""
         areas = (
             r.partition.bytes_of(r.like) * (r.life.last + 1 - r.life.first) for r in self.requests
         )
@@ -72,11 +76,15 @@ def place(uses: Uses, splits: Splits, target: Target) -> Plan:
 
 
 def _last_need(site: Site, since: int) -> int:
-    """A loop that starts later needs it until its last trip."""
+    """The last position at which a kernel needs what was made at `since`.
+
+    If the kernel is in a loop that starts later, that is the end of the loop.
+    """
     return next((span.last for span in site.loops if span.first > since), site.position)
 
 
 def _forwarded(uses: Uses, splits: Splits) -> Iterator[_Claim]:
+    """Claims for tensors whose readers could find them where their writers left them."""
     for chain in uses.chains:
         if not (readers := [port for port in chain.readers if splits.is_forwarded(port)]):
             continue
@@ -103,18 +111,21 @@ def _forwarded(uses: Uses, splits: Splits) -> Iterator[_Claim]:
         yield _Claim(saving, requests, chain)
 
 
-def _is_within(port: Port, start: int, span: Span) -> bool:
+def _is_within(port: Port, start: int, span: LoopSpan) -> bool:
     return start <= port.site.position <= span.last
 
 
 def _hoisted(uses: Uses, splits: Splits) -> Iterator[_Claim]:
-    loads: dict[tuple[Span | Site, Tensor, Partition], list[Port]] = defaultdict(list)
+    """Claims for tensors that could be fetched once, ahead of a loop or of a kernel."""
+    loads: dict[tuple[LoopSpan | Site, Tensor, Partition], list[Port]] = defaultdict(list)
     for port in (port for site in uses.sites for port in site.ports):
         ahead_of = port.site if port.is_overwritten else port.invariant_in
         if ahead_of and (partition := splits.partition_of(port)) and not splits.is_forwarded(port):
             loads[ahead_of, port.node.tensor, partition].append(port)
     for (op, tensor, partition), ports in loads.items():
-        life = Life(op.first, op.last) if isinstance(op, Span) else Life(op.position, op.position)
+        life = (
+            Life(op.first, op.last) if isinstance(op, LoopSpan) else Life(op.position, op.position)
+        )
         yield _Claim(sum(map(splits.saving, ports)), [_Request(tensor, partition, life, ports)], op)
 
 
@@ -134,21 +145,16 @@ class _Memory:
             length = round_up(partition.bytes_of(like), TILE_ALIGNMENT)
             top = self._size - max(self._floors[first : last + 1])
             start = self._lowest(length, max(first - _DELAY, 0), last + _DELAY, spans)
-            if start + length > min(top, self._size // 8):
+            if start + length > min(top, self._size // _DELAYED_SHARE):
                 start = self._lowest(length, first, last, spans)
             if start + length > top:
                 return None
             spans.append((start, start + length))
-            tensors.append(Tensor(like.dtype, like.shape, Residence(partition, start)))
+            tensors.append(Tensor(like.dtype, like.shape, SramPlacement(partition, start)))
         for request, span in zip(requests, spans):
             for taken in self._taken[request.life.first : request.life.last + 1]:
                 taken.append(span)
         return tensors
 
     def _lowest(self, length: int, first: int, last: int, also: list[tuple[int, int]]) -> int:
-        bottom = 0
-        for start, end in sorted(set(also).union(*self._taken[first : last + 1])):
-            if bottom + length <= start:
-                break
-            bottom = max(bottom, end)
-        return bottom
+        return lowest_gap(set(also).union(*self._taken[first : last + 1]), length)

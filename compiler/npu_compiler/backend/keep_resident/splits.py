@@ -1,8 +1,8 @@
 """Choose how each kernel is split among the cores, together with its neighbours.
 
-One kernel seldom gains by changing alone, since a tensor stays only if both its ends agree. So each
-move switches a whole family of options that agree with each other, lets any kernel that loses by it
-switch back, and stands if the rest have gained.
+One kernel seldom gains by changing alone, since a tensor stays only if both its ends agree. So the
+search tries proposals, each a set of options of several kernels that agree with each other. Any
+kernel that loses by one may switch back, and it stands if the rest have gained.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from npu_compiler.backend.keep_resident.options import (
     factoring_for,
     options_of,
 )
-from npu_compiler.backend.keep_resident.uses import Chain, Port, Site, Span, Uses
+from npu_compiler.backend.keep_resident.uses import Chain, LoopSpan, Port, Site, Uses
 from npu_compiler.backend.memories import latency_of
 from npu_visa.target import Target
 
@@ -27,7 +27,7 @@ _REACH = 3
 # Of the shorter of traffic and compute, this part is not hidden, up to so many latencies.
 _UNHIDDEN, _MAX_UNHIDDEN = 0.3, 6
 # An invariant load is not quite free, so that splits which need less SRAM for it are preferred.
-_LEAST_SHARE = 0.05
+_MIN_SHARE = 0.05
 
 Choice = tuple[Site, int]
 
@@ -60,12 +60,12 @@ class Splits:
         return {*map(self._partitions.get, port.chain.writers)} == {partition}
 
     def saving(self, port: Port) -> float:
-        """About how many cycles it spends on HBM, in all."""
+        """About how many cycles the load or store would save in all, if its tensor stayed."""
         wait = self._round_trip(port) if self._is_urgent(port) else 0
         return port.site.runs * (self._chosen[port.site].traffic[self._slot[port]] + wait)
 
     def restore(self, site: Site) -> bool:
-        """Leave it only the split of its own schedule. False if it had that already."""
+        """Leave the kernel only the split of its own schedule, and say whether that is a change."""
         if site not in self._chosen or self._chosen[site] is self._options[site][0]:
             return False
         self._options[site] = self._options[site][:1]
@@ -74,8 +74,8 @@ class Splits:
     def choose(self) -> None:
         self._chosen, self._partitions, self._costs = {}, {}, {}
         self._switch({s: options[0] for s, options in self._options.items() if not s.is_fixed})
-        for family in sorted(self._families(), key=len, reverse=True):
-            self._try(family)
+        for proposal in sorted(self._proposals(), key=len, reverse=True):
+            self._try(proposal)
 
     def _switch(self, options: dict[Site, Option]) -> None:
         for site, option in options.items():
@@ -88,7 +88,7 @@ class Splits:
         return 2 * latency_of(self._target, port.node.tensor.space) + self._target.barrier_cycles
 
     def _gather_options(self) -> None:
-        """Each kernel's plain ones, and then those that match a neighbour's once factored."""
+        """List each kernel's plain options, and those that match a neighbour's once factored."""
         sites = [
             s for s in self._uses.sites if not s.is_fixed and any(map(self._could_stay, s.ports))
         ]
@@ -117,7 +117,7 @@ class Splits:
             bool(is_reused) and port.node.tensor.sram_bytes <= self._capacity * self._target.cores
         )
 
-    def _unfitting_shares(self) -> dict[Span, float]:
+    def _unfitting_shares(self) -> dict[LoopSpan, float]:
         """For each loop, the share of its invariant bytes that there cannot be room for."""
         tensors = defaultdict(set)
         for port in (port for site in self._uses.sites for port in site.ports):
@@ -125,10 +125,10 @@ class Splits:
                 tensors[port.invariant_in].add(port.node.tensor)
         room = self._capacity * self._target.cores
         totals = {span: sum(t.sram_bytes for t in each) for span, each in tensors.items()}
-        return {span: max(1 - room / total, _LEAST_SHARE) for span, total in totals.items()}
+        return {span: max(1 - room / total, _MIN_SHARE) for span, total in totals.items()}
 
     def _worthwhile(self, site: Site, options: list[Option]) -> list[Option]:
-        """Those that could gain more than they lose. Parts too large for SRAM are struck out."""
+        """The options that could gain more than they lose, without parts too large for SRAM."""
         own = options[0]
         most = own.compute + 2 * (sum(own.traffic) + max(map(self._round_trip, site.ports)))
         fitting = []
@@ -141,7 +141,7 @@ class Splits:
         return fitting
 
     def _neighbours(self, site: Site) -> list[Site]:
-        """Those whose cost depends on its choice, itself among them."""
+        """The kernels whose cost depends on this one's choice, itself among them."""
         ports = [*site.ports]
         for port in site.ports:
             if chain := port.chain:
@@ -171,8 +171,10 @@ class Splits:
             elif not self.is_forwarded(port):
                 span = port.invariant_in if partition else None
                 traffic += cycles * (self._unfitting.get(span, 1) if span else 1)
-                wait = max(wait, self._round_trip(port)) if self._is_urgent(port) else wait
-                ahead += cycles if port.is_overwritten else 0
+                if self._is_urgent(port):
+                    wait = max(wait, self._round_trip(port))
+                if port.is_overwritten:
+                    ahead += cycles
         unhidden = _UNHIDDEN * min(option.compute, traffic)
         unhidden = min(unhidden, _MAX_UNHIDDEN * self._target.hbm.latency_cycles)
         return site.runs * (max(option.compute + ahead, traffic) + unhidden + wait)
@@ -181,8 +183,8 @@ class Splits:
         self._costs |= {site: self._cost(site) for site in sites if site not in self._costs}
         return sum([self._costs[site] for site in sites])
 
-    def _families(self) -> list[dict[Site, Option]]:
-        """Options of different kernels are of one family if they divide some tensor alike."""
+    def _proposals(self) -> list[dict[Site, Option]]:
+        """Group the options of different kernels that divide some tensor alike."""
         keys: dict[Choice, list[Hashable]] = {}
         members: dict[Hashable, list[Choice]] = defaultdict(list)
         for site in self._chosen:
@@ -191,24 +193,24 @@ class Splits:
                 keys[site, number] = [(port.chain, p) for port, p in pairs if port.chain and p]
                 for key in keys[site, number]:
                     members[key].append((site, number))
-        families = []
+        proposals = []
         while keys:
-            family: dict[Site, Option] = {}
+            proposal: dict[Site, Option] = {}
             pending = [next(iter(keys))]
             for site, number in pending:
-                if site not in family and (site, number) in keys:
-                    family[site] = self._options[site][number]
+                if site not in proposal and (site, number) in keys:
+                    proposal[site] = self._options[site][number]
                     for key in keys.pop((site, number)):
                         pending += members.pop(key, ())
-            families.append(family)
-        return families
+            proposals.append(proposal)
+        return proposals
 
-    def _try(self, family: dict[Site, Option]) -> None:
+    def _try(self, proposal: dict[Site, Option]) -> None:
         chosen = self._chosen
-        before = {site: chosen[site] for site in family if chosen[site] is not family[site]}
+        before = {site: chosen[site] for site in proposal if chosen[site] is not proposal[site]}
         affected = [*dict.fromkeys(other for site in before for other in self._affected[site])]
         cost = self._total(affected)
-        self._switch({site: family[site] for site in before})
+        self._switch({site: proposal[site] for site in before})
         doubtful = [*before] if len(before) > 1 else []
         while doubtful:
             site = doubtful.pop()
@@ -219,6 +221,6 @@ class Splits:
             if self._total(self._affected[site]) <= switched:
                 doubtful += self._affected[site]
             else:
-                self._switch({site: family[site]})
+                self._switch({site: proposal[site]})
         if self._total(affected) >= cost:
             self._switch(before)

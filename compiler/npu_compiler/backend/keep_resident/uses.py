@@ -1,4 +1,9 @@
-"""Who writes and who reads each tensor, and so which could stay in SRAM."""
+"""Who writes and who reads each tensor, and so which could stay in SRAM.
+
+The program's ops are numbered in order, by their positions. Each kernel is a `Site`, and each of
+its loads and stores is a `Port`. A `Chain` joins the stores that fill one piece of memory to the
+loads that read it.
+"""
 
 from __future__ import annotations
 
@@ -6,36 +11,24 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from npu_compiler.backend.dialect.collective import Collective
+from npu_compiler.backend.allocation.liveness import clashes_in
+from npu_compiler.backend.allocation.timeline import ASSUMED_TRIPS, SMALL_OPS
 from npu_compiler.backend.dialect.graph import (
-    Arithmetic,
     Case,
     Graph,
-    Keep,
-    Preload,
-    Read,
-    Receive,
-    Reserve,
-    Send,
-    Transfer,
     While,
+    sliced_kernels,
 )
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node
-from npu_compiler.backend.dialect.op import Block, Op, values_among
+from npu_compiler.backend.dialect.op import Block, values_among
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.plan_hbm.liveness import clashes_in
 from npu_compiler.backend.tile.search import is_chosen_by_search
 from npu_visa.target import Target
 
-# Ops that need next to no SRAM. Any other but a kernel may take all of it.
-FRUGAL = Arithmetic, Read, Send, Receive, Keep, Preload, Transfer, Reserve
-# A loop's body counts as this many runs.
-TRIPS = 16
-
 
 @dataclass(slots=True, eq=False)
-class Span:
+class LoopSpan:
     """A loop, and the positions of its entry and its exit."""
 
     op: While
@@ -48,21 +41,21 @@ class Site:
     """A kernel, and where it stands."""
 
     kernel: Kernel
-    # The best for it alone.
+    # The schedule that is best for it alone.
     schedule: Schedule
     position: int
     # How many kernels come before it.
     number: int
     block: Block
-    # Those around it, outermost first.
-    loops: tuple[Span, ...]
+    # The loops around it, outermost first.
+    loops: tuple[LoopSpan, ...]
     # It keeps its schedule, and its tensors in HBM.
     is_fixed: bool = False
     ports: list[Port] = field(default_factory=list)
 
     @property
     def runs(self) -> int:
-        return int(TRIPS ** len(self.loops))
+        return int(ASSUMED_TRIPS ** len(self.loops))
 
 
 @dataclass(slots=True, eq=False)
@@ -73,7 +66,7 @@ class Port:
     node: Node
     chain: Chain | None = None
     # For a load that each trip repeats: the loop that it could be done ahead of.
-    invariant_in: Span | None = None
+    invariant_in: LoopSpan | None = None
     # It loads a loop's value that its own kernel replaces. Unless it is done ahead of the kernel,
     # the new value must be stored elsewhere and then copied.
     is_overwritten: bool = False
@@ -87,7 +80,7 @@ class Chain:
     writers: list[Port] = field(default_factory=list)
     readers: list[Port] = field(default_factory=list)
     # The loop that carries it, and its place among that loop's values.
-    carrier: tuple[Span, int] | None = None
+    carrier: tuple[LoopSpan, int] | None = None
     # Something other than a kernel's load needs it, each time that it is written.
     escapes: bool = False
 
@@ -96,7 +89,7 @@ class Uses:
     def __init__(self, graph: Graph, target: Target, least_room: int) -> None:
         self._target, self._least_room = target, least_room
         self.sites: list[Site] = []
-        self.loops: dict[While, Span] = {}
+        self.loops: dict[While, LoopSpan] = {}
         # For each position, the SRAM that must be left to the op there.
         self.floors: list[int] = []
         # Where ops need each tensor, other than to load it, update it or carry it on.
@@ -104,19 +97,19 @@ class Uses:
         self._loads: dict[Tensor, list[Port]] = defaultdict(list)
         self._passed_on: dict[Value, list[int]] = defaultdict(list)
         self._defined: dict[Value, int] = {}
-        # Those of which a part has never been written.
+        # The tensors of which a part has never been written.
         self._begun: set[Value] = set()
         self._walk(graph.main, ())
         self._need(graph.main.yields)
         self.chains = self._chains()
         for site in self.sites:
-            for port in site.ports if site.loops else ():
+            for port in site.ports:
                 port.invariant_in = self._invariant_in(port)
             for port in _overwritten(site):
                 port.is_overwritten = True
 
     def concede(self, site: Site, room: int) -> None:
-        """It was too slow in this much room. Leave it more, and in the end leave it alone."""
+        """A kernel was too slow in this much room. Leave it more, and in the end leave it alone."""
         wanted = site.schedule.predicted.sram_bytes
         if site.is_fixed or room >= wanted:
             site.is_fixed, self.floors[site.position] = True, wanted
@@ -131,10 +124,11 @@ class Uses:
         for value in values_among(values):
             self.needs[value].append(len(self.floors))
 
-    def _walk(self, block: Block, loops: tuple[Span, ...]) -> None:
-        for op, following in zip(block.ops, [*block.ops[1:], None]):
+    def _walk(self, block: Block, loops: tuple[LoopSpan, ...]) -> None:
+        sliced = sliced_kernels(block)
+        for op in block.ops:
             if isinstance(op, Kernel):
-                self._kernel(op, block, loops, following)
+                self._kernel(op, block, loops, is_sliced=op in sliced)
             elif isinstance(op, While):
                 self._loop(op, loops)
             elif isinstance(op, Case):
@@ -144,11 +138,11 @@ class Uses:
                 self._defined |= dict.fromkeys(op.outputs, self._step())
             else:
                 self._need(op.operands())
-                position = self._step(0 if isinstance(op, FRUGAL) else self._target.sram.bytes)
+                position = self._step(0 if isinstance(op, SMALL_OPS) else self._target.sram.bytes)
                 self._defined |= dict.fromkeys(op.results(), position)
 
-    def _loop(self, op: While, loops: tuple[Span, ...]) -> None:
-        self.loops[op] = span = Span(op, self._step())
+    def _loop(self, op: While, loops: tuple[LoopSpan, ...]) -> None:
+        self.loops[op] = span = LoopSpan(op, self._step())
         self._defined |= dict.fromkeys(op.carried, span.first)
         for value in values_among(op.initial):
             self._passed_on[value].append(span.first)
@@ -159,10 +153,9 @@ class Uses:
             self._passed_on[value].append(span.last)
 
     def _kernel(
-        self, kernel: Kernel, block: Block, loops: tuple[Span, ...], following: Op | None
+        self, kernel: Kernel, block: Block, loops: tuple[LoopSpan, ...], is_sliced: bool
     ) -> None:
         assert kernel.schedule is not None
-        is_sliced = isinstance(following, Collective) and following.slices > 1
         is_fixed = is_sliced or not is_chosen_by_search(kernel, self._target)
         floor = kernel.schedule.predicted.sram_bytes if is_fixed else 0
         position = self._step(self._target.sram.bytes if is_sliced else floor)
@@ -219,7 +212,7 @@ class Uses:
         chain = chains.get(prior)
         return chain if chain and chain.writers[-1].site.block is site.block else None
 
-    def _carry(self, span: Span, index: int, chains: dict[Tensor, Chain]) -> None:
+    def _carry(self, span: LoopSpan, index: int, chains: dict[Tensor, Chain]) -> None:
         carried, yielded = span.op.carried[index], span.op.body.yields[index]
         chain = chains.get(yielded) if isinstance(yielded, Tensor) else None
         if chain is None or chain.carrier or chain.writers[0].site.block is not span.op.body:
@@ -237,9 +230,10 @@ class Uses:
         first = chain.writers[0]
         return bool(chain.carrier) or not first.site.kernel.updates.get(first.node.tensor)
 
-    def _invariant_in(self, port: Port) -> Span | None:
+    def _invariant_in(self, port: Port) -> LoopSpan | None:
+        """The outermost loop that this load could be done ahead of, if any."""
         node, site = port.node, port.site
-        if node.op != LOAD:
+        if node.op != LOAD or not site.loops:
             return None
         defined = self._defined.get(node.tensor, -1)
         loops = [span for span in site.loops if defined < span.first and self._is_open(span)]
@@ -250,11 +244,13 @@ class Uses:
         is_most = 2 * sum(site.kernel.size(load.access.axes) for load in loads) >= node.tensor.size
         return loops[0] if is_most or shifts else None
 
-    def _is_open(self, span: Span) -> bool:
+    def _is_open(self, span: LoopSpan) -> bool:
+        """Whether a tensor could stay all through the loop, as no op in it takes all of SRAM."""
         return max(self.floors[span.first : span.last]) < self._target.sram.bytes
 
 
 def _overwritten(site: Site) -> list[Port]:
+    """The kernel's loads of a loop's value that it also replaces, and cannot replace in place."""
     if not site.loops or site.block is not site.loops[-1].op.body:
         return []
     loop = site.loops[-1].op

@@ -28,9 +28,9 @@ from npu_visa.dtypes import PRED, DType
 
 
 class StepPlacer:
-    def __init__(self, kernel: Kernel, split: Axes) -> None:
+    def __init__(self, kernel: Kernel, looped: Axes) -> None:
         nodes = kernel.nodes()
-        self._split = split
+        self._looped = looped
         self._free = free_axes(nodes)
         self._running = running_maxima(nodes)
         self._vector_inputs = {arg for node in nodes if node.op != MATMUL for arg in node.args}
@@ -38,7 +38,7 @@ class StepPlacer:
         self._depth: dict[Node, int] = {}
         for node in nodes:
             below = max([self._depth[arg] for arg in node.args], default=0)
-            has_loop = node.folded & split and self._running.get(node, node) is node
+            has_loop = node.folded & looped and self._running.get(node, node) is node
             self._depth[node] = below + 1 if has_loop else below
         # The running maxima whose sums wait for some other reduction of their own depth.
         self._waiting = {
@@ -49,7 +49,7 @@ class StepPlacer:
         }
         self._steps: dict[tuple[Loop, Node], Step] = {}
         self._loops: dict[Hashable, Loop] = {}
-        self.outer = Loop(None, NO_AXES.union(*(self._free[store] for store in kernel.stores)))
+        self.outer = Loop(None, kernel.outer_axes(self._free))
 
     def loops(self) -> list[Loop]:
         return [self.outer, *self._loops.values()]
@@ -61,10 +61,13 @@ class StepPlacer:
             return
         arg, axes = _without_bitcasts(store.args[0]), store.access.axes
         value = arg if arg.op == SPLAT else self.place(arg, self.outer)
-        is_dense = not axes or unit_axis(store) == max(axes)
-        if isinstance(value, Node) or value.view or value.layout != dense_layout(axes):
-            is_dense = False
-        if not isinstance(value, Step) or not is_dense or value.node.access.windows:
+        is_in_place = (
+            isinstance(value, Step)
+            and not (value.view or value.node.access.windows)
+            and value.layout == dense_layout(axes)
+            and (not axes or unit_axis(store) == max(axes))
+        )
+        if not (isinstance(value, Step) and is_in_place):
             value = self._copy(arg, value, self.outer, axes)
         value.view = store
 
@@ -100,7 +103,7 @@ class StepPlacer:
             return self._steps[loop, node.args[0]].inputs[0]
         if node in self._running:
             return self._of_this_tile(node, loop, self._free[node])
-        free, axes = self._free[node], node.folded & self._split
+        free, axes = self._free[node], node.folded & self._looped
         if axes:
             loop = self._inner_loop(loop, node, (free, self._depth[node]))
         operands = [self._operand(node, arg, loop) for arg in node.args]
@@ -112,10 +115,15 @@ class StepPlacer:
         return self._add(step)
 
     def _is_readable_in_place(self, load: Node) -> bool:
-        """Padding needs a copy. So do strides that would slow or stop the engine that reads it."""
+        """Whether engines can read a resident tensor where it lies.
+
+        Padding needs a copy. So do strides that would slow or stop the engine that reads it.
+        """
         axes, unit = load.access.axes, unit_axis(load)
-        if load.access.windows or not axes:
-            return not load.access.windows
+        if load.access.windows:
+            return False
+        if not axes:
+            return True
         return unit == max(axes) if load in self._vector_inputs else unit is not None
 
     def _of_this_tile(self, node: Node, loop: Loop, free: Axes) -> Step:
@@ -129,7 +137,11 @@ class StepPlacer:
         return self._carry("vmax", self._recall(share, extremes(node.dtype)[0], "vmov"), share)
 
     def _rescaled_sum(self, node: Node, parent: Loop) -> Step:
-        """Tiles that are masked whole may leave the sum infinite or NaN, so 0 must drop it."""
+        """The steps of total = total * factor + share.
+
+        Tiles that are masked whole may leave the total infinite or NaN, so a factor of 0 must drop
+        it.
+        """
         maximum = self._running[node.args[0]]
         kind = maximum if maximum in self._waiting else (self._free[maximum], self._depth[maximum])
         loop = self._inner_loop(parent, node, kind)
@@ -163,7 +175,7 @@ class StepPlacer:
         return accumulator
 
     def _inner_loop(self, parent: Loop, fold: Node, kind: Hashable) -> Loop:
-        axes, windows = fold.folded & self._split, fold.access.windows
+        axes, windows = fold.folded & self._looped, fold.access.windows
         if (parent, axes, kind) not in self._loops:
             self._loops[parent, axes, kind] = Loop(parent, axes, windows=windows)
             parent.items.append(self._loops[parent, axes, kind])

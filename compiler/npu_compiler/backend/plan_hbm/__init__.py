@@ -11,23 +11,12 @@ not. What has no buffer of its own is packed into the scratch buffer of its memo
 
 from __future__ import annotations
 
-from npu_compiler.backend.dialect.explain import cannot_compile
+from npu_compiler.backend.allocation.homes import Home, placements_of, share_homes
 from npu_compiler.backend.dialect.graph import Graph, own_target
-from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.lives import Life
-from npu_compiler.backend.plan_hbm.capacities import capacities_of, length_of, page_of
-from npu_compiler.backend.plan_hbm.first_fit import first_fit
-from npu_compiler.backend.plan_hbm.homes import Home, placements_of, share_homes
-from npu_compiler.backend.plan_hbm.tight_fit import tight_fit
+from npu_compiler.backend.plan_hbm.scratch import pack_into_scratch
 from npu_compiler.backend.tile.search import schedule_new_kernels
-from npu_compiler.errors import CompileError
 from npu_compiler.job import Job
-from npu_visa.dtypes import U8
-from npu_visa.program import Buffer, Role, Space
-from npu_visa.rules import MAX_BUFFER_BYTES
-
-SCRATCHES = {space: f"scratch_in_{space.value}" for space in Space} | {Space.HBM: "scratch"}
-_MAX_TRIES = 40
+from npu_visa.program import Buffer
 
 
 def plan_hbm(graph: Graph, job: Job) -> None:
@@ -35,34 +24,7 @@ def plan_hbm(graph: Graph, job: Job) -> None:
     homes = share_homes(graph, arguments, results)
     schedule_new_kernels(graph, own_target(graph, target))
     graph.buffers = [*arguments, *results, *_constant_buffers(graph, homes)]
-
-    lengths = {home: length_of(home.tensors[0], target) for home in homes if not home.buffer}
-    names: dict[Home, str] = {}
-    offsets: dict[Home, int] = {}
-    for space, capacity in capacities_of(job, graph.lent_bytes).items():
-        wanting = [home for home in lengths if any(t.space is space for t in home.tensors)]
-        claims = [(lengths[home], Life(home.life.start, home.life.end)) for home in wanting]
-        granted = {wanting[n]: at for n, at in tight_fit(claims, capacity, _MAX_TRIES).items()}
-        if granted:
-            size = max(offset + lengths[home] for home, offset in granted.items())
-            page = page_of(target) if space is Space.CORES else 0
-            graph.buffers.append(
-                Buffer(SCRATCHES[space], Role.SCRATCH, U8, (size,), space=space, page=page)
-            )
-        offsets |= granted
-        names |= dict.fromkeys(granted, SCRATCHES[space])
-        lengths = {home: length for home, length in lengths.items() if home not in granted}
-
-    for space in (Space.HBM, Space.HOST):
-        own = {home: n for home, n in lengths.items() if home.is_on_host == (space is Space.HOST)}
-        granted, size = first_fit(own)
-        if size > MAX_BUFFER_BYTES:
-            raise _too_large(graph, max(own, key=own.__getitem__), size)
-        if granted:
-            graph.buffers.append(Buffer(SCRATCHES[space], Role.SCRATCH, U8, (size,), space=space))
-        offsets |= granted
-        names |= dict.fromkeys(granted, SCRATCHES[space])
-    graph.placements = placements_of(homes, offsets, SCRATCHES[Space.HBM], names)
+    graph.placements = placements_of(homes, pack_into_scratch(graph, job, homes))
 
 
 def _constant_buffers(graph: Graph, homes: list[Home]) -> list[Buffer]:
@@ -70,14 +32,3 @@ def _constant_buffers(graph: Graph, homes: list[Home]) -> list[Buffer]:
     pinned = {tensor: home.buffer for home in homes for tensor in home.tensors}
     constants, graph.constants = graph.constants, {}
     return [buffer for tensor in constants if (buffer := pinned.get(tensor))]
-
-
-def _too_large(graph: Graph, largest: Home, size: int) -> CompileError:
-    """A program that only overflows the chip's HBM does compile, so that it can be estimated."""
-    ops = all_ops(graph.main)
-    writer = next(op for op in ops if any(tensor in largest.tensors for tensor in op.results()))
-    return cannot_compile(
-        writer,
-        f"the program's intermediate arrays take {size} bytes, and a buffer is at most "
-        f"{MAX_BUFFER_BYTES}",
-    )

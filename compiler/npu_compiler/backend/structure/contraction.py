@@ -21,7 +21,7 @@ from npu_compiler.backend.rates import product_cycles
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.narrowing import array_operands
 from npu_compiler.backend.structure.rules import Lowering, lowers
-from npu_compiler.backend.structure.sharing import share_among_cores
+from npu_compiler.backend.structure.split_reduction import split_reduction
 from npu_compiler.backend.structure.views import View
 from npu_compiler.mlir import ir, stablehlo
 from npu_visa.dtypes import F32, F64, I32, DType
@@ -50,7 +50,7 @@ def contract(
         if _suits_the_array(builder, product, value, extents, rank):
             value = product
     if _is_hard_to_divide(builder, lhs, rhs, folded, extents):
-        value, extents = share_among_cores(builder, value, extents, rank)
+        value, extents = split_reduction(builder, value, extents, rank)
     return builder.convert(value, dtype), list(extents)
 
 
@@ -73,7 +73,10 @@ def _is_hard_to_divide(
 def _suits_the_array(
     builder: Builder, product: Node, by_vector: Node, extents: Sequence[int], rank: int
 ) -> bool:
-    """The engines' rates decide if they are far apart. Otherwise both kernels are priced."""
+    """Whether the matrix engine should take the product, and not the vector engine.
+
+    Their rates decide if they are far apart. Otherwise both kernels are priced.
+    """
     (lhs, rhs), folded, target = product.args, product.folded, builder.target
     free = free_axes(post_order([lhs, rhs]))
     if not folded <= free[lhs] & free[rhs]:
@@ -89,9 +92,8 @@ def _suits_the_array(
 
     def alone(value: Node) -> Kernel:
         result = View.of(Tensor(value.dtype, tuple(extents[:rank])))
-        canonicalize(
-            kernel := Kernel([*extents], [builder.store(value, result, range(rank))]).copy()
-        )
+        kernel = Kernel([*extents], [builder.store(value, result, range(rank))]).copy()
+        canonicalize(kernel)
         return kernel
 
     on_array, on_vector = prices_of([alone(product)], [alone(by_vector)], target)
@@ -114,6 +116,5 @@ def dot_general(lowering: Lowering, op: ir.Operation, lhs: View, rhs: View) -> V
     left = read(lhs, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
     right = read(rhs, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
     extents = [*shape, *(lhs.shape[dim] for dim in numbers.lhs_contracting_dimensions)]
-    return lowering.compute(
-        *contract(lowering, left, right, dtype, extents, len(shape)), len(shape)
-    )
+    total, extents = contract(lowering, left, right, dtype, extents, len(shape))
+    return lowering.compute(total, extents, len(shape))

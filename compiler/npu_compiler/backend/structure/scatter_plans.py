@@ -37,8 +37,11 @@ _CHUNK_CYCLES, _TRIP_CYCLES = 40, 5
 _KERNEL_BIAS = 2
 
 
-class Plan(NamedTuple):
-    """`compared` is a reduction for each row. The other methods are those of `ScatterRows`."""
+class ScatterPlan(NamedTuple):
+    """A way to carry out a scatter, and its predicted cycles.
+
+    The method `compared` is a kernel with a reduction for each row. The others are `ScatterRows`'s.
+    """
 
     cycles: float
     layout: RowLayout
@@ -52,8 +55,8 @@ class Plan(NamedTuple):
     tiles: RowTiles = RowTiles(1, 1)
 
 
-def choose_plan(target: Target, space: ScatterSpace, fold: str, dtype: DType) -> Plan | None:
-    """None if a kernel of indexed loads and stores is the fastest."""
+def choose_plan(target: Target, space: ScatterSpace, fold: str, dtype: DType) -> ScatterPlan | None:
+    """The fastest plan, or None if a kernel of indexed loads and stores is faster still."""
     layout = space.row_layout(target.hbm.burst_bytes // dtype.bytes)
     planner = _Planner(target, layout, "vadd" if fold == "vsub" else fold, dtype)
     is_direct = space.is_unique or fold == OVERWRITE
@@ -80,12 +83,12 @@ class _Planner:
         self._filling = self._streaming(self._size * dtype.bytes)
 
     def kernel(self, steps: int) -> float:
-        """On one core, with a round trip for each step."""
+        """The cycles of that plain kernel, which has one core and a round trip for each step."""
         layout, trips = self._layout, 1 if self._fold == OVERWRITE else 2
         moving = self._moving(layout.updates, layout.width, 1, trips, layout.stride)
         return self._filling + moving + (steps * trips + 1) * self._latency
 
-    def plans(self, is_direct: bool) -> Iterator[Plan]:
+    def plans(self, is_direct: bool) -> Iterator[ScatterPlan]:
         layout, cores = self._layout, self._target.cores
         # Two cores could not write the halves of one byte.
         in_place: list[Method] = [] if self._dtype.is_packed else ["merged"]
@@ -100,16 +103,16 @@ class _Planner:
                 if copies > 1:
                     yield from self._divided(method, copies, 1)
 
-    def _compared(self) -> Plan:
+    def _compared(self) -> ScatterPlan:
         layout = self._layout
         count, rows = layout.updates // layout.batches, layout.rows // layout.batches
         steps = self._vector(layout.updates * rows * (2 * layout.width + 1)) / self._target.cores
         loading = self._streaming(layout.updates * (layout.width * self._dtype.bytes + I32.bytes))
         cycles = max(_KERNEL_BIAS * steps, loading) + self._combining(1)
-        return Plan(cycles, layout, "compared", index_type(rows), count, rows)
+        return ScatterPlan(cycles, layout, "compared", index_type(rows), count, rows)
 
-    def _divided(self, method: Method, copies: int, batches: int) -> Iterator[Plan]:
-        """With each way to group the batches and to divide the columns that fits."""
+    def _divided(self, method: Method, copies: int, batches: int) -> Iterator[ScatterPlan]:
+        """A plan for each way to group the batches and to divide the columns that fits SRAM."""
         layout, cores = self._layout, self._target.cores
         for together in _halvings(divide_up(batches, min(cores, batches))):
             share = divide_up(layout.updates // batches * together, copies)
@@ -118,7 +121,9 @@ class _Planner:
             parts, fitted = divide_up(layout.updates, share), 0
             for columns in _halvings(layout.width):
                 if tiles := self._tiles(method, key, share, rows, columns):
-                    plan = Plan(0, layout, method, key, share, rows, parts if copies > 1 else 1)
+                    plan = ScatterPlan(
+                        0, layout, method, key, share, rows, parts if copies > 1 else 1
+                    )
                     yield self._priced(plan._replace(tiles=tiles), parts)
                     fitted += 1
                     if fitted > 1 and parts * divide_up(layout.width, columns) >= cores:
@@ -129,7 +134,7 @@ class _Planner:
     def _tiles(
         self, method: Method, key: DType, share: int, rows: int, columns: int
     ) -> RowTiles | None:
-        """The longest chunks that are of use, and then as many replicas as are cheap."""
+        """Tiles that fit, with the longest chunks that help and as many replicas as are cheap."""
         budget = min(self._target.sram.bytes, _MAX_SRAM_BYTES)
         if method == "resident" and rows * columns * self._wide.bytes > budget:
             return None
@@ -147,7 +152,7 @@ class _Planner:
                 return next(filter(fits, (tiles._replace(replicas=n) for n in _halvings(wanted))))
         return None
 
-    def _priced(self, plan: Plan, parts: int) -> Plan:
+    def _priced(self, plan: ScatterPlan, parts: int) -> ScatterPlan:
         target, layout, (chunk, columns, streams, replicas) = self._target, self._layout, plan.tiles
         tasks = parts * divide_up(layout.width, columns)
         cores, latency = min(tasks, target.cores), self._latency
@@ -156,7 +161,8 @@ class _Planner:
         if plan.method != "direct":
             issuing = max(2 + _TRIP_CYCLES / streams, (waiting + 1) / streams)
             working += chunk * max(issuing, self._vector(columns))
-            working += 0 if self._wide is self._dtype else tile
+            if self._wide is not self._dtype:
+                working += tile
 
         if plan.method == "resident":
             first = latency + self._moving(chunk, columns, cores)
@@ -191,7 +197,7 @@ class _Planner:
     def _moving(
         self, rows: int, columns: int, cores: int, trips: int = 0, stride: int = 1
     ) -> float:
-        """For each of `cores` to load rows, and to gather or scatter as many `trips` times."""
+        """The cycles for each of `cores` to load rows, and gather or scatter `trips` times."""
         hbm, size = self._target.hbm, self._dtype.bytes
         row = columns * size
         loaded = row if columns == self._layout.width else round_up(row, hbm.burst_bytes)
@@ -202,7 +208,7 @@ class _Planner:
         return rows * max(in_hbm, (I32.bytes + row * max(trips, 1)) / self._queue_rate)
 
     def _combining(self, copies: int) -> float:
-        """For the kernel that folds the totals into the result."""
+        """The cycles of the kernel that folds the totals into the result."""
         moving = self._streaming(self._size * (copies * self._wide.bytes + self._dtype.bytes))
         folding = self._vector(self._size * (copies + 2)) / self._target.cores
         return max(moving, folding) + 2 * self._latency + self._target.barrier_cycles

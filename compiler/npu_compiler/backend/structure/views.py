@@ -18,7 +18,7 @@ def index_type(greatest: int) -> DType:
 
 
 @dataclass(frozen=True, slots=True)
-class Counter:
+class Iota:
     """A base whose element at each offset is that offset. Its views are iotas."""
 
     # Wide enough for all of it, and so for any slice.
@@ -26,9 +26,12 @@ class Counter:
 
 
 class View(NamedTuple):
-    """A base that is an integer gives those bits at every position."""
+    """The elements of `base` at offset + each index * stride + each register * step.
 
-    base: Tensor | Integer | Counter
+    A base that is an integer or a register is a splat: it gives those bits at every position.
+    """
+
+    base: Tensor | Integer | Iota
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -50,8 +53,8 @@ class View(NamedTuple):
     def counting(dtype: DType, shape: Sequence[int], steps: Sequence[int] = (1,)) -> View:
         """Each element is the sum of its index * steps."""
         last = sum((extent - 1) * step for extent, step in zip(shape, steps))
-        counter = Counter(I64 if dtype.bits == 64 else index_type(last))
-        return View(counter, dtype, tuple(shape), tuple(steps))
+        base = Iota(I64 if dtype.bits == 64 else index_type(last))
+        return View(base, dtype, tuple(shape), tuple(steps))
 
     @property
     def size(self) -> int:
@@ -124,7 +127,7 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=strides, offset=self.offset + first * stride)
 
     def reshape(self, shape: Sequence[int]) -> View | None:
-        """None if no strides can express it."""
+        """The same elements in another shape, or None if no strides can express that."""
         runs: list[tuple[int, int]] = []  # (extent, stride) of each evenly spaced stretch
         for extent, stride in zip(self.shape, self.strides):
             if extent > 1 and runs and runs[-1][1] == stride * extent:

@@ -8,7 +8,8 @@ from npu_compiler.backend.dialect.explain import cannot_compile, main_node, name
 from npu_compiler.backend.dialect.kernel import Kernel, Node
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.tile.candidates import families_of, loop_orders
-from npu_compiler.backend.tile.pricing import ScheduleError, priced
+from npu_compiler.backend.tile.legality import ScheduleError
+from npu_compiler.backend.tile.pricing import priced
 from npu_compiler.backend.tile.search import schedule_of
 from npu_compiler.errors import CompileError
 from npu_compiler.job import Job
@@ -17,12 +18,13 @@ from npu_visa.target import Target
 
 
 def apply_pin(pin: Pin, kernels: Sequence[Kernel], job: Job) -> None:
-    """It is for the kernels whose main op is in its scope, or failing that, any of whose ops is."""
+    """Schedule the kernels whose main op is in the pin's scope, or else any of whose ops is."""
     found = [kernel for kernel in kernels if _is_within(main_node(kernel), pin.scope)]
     found = found or [k for k in kernels if any(_is_within(n, pin.scope) for n in k.nodes())]
     if not found:
         job.ignored.append(f"The pin of {pin.scope} is ignored: no kernel is in that scope.")
-    if len(kinds := {f"{name_of(kernel)} over {kernel.extents}": 0 for kernel in found}) > 1:
+    kinds = dict.fromkeys(f"{name_of(kernel)} over {kernel.extents}" for kernel in found)
+    if len(kinds) > 1:
         raise CompileError(
             f"cannot pin {pin.scope}, which holds different kernels: {'; '.join(kinds)}. Name an "
             f"inner scope, or add the op, as in {pin.scope}/{name_of(found[0]).split()[0]}"
@@ -39,12 +41,15 @@ def _is_within(node: Node, scope: str) -> bool:
 
 
 def _pinned(pin: Pin, kernel: Kernel, target: Target) -> Schedule:
-    """What the pin leaves open is the compiler's choice."""
+    """The pin's schedule. What it leaves open is the compiler's choice."""
     tiles = pin.tiles
     if tiles is None:
         own = schedule_of(kernel, target)
         tiles = own.tiles if own else tuple(kernel.extents)
-    orders = [pin.order] if pin.order else loop_orders(families_of(kernel, target, True))
+    if pin.order:
+        orders = [pin.order]
+    else:
+        orders = loop_orders(families_of(kernel, target, allow_slivers=True))
     schedule = priced(kernel, target, tiles, orders, pin.cores or target.cores)
     if pin.cores and schedule.cores < pin.cores:
         limit = "two tiles may write one byte" if kernel.needs_one_core else "each needs a tile"

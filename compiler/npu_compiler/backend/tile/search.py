@@ -6,12 +6,12 @@ import math
 import threading
 from collections.abc import Hashable
 
+from npu_compiler.backend.allocation.timeline import rooms_of_kernels
 from npu_compiler.backend.dialect.canonical import structure_of
 from npu_compiler.backend.dialect.explain import cannot_compile
 from npu_compiler.backend.dialect.graph import Graph, Reside, all_kernels
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.schedule import Schedule
-from npu_compiler.backend.lives import rooms_of_kernels
 from npu_compiler.backend.memories import latency_of
 from npu_compiler.backend.tile.bound import least_cycles
 from npu_compiler.backend.tile.candidates import (
@@ -19,8 +19,8 @@ from npu_compiler.backend.tile.candidates import (
     Limits,
     families_of,
 )
-from npu_compiler.backend.tile.space import Found, Space, spaces_of
-from npu_visa import program
+from npu_compiler.backend.tile.space import Found, SearchSpace, spaces_of
+from npu_visa.program import Space
 from npu_visa.target import Target
 
 # So many of the coarse search's results are refined, if they are within this factor of the best.
@@ -41,7 +41,9 @@ def schedule_of(kernel: Kernel, target: Target, limits: Limits = NO_LIMITS) -> S
     try:
         return _remembered[key]
     except KeyError:
-        schedule = _search(kernel, target, limits) or _search(kernel, target, limits, True)
+        schedule = _search(kernel, target, limits) or _search(
+            kernel, target, limits, allow_slivers=True
+        )
     with _remembering:
         if len(_remembered) >= _MAX_REMEMBERED:
             del _remembered[next(iter(_remembered))]
@@ -50,15 +52,15 @@ def schedule_of(kernel: Kernel, target: Target, limits: Limits = NO_LIMITS) -> S
 
 
 def best_schedules(kernel: Kernel, target: Target, limits: Limits, count: int) -> list[Schedule]:
-    """Up to so many, the cheapest first. Their tiles are round ones, so no two are much alike."""
-    families = families_of(kernel, target, False, limits.split)
+    """Up to `count` schedules, the cheapest first. Their tiles are round, so no two are close."""
+    families = families_of(kernel, target, allow_slivers=False, split=limits.split)
     spaces = spaces_of(kernel, target, limits, families)
     found = [each for space in spaces for each in space.ranked([space.likely], space.orders, count)]
     return [each.schedule for each in sorted(found, key=lambda each: each.price)[:count]]
 
 
 def is_chosen_by_search(kernel: Kernel, target: Target) -> bool:
-    """Otherwise a user has pinned its schedule, or edited it."""
+    """Whether its schedule is the search's own, and not one that a user pinned or edited."""
     given, found = kernel.schedule, schedule_of(kernel, target)
     if given is None or found is None or given.is_pinned:
         return False
@@ -66,7 +68,7 @@ def is_chosen_by_search(kernel: Kernel, target: Target) -> bool:
 
 
 def schedule_new_kernels(graph: Graph, target: Target) -> None:
-    """Schedule those that have no schedule yet."""
+    """Schedule the kernels that have no schedule yet."""
     new = [kernel for kernel in all_kernels(graph.main) if kernel.schedule is None]
     has_residents = any(isinstance(op, Reside) for op in graph.main.ops)
     rooms = rooms_of_kernels(graph.main, target.sram.bytes) if new and has_residents else {}
@@ -89,14 +91,12 @@ def _search(
     families = families_of(kernel, target, allow_slivers, limits.split)
     if math.prod(kernel.extents) <= target.vector.lanes and not allow_slivers:
         # Too little work to share out, if it fits.
-        whole = Space(kernel, target, limits, families, [[0]] * len(families))
+        whole = SearchSpace(kernel, target, limits, families, [[0]] * len(families))
         found = whole.best([[side[:1] for side in whole.lattice]], whole.orders[:1])
         return found.schedule if found else None
     least = least_cycles(kernel, target) * (1 + _TOLERANCE)
-    spaces = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm} or {
-        program.Space.HBM
-    }
-    good_enough = least + min(latency_of(target, each) for each in spaces) + target.barrier_cycles
+    memories = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm} or {Space.HBM}
+    good_enough = least + min(latency_of(target, each) for each in memories) + target.barrier_cycles
     results: list[Found] = []
     for space in spaces_of(kernel, target, limits, families):
         if found := space.best([space.lattice if space.is_small else space.likely], space.orders):
@@ -112,9 +112,11 @@ def _search(
 
 
 def _refined(found: Found) -> Found:
-    """Trade each choice against each other one, for as long as that gains."""
+    """Vary two choices at a time around a schedule, for as long as that gains."""
     space = found.space
-    for _ in range(0 if space.is_small else _MAX_ROUNDS):
+    if space.is_small:
+        return found  # All of it has been priced.
+    for _ in range(_MAX_ROUNDS):
         last = found
         found = space.best(space.planes_through(found.picks), space.orders) or found
         if found.price > last.price * (1 - _TOLERANCE):

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.allocation.intervals import lowest_gap
+from npu_compiler.backend.allocation.timeline import Life
 
+# A claim that is left out counts as this many times larger in the next try.
 _PROMOTION = 2
 
 
 def tight_fit(claims: Sequence[tuple[int, Life]], capacity: int, tries: int) -> dict[int, int]:
-    """Each claim is so many bytes for a life. Gives the offsets of those that fit, by number.
+    """Give the offsets of the claims that fit, by number. Each is so many bytes for a life.
 
     The largest go first, and those that are left out go earlier in the next try.
     """
@@ -38,11 +40,7 @@ def _fit_in_order(
     for number in order:
         (length, life), others = claims[number], placed[: len(offsets)]
         alive = others[(others[:, 0] <= life.last) & (others[:, 1] >= life.first)]
-        offset = 0
-        for start, end in sorted(alive[:, 2:].tolist()):
-            if offset + length <= start:
-                break
-            offset = max(offset, end)
+        offset = lowest_gap(alive[:, 2:].tolist(), length)
         if offset + length <= capacity:
             placed[len(offsets)] = *life, offset, offset + length
             offsets[number] = offset

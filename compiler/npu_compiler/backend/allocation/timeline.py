@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from npu_compiler.backend.dialect.graph import Case, While
+from npu_compiler.backend.dialect.graph import (
+    Arithmetic,
+    Case,
+    Keep,
+    Preload,
+    Read,
+    Receive,
+    Reserve,
+    Send,
+    Transfer,
+    While,
+)
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
 from npu_compiler.backend.dialect.scheduled import Allocate, For, MemRef, Section, TileOp
 from npu_compiler.backend.dialect.values import SramBuffer, Tensor
@@ -14,16 +25,24 @@ from npu_visa.program import TILE_ALIGNMENT
 
 T = TypeVar("T")
 
+# Ops that need next to no SRAM. Any other but a kernel may take all of it.
+SMALL_OPS = Arithmetic, Read, Send, Receive, Keep, Preload, Transfer, Reserve
+# To weigh what a tensor would save by staying on the chip, every loop is taken to run this often.
+ASSUMED_TRIPS = 16
+
 
 class Life(NamedTuple):
-    """The positions of the first op that needs it, and of the last."""
+    """The positions of the first op that needs a value, and of the last."""
 
     first: int
     last: int
 
 
 class Timeline(Generic[T]):
-    """A program's ops in order, without the loops and branches around them."""
+    """A program's ops in order, without the loops and branches around them.
+
+    `uses` gives the values that an op touches, and `lives` then has the life of each.
+    """
 
     def __init__(self, main: Block, uses: Callable[[Op], Iterable[T]]) -> None:
         self.ops: list[Op] = []
@@ -37,20 +56,21 @@ class Timeline(Generic[T]):
             start = len(self.ops)
             if isinstance(op, While | Case | For):
                 values = set().union(*map(self._trace, op.regions()))
-                # What a loop takes in, it needs on every trip.
-                needed = [v for v in values if self.lives[v].first < start]
-                for value in () if isinstance(op, Case) else needed:
-                    self.lives[value] = Life(self.lives[value].first, len(self.ops) - 1)
+                if not isinstance(op, Case):  # What a loop takes in, it needs on every trip.
+                    for value in values:
+                        if (first := self.lives[value].first) < start:
+                            self.lives[value] = Life(first, len(self.ops) - 1)
             else:
                 self.ops.append(op)
                 values = set(ordered := [*self._uses(op)])
                 for value in ordered:
-                    self.lives[value] = Life(self.lives.get(value, (start,))[0], start)
+                    first = self.lives[value].first if value in self.lives else start
+                    self.lives[value] = Life(first, start)
             used |= values
         return used
 
     def rooms(self, end_of: Callable[[T], int], sram_bytes: int) -> dict[Op, int]:
-        """For each op, the bytes above all that is in use."""
+        """For each op, the bytes of SRAM above the end of every value that is live there."""
         rooms = [sram_bytes] * len(self.ops)
         for value in sorted(self.lives, key=end_of):
             first, last = self.lives[value]
@@ -64,7 +84,7 @@ def resident_timeline(main: Block) -> Timeline[Tensor]:
 
 
 def shared_allocations(main: Block) -> dict[SramBuffer, Allocate]:
-    """Those that stand outside any section."""
+    """The buffers that are allocated outside any section, and so hold resident tensors."""
     return {op.buffer: op for op in main.ops if isinstance(op, Allocate)}
 
 
@@ -81,8 +101,10 @@ def buffer_timeline(main: Block) -> Timeline[Allocate]:
 
 
 def rooms_of_kernels(main: Block, sram_bytes: int) -> dict[Op, int]:
+    """The SRAM that resident tensors leave to each op, among kernels."""
     return resident_timeline(main).rooms(lambda tensor: tensor.addresses.stop, sram_bytes)
 
 
 def rooms_of_sections(main: Block, sram_bytes: int) -> dict[Op, int]:
+    """The SRAM that resident tensors leave to each op, in the scheduled program."""
     return buffer_timeline(main).rooms(lambda each: each.addresses.stop, sram_bytes)

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from npu_compiler.backend.allocation.intervals import Intervals
+from npu_compiler.backend.allocation.liveness import Liveness
+from npu_compiler.backend.allocation.moves import insert_moves, parallel_moves, stand_in
 from npu_compiler.backend.dialect.graph import Case, Function, Move, Placement, While
 from npu_compiler.backend.dialect.kernel import copy_kernel
 from npu_compiler.backend.dialect.op import Op, all_blocks
 from npu_compiler.backend.dialect.values import Tensor
-from npu_compiler.backend.intervals import Intervals
-from npu_compiler.backend.plan_hbm.liveness import Liveness
-from npu_compiler.backend.plan_hbm.moves import insert_moves, parallel_moves, stand_in
 from npu_visa.packing import pack
 from npu_visa.program import Buffer, Role, Source
 
 
 @dataclass(slots=True, eq=False)
 class Home:
-    """Memory that some tensors take turns in."""
+    """Memory that some tensors take turns in, as coalesced values share a register."""
 
     tensors: list[Tensor]
     # When it is in use, as `Liveness` numbers the points.
@@ -43,7 +43,10 @@ def share_homes(
     results: Sequence[Buffer],
     hints: Sequence[Move] = (),
 ) -> list[Home]:
-    """Give the ends of each move one home, or else make it a copy. A hint is never a copy."""
+    """Coalesce the tensors at the ends of each move, or else turn the move into a copy.
+
+    `hints` are further pairs to coalesce if they can be. They never become copies.
+    """
     main = graph.main
     outputs = [stand_in(t) for t in main.yields if isinstance(t, Tensor)]
     insert_moves(main)
@@ -65,27 +68,24 @@ def share_homes(
     copies = (move for move, _ in moves if homes[move.origin] is not homes[move.destination])
     named = liveness.named.union(*((copy.origin, copy.destination) for copy in copies))
     for tensor, home in homes.items():
-        home.named += [tensor] if tensor in named else []
+        if tensor in named:
+            home.named.append(tensor)
     return list(dict.fromkeys(homes.values()))
 
 
 def placements_of(
-    homes: list[Home],
-    offsets: Mapping[Home, int],
-    shared: str,
-    elsewhere: Mapping[Home, str] | None = None,
+    homes: list[Home], places: Mapping[Home, tuple[str, int]]
 ) -> dict[Tensor, Placement]:
-    """Homes with no buffer of their own lie at their offsets in the shared one, or `elsewhere`."""
-    names = {home: home.buffer.name for home in homes if home.buffer} | dict(elsewhere or {})
-    return {
-        tensor: Placement(names.get(home, shared), offsets.get(home, 0), number)
-        for number, home in enumerate(homes)
-        for tensor in home.named
-    }
+    """`places` has a buffer's name and an offset, for each home that has no buffer of its own."""
+    placements: dict[Tensor, Placement] = {}
+    for number, home in enumerate(homes):
+        name, offset = (home.buffer.name, 0) if home.buffer else places[home]
+        placements |= dict.fromkeys(home.named, Placement(name, offset, number))
+    return placements
 
 
 def _urgency(move: Move, depth: int) -> tuple[bool, int, int]:
-    """A tensor with gaps must not be copied. Then come the copies that would cost the most."""
+    """Moves of tensors with gaps go first, as those must not be copied. Then come the costliest."""
     return move.is_partial, depth, move.origin.bytes
 
 
@@ -129,7 +129,10 @@ def _merge(first: Home, second: Home, homes: dict[Tensor, Home]) -> None:
 
 
 def _realize(op: Op, homes: dict[Tensor, Home]) -> Op | None:
-    """Loops and cases now pass their tensors on in memory."""
+    """What is left of an op once tensors have homes: a move is a copy or nothing.
+
+    Loops and cases now pass their tensors on in memory.
+    """
     if isinstance(op, While):
         op.carried = [value for value in op.carried if not isinstance(value, Tensor)]
     elif isinstance(op, Case):
