@@ -65,8 +65,8 @@ Workers::~Workers() {
 void Workers::Start(Connection connection, std::function<void(const Connection&)> serve) {
   workers_.remove_if(
       [](Worker& worker) { return worker.has_ended && (worker.thread.join(), true); });
-  if (workers_.size() == most_)
-    return Refuse(connection, Concat("it takes ", most_, " connections"));
+  if (workers_.size() == limit_)
+    return Refuse(connection, Concat("it takes ", limit_, " connections"));
   Worker& worker = workers_.emplace_back(std::move(connection));
   try {
     worker.thread = std::thread([&worker, serve = std::move(serve)] {

@@ -19,7 +19,7 @@ namespace npu::driver::socket {
 // A thread for each of some connections. Destroying it shuts them, and waits for the threads.
 class Workers {
  public:
-  explicit Workers(size_t most) : most_(most) {}
+  explicit Workers(size_t limit) : limit_(limit) {}
   ~Workers();
 
   // Refuses the connection if there are too many.
@@ -34,7 +34,7 @@ class Workers {
     std::thread thread;
   };
 
-  const size_t most_;
+  const size_t limit_;
   std::list<Worker> workers_;
 };
 

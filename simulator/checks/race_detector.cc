@@ -15,7 +15,7 @@ namespace {
 
 using Access = RaceDetector::Access;
 
-// A core's log is piled up at this length, so that memory does not grow with a loop's trips.
+// A core's log is compacted at this length, so that memory does not grow with a loop's trips.
 constexpr size_t kMaxLogged = 1 << 14;
 // Intervals and columns take turns at most this often.
 constexpr int kMaxSplits = 2 * kMaxRank;
@@ -152,16 +152,16 @@ std::string Describe(const Program& program, const Accessor& by) {
 }  // namespace
 
 Span RaceDetector::AccessSet::FindHull() const {
-  if (runs_.empty()) return piled_hull_;
+  if (runs_.empty()) return compacted_hull_;
   Span hull = runs_.front();
   for (const Span run : runs_)
     hull = {std::min(hull.begin, run.begin), std::max(hull.end, run.end)};
-  return Hull(hull, piled_hull_);
+  return Hull(hull, compacted_hull_);
 }
 
-void RaceDetector::AccessSet::Pile() {
-  piled_hull_ = FindHull();
-  for (const Span run : runs_) piled_.Add(run);
+void RaceDetector::AccessSet::Compact() {
+  compacted_hull_ = FindHull();
+  for (const Span run : runs_) compacted_.Add(run);
   runs_.clear();
 }
 
@@ -199,7 +199,7 @@ void RaceDetector::CheckLastPhase() {
 }
 
 void RaceDetector::CheckPhase() {
-  std::forward_list<Access> piled;
+  std::forward_list<Access> hulls;
   std::vector<Member> members;
   for (CoreLog& log : logs_) {
     for (int64_t number = 2 * phase_ - 1; number <= 2 * phase_ + 1; ++number) {
@@ -207,8 +207,8 @@ void RaceDetector::CheckPhase() {
       for (const auto& [instruction, set] : log[number].access_sets) {
         const Span hull = set.FindHull();
         if (hull.empty()) continue;
-        piled.push_front({set.by(), Footprint::Contiguous(hull), &set});
-        members.push_back({&piled.front(), {}});
+        hulls.push_front({set.by(), Footprint::Contiguous(hull), &set});
+        members.push_back({&hulls.front(), {}});
       }
     }
   }

@@ -39,7 +39,7 @@ class RaceDetector {
     explicit AccessSet(const Accessor& by) : by_(by) {}
 
     void Add(Span run) {
-      if (runs_.size() == kMaxRuns) Pile();
+      if (runs_.size() == kMaxRuns) Compact();
       runs_.push_back(run);
     }
     void Add(const Footprint& footprint) {
@@ -52,19 +52,19 @@ class RaceDetector {
     // Calls visit(Span) for each run. Runs may overlap.
     template <typename Visit>
     void ForEachRun(Visit&& visit) const {
-      piled_.ForEachRun(piled_hull_, visit);
+      compacted_.ForEachRun(compacted_hull_, visit);
       for (const Span run : runs_) visit(run);
     }
 
    private:
     static constexpr size_t kMaxRuns = 1 << 15;
 
-    void Pile();
+    void Compact();
 
     Accessor by_;
     std::vector<Span> runs_;
-    ByteSet piled_;
-    Span piled_hull_ = {};
+    ByteSet compacted_;
+    Span compacted_hull_ = {};
   };
 
   struct Access {

@@ -61,7 +61,7 @@ class DotAsProduct {
 
   bool IsWorthwhile() const {
     const int64_t totals = rows_.Count() * columns_.Count();
-    return totals >= kShortRow && folded_.Count() >= 2 && totals * folded_.Count() >= kLeastProduct;
+    return totals >= kShortRow && folded_.Count() >= 2 && totals * folded_.Count() >= kMinProduct;
   }
 
   void Run(const Tile& dst, const Tile* const* sources, bool accumulate, Workers* workers) const {
@@ -71,7 +71,7 @@ class DotAsProduct {
 
  private:
   // Fewer multiply-adds than this do not repay setting up each product of a batch.
-  static constexpr int64_t kLeastProduct = 512;
+  static constexpr int64_t kMinProduct = 512;
 
   Tile TileOf(const Tile& whole, int operand, const Nest& rows, const Nest& columns) const {
     Tile tile{whole.data, whole.dtype};
