@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import jax
 import jax.numpy as jnp
@@ -185,6 +186,43 @@ def test_printing(npu, capsys):
     jax.jit(call)(jax.device_put(TABLE[:2], npu)).block_until_ready()
     jax.effects_barrier()
     assert capsys.readouterr().out == "step 0 has 1.0\nstep 1 has 17.0\n"
+
+
+def ignored_by(kernel, **options):
+    block = pl.BlockSpec((1, 16), lambda i: (i, 0))
+    call = pl.pallas_call(kernel, TABLE[:2], grid=(2,), out_specs=block, **options)
+    return [
+        re.sub(r" at \S+test_dma.py:\d+", " at HERE", s)
+        for s in libnpu.estimate(call, TABLE).ignored
+    ]
+
+
+@pytest.mark.parametrize("semantics", ["parallel", "arbitrary"])
+def test_a_report_says_that_printing_takes_a_parallel_grid_to_one_core(semantics):
+    def chatty(table, out):
+        pl.debug_print("step {}", pl.program_id(0))
+        out[...] = table[:1]
+
+    found = ignored_by(chatty, in_specs=[HBM], compiler_params=pltpu.CompilerParams((semantics,)))
+    sentence = (
+        "Sharing the grid among cores in the Pallas kernel chatty at HERE is ignored: "
+        "one core runs a kernel that prints or calls the host."
+    )
+    assert found == ([sentence] if semantics == "parallel" else [])
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+def test_a_report_lists_delays_traced_values_and_priorities(priority):
+    def fussy(table, out, semaphore):
+        pltpu.async_copy(table.at[:1], out, semaphore, priority=priority).wait()
+        pl.when(pl.program_id(0) == 1)(lambda: pl.delay(100))
+        pltpu.trace_value("step", pl.program_id(0))
+
+    found = ignored_by(fussy, in_specs=[HBM], scratch_shapes=[DMA])
+    requests = {
+        each.partition(" in the Pallas kernel fussy at HERE is ignored: ")[0] for each in found
+    }
+    assert requests == {"pl.delay", "pltpu.trace_value", *["The priority of a copy"][:priority]}
 
 
 def test_random_bits_follow_the_seed(npu):

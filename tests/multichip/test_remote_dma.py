@@ -43,6 +43,7 @@ def reference(part):
 with libnpu.profile() as p:
     got = on_mesh((2, 3), ("i", "j"), gather)(x)
 np.testing.assert_array_equal(got, on_mesh((2, 3), ("i", "j"), reference)(x))
+assert not p.report.ignored
 print(sum(link.bytes for link in p.report.links))
 """
 
@@ -60,7 +61,23 @@ def step(part):
     scratch = [pltpu.VMEM((8, 16), jnp.float32), DMA, DMA]
     return pl.pallas_call(shift, part, scratch_shapes=scratch)(part)
 
-np.testing.assert_array_equal(on_mesh(6, ("i",), step)(x), np.roll(x, 8, 0) - x)
+with libnpu.profile() as p:
+    np.testing.assert_array_equal(on_mesh(6, ("i",), step)(x), np.roll(x, 8, 0) - x)
+print(*p.report.ignored, sep="\\n")
+"""
+
+PARALLEL = """
+def greet(part, out, semaphore):
+    pl.semaphore_signal(semaphore, device_id=((lax.axis_index("i") + 1) % 6,))
+    pl.semaphore_wait(semaphore)
+    out[...] = part[...]
+
+block, shared = pl.BlockSpec((4, 16), lambda i: (i, 0)), pltpu.CompilerParams(("parallel",))
+call = pl.pallas_call(
+    greet, x[:8], grid=(2,), in_specs=[block], out_specs=block, compiler_params=shared,
+    scratch_shapes=[pltpu.SemaphoreType.REGULAR],
+)
+print(*libnpu.estimate(on_mesh(6, ("i",), call), x).ignored, sep="\\n")
 """
 
 STUCK = """
@@ -80,7 +97,15 @@ def test_a_ring_all_gather_agrees_with_the_collective():
 
 
 def test_a_remote_copy_between_refs_in_vmem():
-    assert output_of(PRELUDE + SCRATCH + "print('same')", NPU_CHIPS=6) == "same\n"
+    [ignored] = output_of(PRELUDE + SCRATCH, NPU_CHIPS=6).splitlines()
+    assert ignored.startswith(
+        "Keeping the refs of a remote copy in SRAM in the Pallas kernel shift"
+    )
+
+
+def test_a_report_says_that_signalling_chips_takes_a_parallel_grid_to_one_core():
+    [ignored] = output_of(PRELUDE + PARALLEL, NPU_CHIPS=6).splitlines()
+    assert ignored.endswith("is ignored: one core runs a kernel that reaches other chips.")
 
 
 def test_a_wait_that_no_chip_signals_names_its_line():

@@ -20,6 +20,8 @@ from npu_compiler.mlir import ir, main_of, stablehlo
 from npu_compiler.sources import source_of
 from npu_visa.program import Space
 
+# On a kernel's call: the reason for each request that its lowering has already left out.
+IGNORED_REQUESTS = "npu.ignored_requests"
 _HANDED_ON = "npu.ignored"
 _MAX_LINES = 3
 _IN_HBM = "only pinned_host leaves HBM"
@@ -77,6 +79,10 @@ def _requests_of(op: ir.Operation) -> Iterator[_Request]:
     attributes, name = op.attributes, op.name
     if "mhlo.frontend_attributes" in attributes:
         yield from _placements(attributes["mhlo.frontend_attributes"])
+    if IGNORED_REQUESTS in attributes and isinstance(
+        reasons := attributes[IGNORED_REQUESTS], ir.DictAttr
+    ):
+        yield from (_Request(each.name, str(text_in(reasons, each.name))) for each in reasons)
     if "result_accuracy" in attributes and not meets_its_accuracy(op):
         asked = stablehlo.ResultAccuracyAttr(attributes["result_accuracy"])
         tolerance = f"atol={asked.atol:g}, rtol={asked.rtol:g}, ulps={asked.ulps}"

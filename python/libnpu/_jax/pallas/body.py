@@ -25,8 +25,8 @@ from libnpu._jax.pallas.plan import Plan
 from libnpu._jax.pallas.signals import Signals
 
 _CALLS = "jit pjit closed_call core_call checkpoint remat2 custom_jvp_call custom_vjp_call"
-# These only advise the TPU's compiler, or mark its traces.
-_HINTS = "add_dependency delay trace_value dma_prefetch"
+# These only advise the TPU's compiler.
+_HINTS = "add_dependency dma_prefetch"
 
 
 class Body:
@@ -60,6 +60,8 @@ class Body:
             "prng_join": random_bits.join_key,
             "random_bits": self._on_key,
             "random_fold_in": self._on_key,
+            "delay": lambda *_: plan.ignore("pl.delay", "it takes no cycles"),
+            "trace_value": lambda *_: plan.ignore("pltpu.trace_value", "traces hold no values"),
             **dict.fromkeys(_HINTS.split(), lambda *_: None),
         }
 
@@ -80,9 +82,8 @@ class Body:
                 try:
                     results = self._apply(eqn, [*map(value_of, eqn.invars)])
                 except Refusal as refusal:
-                    raise Refusal(
-                        *[*refusal.args, source_info_util.summarize(source)][:2]
-                    ) from None
+                    refusal.where = refusal.where or source_info_util.summarize(source)
+                    raise
             values.update(zip(eqn.outvars, results or ()))
         return [*map(value_of, jaxpr.outvars)]
 
@@ -103,13 +104,8 @@ class Body:
         return any(each.primitive.name in self._rules or self._holds_ours(each) for each in inner)
 
     def _carrying(self, args: Sequence[Any]) -> _Carried:
-        return _Carried(
-            [
-                each
-                for each in dict.fromkeys([self._key, *(a for a in args if isinstance(a, Sram))])
-                if each
-            ]
-        )
+        refs = (each for each in (self._key, *args) if isinstance(each, Sram))
+        return _Carried([*dict.fromkeys(refs)])
 
     def _call(self, eqn: Any, *args: Any) -> list[Any]:
         return self.run(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], args)

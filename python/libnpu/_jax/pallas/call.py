@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import importlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -29,6 +29,7 @@ from libnpu._jax.pallas.kernel import Kernel, are_alike
 from libnpu._jax.pallas.ops import Refusal, tensor_type
 from libnpu._jax.pallas.plan import is_semaphore
 from libnpu._jax.pallas.random_bits import is_key
+from npu_compiler.frontend.list_ignored import IGNORED_REQUESTS
 
 # The package exports a function of the module's name.
 _pallas_call: Any = importlib.import_module("jax._src.pallas.pallas_call")
@@ -67,9 +68,9 @@ def _lower_call(ctx: Any, *operands: Any, interpret: Any, **params: Any) -> Any:
         with params["grid_mapping"].trace_env():
             return _lower_grid(ctx, name, operands, params)
     except Refusal as refusal:
-        what, where = [*filter(None, refusal.args), jaxpr.debug_info.func_src_info][:2]
+        where = refusal.where or jaxpr.debug_info.func_src_info
         raise NotImplementedError(
-            f"cannot compile the Pallas kernel {name} ({where}): the NPU does not support {what}"
+            f"cannot compile the Pallas kernel {name} ({where}): the NPU does not support {refusal}"
         ) from None
 
 
@@ -93,15 +94,21 @@ def _lower_grid(ctx: Any, name: str, operands: Sequence[Any], params: Any) -> An
         return [start for each in starts.values() for start in each]
 
     indices = [core.ShapedArray((), jnp.int32)] * rank
+    callbacks_before = len(ctx.module_context.host_callbacks)
     functions = [
         _emit_function(ctx, f"{name}_index", find_starts, [*indices, *kernel.avals[:tables]]),
         _emit_function(ctx, f"{name}_body", core.jaxpr_as_fun(kernel.function), kernel.avals),
     ]
+    calls_host = len(ctx.module_context.host_callbacks) > callbacks_before
+    parallel = _parallel_axes(name, mapping, params["mesh"] or params["compiler_params"])
+    if (calls_host or kernel.plan.units) and any(mapping.grid[axis] != 1 for axis in parallel):
+        does = "prints or calls the host" if calls_host else "reaches other chips"
+        kernel.plan.ignore("Sharing the grid among cores", f"one core runs a kernel that {does}")
     hidden = [variable.aval for variable in kernel.plan.hidden]
     config = {
         "name": name,
         "extents": [extent if isinstance(extent, int) else None for extent in mapping.grid],
-        "parallel": _parallel_axes(name, mapping, params["mesh"] or params["compiler_params"]),
+        "parallel": parallel,
         "visible": [axis for axis in range(rank) if axis not in mapping.vmapped_dims],
         "tables": tables,
         "blocks": [
@@ -119,8 +126,18 @@ def _lower_grid(ctx: Any, name: str, operands: Sequence[Any], params: Any) -> An
         backend_config=json.dumps(config),
         called_computations=functions,
         has_side_effect=bool(kernel.plan.units or jaxpr.effects & _PRINTS),
+        extra_attributes=_ignored_requests(name, kernel.plan.ignored),
     ).results
     return list(results)[: len(ctx.avals_out)]
+
+
+def _ignored_requests(name: str, ignored: Mapping[str, str]) -> dict[str, Any]:
+    """The attribute from which the compiler lists them in the report."""
+    reasons = {
+        f"{what} in the Pallas kernel {name}": ir.StringAttr.get(why)
+        for what, why in ignored.items()
+    }
+    return {IGNORED_REQUESTS: ir.DictAttr.get(reasons)} if reasons else {}
 
 
 def _starts_of(block: Any, indices: Sequence[Any], tables: Sequence[Any]) -> list[Any]:

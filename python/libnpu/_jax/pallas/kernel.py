@@ -45,7 +45,7 @@ class Kernel:
             self.in_sram = [i for i in range(len(jaxpr.invars)) if self._is_in_sram(i)]
             refs = [jaxpr.invars[position].aval for position in self.in_sram]
             self.avals = [core.ShapedArray(ref.shape, ref.dtype) for ref in refs]
-            self.avals += [STATE] * self.plan.is_random
+            self.avals += [STATE] if self.plan.is_random else []
             with config._check_vma(False):
                 self.function = jax.make_jaxpr(lambda *contents: self._run(*contents))(*self.avals)
 

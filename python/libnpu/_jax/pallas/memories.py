@@ -89,7 +89,7 @@ def number(value: Any) -> Number:
     return value.astype(jnp.int32) if isinstance(value, jax.core.Tracer) else int(value)
 
 
-def _least(a: Number, b: Number) -> Number:
+def _minimum(a: Number, b: Number) -> Number:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else jnp.minimum(a, b)
 
 
@@ -146,7 +146,7 @@ def _indexed(region: Region, indices: Sequence[Any]) -> Region | None:
         else:
             start, most = clamped(number(index.start), limit), (limit + step - 1) // step
             room = extent - start if step == 1 else (extent - start + step - 1) // step
-            kept = clamped(_least(size, room), most)
+            kept = clamped(_minimum(size, room), most)
         region = region.shifted(start, stride)
         dims.append((kept, stride * step, size, most))
     extents, strides, sizes, limits = zip(*dims) if dims else ((),) * 4
@@ -203,7 +203,7 @@ def dma(to: Region, origin: Region, chip: Number | None = None) -> None:
     if 0 in limits:
         return
     dims = [
-        (_least(a, b), limit, to_stride, from_stride)
+        (_minimum(a, b), limit, to_stride, from_stride)
         for a, b, limit, to_stride, from_stride in zip(
             to.extents, origin.extents, limits, to.strides, origin.strides
         )

@@ -16,6 +16,8 @@ from jax._src.lib.mlir import ir
 class Refusal(Exception):
     """What the kernel does that the NPU does not support."""
 
+    where = ""  # The innermost line that does it, once that is known.
+
 
 class _KernelEffect(effects.Effect):
     """It keeps an op that has no results. The compiler keeps the order."""

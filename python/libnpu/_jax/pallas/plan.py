@@ -36,16 +36,18 @@ class Plan:
         self.is_random = False
         # Outputs that the author never sees: scratch in HBM, and copies of inputs that are written.
         self.hidden: dict[Any, int] = {}
+        # For the report: what the author asks for in vain, and why.
+        self.ignored: dict[str, str] = {}
         self.is_settled = False
         self._numbers: dict[bool, dict[Any, int]] = {}
         self.counts = {False: 0, True: 0}  # Of semaphores, by whether they are shared.
 
     def start_trace(self) -> None:
-        self.is_settled, self._numbers, self.counts = (
-            True,
-            {False: {}, True: {}},
-            {False: 0, True: 0},
-        )
+        self.is_settled = True
+        self._numbers, self.counts = {False: {}, True: {}}, {False: 0, True: 0}
+
+    def ignore(self, what: str, why: str) -> None:
+        self.ignored[what] = why
 
     def is_in_hbm(self, variable: Any) -> bool:
         space = str(variable.aval.memory_space).lower()
@@ -57,6 +59,7 @@ class Plan:
     def reach(self, memory: Memory) -> None:
         if not isinstance(memory, Hbm):
             self.reached.add(memory.variable)
+            self.ignore("Keeping the refs of a remote copy in SRAM", "the links reach only HBM")
             self.is_settled = False
 
     def share(self, semaphores: Semaphores, amount: int) -> None:

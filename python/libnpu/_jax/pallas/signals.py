@@ -26,12 +26,14 @@ class Signals:
 
     def start_copy(self, eqn: Any, *args: Any) -> None:
         origin, to, arrived, left, device = _copy_of(eqn, args)
+        if eqn.params["priority"]:
+            self._plan.ignore("The priority of a copy", "each queue takes its copies in order")
         if device is None:
             if eqn.params.get("add"):
                 memories.swap(to, memories.read(to) + memories.read(origin))
             else:
                 memories.copy(to, origin)
-            self._raise(arrived, _bytes_of(to))
+            self._increment(arrived, _bytes_of(to))
             return
         if eqn.params.get("add"):
             raise Refusal("a remote copy that adds")
@@ -48,7 +50,7 @@ class Signals:
 
     def wait_for_copy(self, eqn: Any, *args: Any) -> None:
         _, to, semaphore, _, _ = _copy_of(eqn, args)
-        self._lower(semaphore, _bytes_of(to))
+        self._decrement(semaphore, _bytes_of(to))
 
     def signal(self, eqn: Any, *args: Any) -> None:
         ref, transforms, amount, device, other_core = eqn.params["args_tree"].unflatten(args)
@@ -56,7 +58,7 @@ class Signals:
         if other_core is not None:
             raise Refusal("signalling another core; end the kernel where its cores must meet")
         if device is None:
-            self._raise(semaphore, number(amount))
+            self._increment(semaphore, number(amount))
             return
         self._share(semaphore, 1)
         chip = self._chip(device, eqn.params["device_id_type"])
@@ -65,9 +67,9 @@ class Signals:
     def wait(self, eqn: Any, *args: Any) -> None:
         ref, transforms, amount, decrement = eqn.params["args_tree"].unflatten(args)
         semaphore = Ref(ref, transforms)
-        self._lower(semaphore, number(amount))
+        self._decrement(semaphore, number(amount))
         if isinstance(decrement, jax.core.Tracer) or not decrement:
-            self._raise(semaphore, jnp.where(decrement, 0, number(amount)))
+            self._increment(semaphore, jnp.where(decrement, 0, number(amount)))
 
     def read(self, eqn: Any, *args: Any) -> list[Any]:
         semaphore = Ref(*eqn.params["args_tree"].unflatten(args))
@@ -75,13 +77,13 @@ class Signals:
             raise Refusal("reading a semaphore that other chips signal")
         return list(self._act("count", semaphore, 0))
 
-    def _raise(self, semaphore: Ref, amount: Number) -> None:
+    def _increment(self, semaphore: Ref, amount: Number) -> None:
         if semaphore.memory.unit:
             self._act("signal_self", semaphore, amount, 0)
         else:
             self._act("count", semaphore, amount)
 
-    def _lower(self, semaphore: Ref, amount: Number) -> None:
+    def _decrement(self, semaphore: Ref, amount: Number) -> None:
         if semaphore.memory.unit:
             self._act("wait", semaphore, amount)
         else:
@@ -100,9 +102,8 @@ class Signals:
         index = sum((i * step for i, step in region.shifts), semaphore.memory.first + region.offset)
         if isinstance(amount, int) and abs(amount) >= 2**31:
             raise Refusal("a single copy of 2 GiB or more")
-        return ops.call(
-            "semaphore", action, [index, amount, *chips], *[_COUNT] * (action == "count")
-        )
+        results = [_COUNT] if action == "count" else []
+        return ops.call("semaphore", action, [index, amount, *chips], *results)
 
     def _chip(self, device: Any, kind: Any) -> Number:
         """Chips are numbered along the mesh, with its last axis fastest."""
