@@ -15,5 +15,5 @@ def load(module: str, extra: str, purpose: str) -> Any:
             raise
         raise RuntimeError(
             f"{purpose} needs {error.name}, which libnpu's extra `{extra}` installs: "
-            f'pip install ".[{extra}]"'
+            f'pip install "libnpu[{extra}]"'
         ) from None

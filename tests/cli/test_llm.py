@@ -84,7 +84,7 @@ def test_a_vocabulary_of_sentence_pieces(llm):
         writer.add_chat_template("{{ bos_token }}b{{ messages[0].content }}")
 
     save_as_gguf(Path("m"), "m.gguf", "F16", vocabulary)
-    text = GgufFile("m.gguf").text()
+    text = GgufFile("m.gguf").tokenizer()
     tokens = text.encode("ab aé", is_raw=True)
     assert [pieces[i] for i in tokens] == ["<s>", "▁ab", "▁a", "<0xC3>", "<0xA9>"]
     assert text.decode(tokens) == " ab aé"

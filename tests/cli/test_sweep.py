@@ -199,7 +199,7 @@ def test_a_dask_cluster_does_the_work(command, begun, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.1)
     assert "cannot reach a Dask scheduler" in command.outcome(f"{GRID} --scheduler {address}").err
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "needs Dask" in command.outcome(f"{GRID} --scheduler {address}").err
+    assert "extra `dask`" in command.outcome(f"{GRID} --scheduler {address}").err
 
 
 def test_keys_vary_together(command):
@@ -259,7 +259,7 @@ def test_a_search_ends_when_no_point_is_left(command, monkeypatch):
     outcome = command.outcome("sweep softmax.visa --vary cores=800,900 --limit area=5 --budget 5")
     assert outcome.status == 1 and "no point is feasible" in outcome.err
     monkeypatch.setitem(sys.modules, "optuna", None)
-    assert "needs Optuna" in command.outcome(SEARCH).err
+    assert "extra `search`" in command.outcome(SEARCH).err
 
 
 def test_gains_are_ranked_and_are_those_of_a_run(command):

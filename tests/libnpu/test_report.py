@@ -117,7 +117,7 @@ def test_json_has_its_version_and_target_and_reads_back(report):
     ("change", "message"),
     [
         ({"format": "other"}, "not a report"),
-        ({"version": 2}, "has format version 2, and this libnpu reads up to 1"),
+        ({"version": 2}, "has format version 2, and this release reads up to 1"),
         ({"cycles": "many"}, "'cycles' is 'many'"),
         ({"kernels": [{}]}, "has no 'cycles'"),
         ({"target": None}, "damaged"),

@@ -99,5 +99,5 @@ def test_a_vocabulary_in_a_gguf_file_cuts_text_as_its_source_does(tmp_path):
     vocabulary = vocabulary_of(from_the_hub("tokenizer.json"), "smollm")
     save_as_gguf(save_random(tmp_path), tmp_path / "m.gguf", "F16", vocabulary)
     sample = "<|im_start|>In 2024, naïve   cafés didn't\n\ncost €3.50 🙂"
-    tokens = GgufFile(str(tmp_path / "m.gguf")).text().encode(sample, is_raw=True)
+    tokens = GgufFile(str(tmp_path / "m.gguf")).tokenizer().encode(sample, is_raw=True)
     assert tokens == transformers.AutoTokenizer.from_pretrained(SMOL).encode(sample)

@@ -156,6 +156,11 @@ class Program:
     # The multiply-accumulates that an op needs each time it runs. Reports count no more as useful.
     needs: dict[Source, int] = field(default_factory=dict)
 
+    def instructions(self) -> list[Instruction]:
+        """In the order in which errors, logs and traces number them."""
+        items = (item for kernel in self.kernels for item in kernel.body)
+        return [item for item in items if isinstance(item, Instruction)]
+
     @property
     def format_version(self) -> int:
         """The earliest version of binaries and listings that can hold it."""

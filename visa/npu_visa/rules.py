@@ -37,6 +37,12 @@ def is_reduction(instr: Instr) -> bool:
     return instr.unit is Unit.VECTOR and instr.operands[-1].name == "accumulate"
 
 
+def typed_operands(instr: Instr) -> list[Operand]:
+    """Its regions and splats."""
+    forms = Form.SRAM, Form.HBM, Form.SOURCE, Form.SPLAT
+    return [operand for operand in instr.operands if operand.form in forms]
+
+
 def may_lie_in_cores(instr: Instr, operand: Operand) -> bool:
     """Whether this region of a buffer may lie in the cores."""
     if instr.unit is Unit.DMA_PRELOAD:

@@ -46,8 +46,8 @@ class Line:
         return token
 
     def accept(self, token: str) -> bool:
-        found = self.peek().lower() == token
-        self._position += found
+        if found := self.peek().lower() == token:
+            self._position += 1
         return found
 
     def expect(self, token: str) -> None:

@@ -87,11 +87,18 @@ def target_fault(
 
 
 def type_fault(instr: Instr, dtypes: Iterable[DType]) -> str | None:
-    """Likewise, for regions of these types."""
+    """What is wrong with regions of these types as its operands."""
+    return operand_fault(instr, placeholders(instr, dtypes))
+
+
+def placeholders(instr: Instr, dtypes: Iterable[DType]) -> tuple[Any, ...]:
+    """Arguments of rank 0, with these types for the operands that have one."""
     regions = (Region(dtype, SRAM, None, 0, (), ()) for dtype in dtypes)
-    others = {Form.SCALAR: 0, Form.SCALARS: ()}
-    forms = [operand.form for operand in instr.operands]
-    return operand_fault(instr, tuple(others[f] if f in others else next(regions) for f in forms))
+    typed = rules.typed_operands(instr)
+    return tuple(
+        next(regions) if operand in typed else () if operand.form is Form.SCALARS else 0
+        for operand in instr.operands
+    )
 
 
 def _is_integer(value: object) -> bool:

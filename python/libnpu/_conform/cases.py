@@ -16,10 +16,8 @@ from libnpu._conform.writer import Writer
 from npu_visa import isa, rules, verifier
 from npu_visa.dtypes import U16, DType
 from npu_visa.isa import Form, Instr, Unit
-from npu_visa.program import SRAM, Region
 from npu_visa.target import Target
 
-_TYPED_FORMS = Form.SRAM, Form.HBM, Form.SOURCE, Form.SPLAT
 # These take only whole bytes. That they refuse the other types is among the traps.
 _UNPACKED_ONLY = {"send", "recv", "preload", "put"}
 # What the other cases are made of.
@@ -99,7 +97,7 @@ def _has(target: Target, instr: Instr) -> bool:
 def _instruction_cases(instr: Instr, target: Target) -> Iterator[Case]:
     """One for each choice of types that the verifier allows on this target."""
     write = _writer_of(instr)
-    typed = [operand for operand in instr.operands if operand.form in _TYPED_FORMS]
+    typed = rules.typed_operands(instr)
     # Operands that have the instruction's own type are chosen for together.
     keys = [operand.name if operand.types else "" for operand in typed]
     choices = {key: rules.ACCEPTED[each.types or instr.types] for key, each in zip(keys, typed)}
@@ -117,11 +115,7 @@ def _allows(target: Target, instr: Instr, dtypes: list[DType]) -> bool:
         return True
     if instr.name in _UNPACKED_ONLY and dtypes[0].is_packed:
         return False
-    regions = (Region(dtype, SRAM, None, 0, (), ()) for dtype in dtypes)
-    arguments = tuple(
-        next(regions) if each.form in _TYPED_FORMS else () if each.form is Form.SCALARS else 0
-        for each in instr.operands
-    )
+    arguments = verifier.placeholders(instr, dtypes)
     return not (
         verifier.operand_fault(instr, arguments) or verifier.target_fault(instr, arguments, target)
     )

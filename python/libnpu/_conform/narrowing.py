@@ -22,7 +22,7 @@ import numpy as np
 from libnpu._conform.trial import SIMULATOR, Difference, Trial, contrast
 from npu_visa import isa
 from npu_visa.dtypes import DTYPES, U8
-from npu_visa.program import Buffer, Instruction, Label, Program, Region, Role
+from npu_visa.program import Buffer, Instruction, Label, Region, Role
 
 _LOG = "conform.log"
 _ALIGNMENT = 8
@@ -42,16 +42,11 @@ class _Entry(NamedTuple):
     size: int
 
 
-def instructions_of(program: Program) -> list[Instruction]:
-    items = (item for kernel in program.kernels for item in kernel.body)
-    return [item for item in items if isinstance(item, Instruction)]
-
-
 def first_difference(trial: Trial, address: str) -> Difference | None:
     """None if the logs agree or cannot be made, as when a fault depends on timing."""
     if trial.program.target.chips > 1 or not (entries := _entries(trial)):
         return None
-    instructions = instructions_of(trial.program)
+    instructions = trial.program.instructions()
     ends = (e.start + _logged(instructions[e.instruction]).dtype.bytes * e.size for e in entries)
     pitch = _aligned(max(ends))
     logging = _instrumented(trial, pitch, _log)
@@ -75,7 +70,7 @@ def first_difference(trial: Trial, address: str) -> Difference | None:
 
 
 def _entries(trial: Trial) -> list[_Entry]:
-    instructions, cores = instructions_of(trial.program), trial.program.target.cores
+    instructions, cores = trial.program.instructions(), trial.program.target.cores
 
     def announce(number: int, instruction: Instruction) -> Iterator[_Step]:
         """The channel's number is the whole message."""
@@ -150,7 +145,7 @@ def _writes_a_tile(instruction: Instruction) -> bool:
 
 
 def _logged(instruction: Instruction) -> Region:
-    region = instruction.arguments[instruction.name == "store"]
+    region = instruction.arguments[1 if instruction.name == "store" else 0]
     assert isinstance(region, Region)
     return region
 

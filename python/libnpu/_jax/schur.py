@@ -149,7 +149,8 @@ def schur(
     """T and Z, where A = Z T Zᴴ. A real T keeps a block of two for each pair of conjugates."""
     if sort_eig_vals:
         raise NotImplementedError("schur cannot sort its eigenvalues")
-    return _schur(a)[: 1 + compute_schur_vectors]
+    t, z = _schur(a)
+    return (t, z) if compute_schur_vectors else (t,)
 
 
 def _balance(a: Array) -> tuple[Array, Array]:

@@ -92,13 +92,14 @@ def make_batch(runs: Sequence[Run], limits: Limits) -> Batch:
     # By all that the bucket may hold, and not by this step.
     each, sequences = pages_for(limits.length), min(size, limits.predictions // limits.short_run)
     held, attention = min(sequences * each, limits.pages), {}
-    for loop in [_SHORT._replace(window=short), _LONG][: 1 + (size > short)]:
+    short_loop = _SHORT._replace(window=short)
+    for loop in [short_loop, _LONG] if size > short else [short_loop]:
         is_long = loop is _LONG
         window = min(max(loop.window, 2 * short) if is_long else short, size)
         width = min(loop.pages, held)
         taken = {run: span for run, span in spans.items() if (len(span) > short) == is_long}
         trips = list(_trips(runs, taken, window, width))
-        pieces = sequences + is_long * math.ceil(size / window)
+        pieces = sequences + math.ceil(size / window) if is_long else sequences
         most = 1 if size <= short and held == width else pieces * (each // width + 2)
         count = np.int32(_rounded(len(trips), *loop.buckets))
         firsts, *table = _tables(trips, _rounded(most, *loop.buckets), width)

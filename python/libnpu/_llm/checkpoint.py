@@ -14,7 +14,7 @@ import numpy as np
 
 from libnpu import _extras
 from libnpu._llm.config import Config, read_config
-from libnpu._llm.text import Text
+from libnpu._llm.tokenizer import Tokenizer
 from libnpu._llm.weights import without_values
 
 _MAX_JSON_BYTES = 2**28
@@ -66,10 +66,10 @@ class Checkpoint:
             return np.stack([self._read(each, shape[1:]) for each in names])
         if name == "down":
             return self._read([f"{prefix}.mlp.experts.down_proj"], shape)
-        both = self._read([fused], (shape[0], 2 * shape[1], shape[2]))
-        return np.split(both, 2, 1)[name == "up"]
+        gate, up = np.split(self._read([fused], (shape[0], 2 * shape[1], shape[2])), 2, 1)
+        return up if name == "up" else gate
 
-    def text(self) -> Text | None:
+    def tokenizer(self) -> Tokenizer | None:
         if not (path := self._folder / "tokenizer.json").exists():
             return None
         settings, template = self._settings("tokenizer_config.json"), None
@@ -82,7 +82,7 @@ class Checkpoint:
             for name, value in settings.items()
             if name.endswith("_token")
         }
-        return Text(path.read_text(encoding="utf-8-sig"), template, tokens)
+        return Tokenizer(path.read_text(encoding="utf-8-sig"), template, tokens)
 
     def _settings(self, name: str) -> dict[str, Any]:
         return _read_json(self._folder / name) if (self._folder / name).exists() else {}

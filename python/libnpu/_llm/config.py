@@ -18,12 +18,12 @@ _THETA = {"mixtral": 1e6}
 @dataclasses.dataclass(frozen=True)
 class Config:
     layers: int
-    width: int
-    hidden: int
+    hidden_size: int
+    intermediate_size: int
     heads: int
-    key_heads: int
-    depth: int
-    vocabulary: int
+    kv_heads: int
+    head_dim: int
+    vocab_size: int
     max_positions: int
     epsilon: float
     # Of the rotary embedding, in radians a position, and the gain on its sines and cosines.
@@ -37,7 +37,7 @@ class Config:
     has_mlp_bias: bool
     experts: int
     active_experts: int
-    expert_hidden: int
+    expert_size: int
     normalizes_gates: bool
     # The layers that have experts.
     sparse_layers: frozenset[int]
@@ -56,13 +56,13 @@ def read_config(keys: Mapping[str, Any]) -> Config:
         raise ValueError("it has use_sliding_window, which npu llm lacks for Qwen3")
     width, heads = _count(keys, "hidden_size"), _count(keys, "num_attention_heads")
     layers = _count(keys, "num_hidden_layers", most=_MAX_LAYERS)
-    key_heads = _count(keys, "num_key_value_heads", heads)
+    kv_heads = _count(keys, "num_key_value_heads", heads)
     depth = _count(keys, "head_dim", 128 if family == "qwen3" else width // heads, _MAX_DEPTH)
     hidden, experts, active = _count(keys, "intermediate_size"), 0, 0
     if family in ("mixtral", "qwen3_moe"):
         experts = _count(keys, "num_experts" if "num_experts" in keys else "num_local_experts")
         active = _count(keys, "num_experts_per_tok", most=experts)
-    if heads % key_heads or depth % 2:
+    if heads % kv_heads or depth % 2:
         raise ValueError("its heads must be a multiple of its key heads, and its head_dim even")
     step, dense = _count(keys, "decoder_sparse_step", 1), _integers(keys, "mlp_only_layers")
     sparse = (i for i in range(layers) if experts and i not in dense and (i + 1) % step == 0)
@@ -70,12 +70,12 @@ def read_config(keys: Mapping[str, Any]) -> Config:
     frequencies, gain, max_positions = _rotation(keys, depth, max_positions)
     return Config(
         layers=layers,
-        width=width,
-        hidden=hidden,
+        hidden_size=width,
+        intermediate_size=hidden,
         heads=heads,
-        key_heads=key_heads,
-        depth=depth,
-        vocabulary=_count(keys, "vocab_size"),
+        kv_heads=kv_heads,
+        head_dim=depth,
+        vocab_size=_count(keys, "vocab_size"),
         max_positions=max_positions,
         epsilon=_number(keys, "rms_norm_eps", 1e-5 if family == "mixtral" else 1e-6),
         frequencies=tuple(frequencies.tolist()),
@@ -87,7 +87,7 @@ def read_config(keys: Mapping[str, Any]) -> Config:
         has_mlp_bias=bool(keys.get("mlp_bias")),
         experts=experts,
         active_experts=active,
-        expert_hidden=_count(keys, "moe_intermediate_size", hidden),
+        expert_size=_count(keys, "moe_intermediate_size", hidden),
         normalizes_gates=family == "mixtral" or bool(keys.get("norm_topk_prob")),
         sparse_layers=frozenset(sparse),
         stop_tokens=_integers(keys, "eos_token_id"),

@@ -36,7 +36,7 @@ class Model(NamedTuple):
         """That of the keys, and of the values."""
         c = self.config
         slots = (c.layers * limits.pages + pages_for(limits.tokens)) * PAGE
-        shape = slots, max(c.key_heads, self.chips), c.depth
+        shape = slots, max(c.kv_heads, self.chips), c.head_dim
         return jax.ShapeDtypeStruct(shape, activation_type(self.precision))
 
     @property

@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 
 from libnpu import _extras
-from libnpu._llm import gguf_text
+from libnpu._llm import gguf_tokenizer
 from libnpu._llm.config import Config, read_config
-from libnpu._llm.text import Text
+from libnpu._llm.tokenizer import Tokenizer
 from libnpu._llm.weights import Quantized, Stored, without_values
 
 MAGIC = b"GGUF"
@@ -89,7 +89,7 @@ class GgufFile:
         config = read_config(keys)
         if "rope_freqs.weight" not in self._tensors:
             return config
-        divisors = self._floats(self._find("rope_freqs.weight", (config.depth // 2,)))
+        divisors = self._floats(self._find("rope_freqs.weight", (config.head_dim // 2,)))
         return dataclasses.replace(
             config, frequencies=tuple((config.frequencies / divisors).tolist())
         )
@@ -119,12 +119,14 @@ class GgufFile:
             x = np.asarray(found.data).view(like.tensor.dtype).reshape(shape)
         if self._architecture == "llama" and name in ("q", "k", "q_bias", "k_bias"):
             # The converter interleaves the halves that the rotary embedding pairs.
-            rows = np.arange(shape[0]).reshape(-1, self.config.depth // 2, 2).swapaxes(1, 2).ravel()
+            rows = (
+                np.arange(shape[0]).reshape(-1, self.config.head_dim // 2, 2).swapaxes(1, 2).ravel()
+            )
             x = jax.tree.map(lambda part: part[rows], x)
         return Stored(x) if isinstance(like, Stored) else x
 
-    def text(self) -> Text | None:
-        return gguf_text.read(self._fields)
+    def tokenizer(self) -> Tokenizer | None:
+        return gguf_tokenizer.read(self._fields)
 
     def _floats(self, tensor: Any) -> np.ndarray:
         try:
@@ -157,7 +159,8 @@ def _bounded(reader: Any) -> Any:
 
 def _name_of(name: str, layer: int | None, shape: tuple[int, ...]) -> str:
     base, end = (name[:-5], "bias") if name.endswith("_bias") else (name, "weight")
-    prefix, experts = "" if layer is None else f"blk.{layer}.", "_exps" * (len(shape) == 3)
+    prefix = "" if layer is None else f"blk.{layer}."
+    experts = "_exps" if len(shape) == 3 else ""
     return f"{prefix}{_NAMES[base]}{experts}.{end}"
 
 

@@ -105,11 +105,11 @@ def _likeliest(logits: Array, chip: Array | None) -> Array:
 
 def _project(c: Config, w: Layer, x: Array, rotation: tuple[Array, Array]) -> list[Array]:
     def heads(name: str) -> Array:
-        return _biased(_linear(x, w[name]), w, name).reshape(len(x), -1, c.depth)
+        return _biased(_linear(x, w[name]), w, name).reshape(len(x), -1, c.head_dim)
 
     def rotated(name: str) -> Array:
         y = _norm(c, heads(name), w[f"{name}_norm"]) if c.norms_heads else heads(name)
-        halves, (cosines, sines) = y.reshape(len(y), -1, 2, c.depth // 2), rotation
+        halves, (cosines, sines) = y.reshape(len(y), -1, 2, c.head_dim // 2), rotation
         return (halves * cosines + halves[:, :, ::-1] * sines).astype(y.dtype).reshape(y.shape)
 
     return [rotated("q"), rotated("k"), heads("v")]
@@ -127,11 +127,11 @@ def _store(cache: Cache, fresh: Cache, slots: Array, first_page: Array) -> Cache
 
 def _attend(c: Config, q: Array, cache: Cache, batch: Batch, first_page: Array) -> Array:
     """A softmax that is taken in parts, and rescaled as its maximum grows."""
-    heads, q = q.shape[1], q.reshape(len(q), cache[0].shape[1], -1, c.depth)
+    heads, q = q.shape[1], q.reshape(len(q), cache[0].shape[1], -1, c.head_dim)
 
     def parts(state: list[Array], start: Any, count: int) -> list[Array]:
         """Of the maxima, the sums of weights and the sums of values."""
-        widths = heads, heads, heads * c.depth
+        widths = heads, heads, heads * c.head_dim
         rows = (lax.dynamic_slice(x, (start, 0), (count, n)) for x, n in zip(state, widths))
         return [part.reshape(count, *q.shape[1:3], -1) for part in rows]
 
@@ -150,7 +150,7 @@ def _attend(c: Config, q: Array, cache: Cache, batch: Batch, first_page: Array) 
         keys, values = map(fetch, cache)
         queries = lax.dynamic_slice_in_dim(q, start, window)
         scores = jnp.einsum("thgd,shd->thgs", queries, keys, preferred_element_type=jnp.float32)
-        scores = jnp.where(visible[:, None, None], scores * c.depth**-0.5, -jnp.inf)
+        scores = jnp.where(visible[:, None, None], scores * c.head_dim**-0.5, -jnp.inf)
         old_peak, total, mixed = parts(state, start, window)
         peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
         weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)

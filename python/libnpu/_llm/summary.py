@@ -14,7 +14,7 @@ from libnpu._llm.server import Job, Policy, Timeline
 from libnpu._report import chart
 from libnpu._report.estimates import Counts, joules_by_part
 from libnpu._report.markup import Markup
-from libnpu._report.table import MAX_ROWS, paragraphs
+from libnpu._report.table import abridged, paragraphs
 from npu_visa.target import Target
 
 Summary = dict[str, Any]
@@ -90,10 +90,10 @@ def render(s: Summary) -> str:
     for name, words in _LATENCIES.items():
         latencies.append([words, *(f"{s[f'{kind}_{name}_ms']:,.2f}" for kind in _STATISTICS)])
     refused = [f"Request {r['request']} can never fit: {r['reason']}." for r in s["refused"]]
-    if rest := refused[MAX_ROWS:]:
-        refused[MAX_ROWS:] = [f"({len(rest):,} more, which the report's JSON lists)"]
     figures = _text.columns([["", *row] for row in rows.items()], left=(1, 2))
-    return paragraphs([[title(s), *figures], _text.columns(latencies), [*refused, *s["notes"]]])
+    return paragraphs(
+        [[title(s), *figures], _text.columns(latencies), [*abridged(refused), *s["notes"]]]
+    )
 
 
 def draw(s: Summary, timeline: Timeline) -> Markup:

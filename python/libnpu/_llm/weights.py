@@ -13,7 +13,6 @@ import numpy as np
 
 from libnpu._llm.config import Config
 
-PRECISIONS = "f32", "bf16", "int8", "int4"
 _INT4_GROUP = 128
 # The axis of each that is split among chips, counted from its end. The others are copied.
 _SPLIT = {
@@ -44,21 +43,29 @@ def activation_type(precision: str) -> Any:
 
 def layer_shapes(c: Config, layer: int) -> dict[str, tuple[int, ...]]:
     """A matrix is [outputs, inputs]."""
-    queries, keys = c.heads * c.depth, c.key_heads * c.depth
-    attention = {"q": (queries, c.width), "k": (keys, c.width), "v": (keys, c.width)}
-    attention["o"] = c.width, queries
+    queries, keys = c.heads * c.head_dim, c.kv_heads * c.head_dim
+    attention = {
+        "q": (queries, c.hidden_size),
+        "k": (keys, c.hidden_size),
+        "v": (keys, c.hidden_size),
+    }
+    attention["o"] = c.hidden_size, queries
     experts, hidden = (
-        ((c.experts,), c.expert_hidden) if layer in c.sparse_layers else ((), c.hidden)
+        ((c.experts,), c.expert_size) if layer in c.sparse_layers else ((), c.intermediate_size)
     )
-    mlp = {"gate": (hidden, c.width), "up": (hidden, c.width), "down": (c.width, hidden)}
+    mlp = {
+        "gate": (hidden, c.hidden_size),
+        "up": (hidden, c.hidden_size),
+        "down": (c.hidden_size, hidden),
+    }
     biased = (attention if c.has_attention_bias else {}) | (mlp if c.has_mlp_bias else {})
     return {
-        **dict.fromkeys(["attention_norm", "mlp_norm"], (c.width,)),
-        **dict.fromkeys(["q_norm", "k_norm"] if c.norms_heads else [], (c.depth,)),
+        **dict.fromkeys(["attention_norm", "mlp_norm"], (c.hidden_size,)),
+        **dict.fromkeys(["q_norm", "k_norm"] if c.norms_heads else [], (c.head_dim,)),
         **attention,
         **{name: (*experts, *shape) for name, shape in mlp.items()},
         **{f"{name}_bias": shape[:1] for name, shape in biased.items()},
-        **({"router": (c.experts, c.width)} if experts else {}),
+        **({"router": (c.experts, c.hidden_size)} if experts else {}),
     }
 
 
@@ -68,13 +75,13 @@ def assemble(c: Config, source: Source, precision: str, chips: int = 1) -> Weigh
     def tensor(name: str, layer: int | None, shape: tuple[int, ...]) -> Any:
         x = source(name, layer, shape)
         x = x.tensor if isinstance(x, Stored) else _in_precision(x, name, precision, chips)
-        return _with_key_heads(x, name, c, chips)
+        return _with_kv_heads(x, name, c, chips)
 
     def kind_of(layer: dict[str, Any]) -> Any:
         return jax.tree.map(lambda x: (x.shape, x.dtype), layer)
 
     _check_split(c, chips)
-    table = c.vocabulary, c.width
+    table = c.vocab_size, c.hidden_size
     layers = (
         {name: tensor(name, layer, shape) for name, shape in layer_shapes(c, layer).items()}
         for layer in range(c.layers)
@@ -82,7 +89,7 @@ def assemble(c: Config, source: Source, precision: str, chips: int = 1) -> Weigh
     return {
         "embedding": tensor("embedding", None, table),
         "layers": [jax.tree.map(_stack, *run) for _, run in itertools.groupby(layers, kind_of)],
-        "norm": tensor("norm", None, (c.width,)),
+        "norm": tensor("norm", None, (c.hidden_size,)),
         **({} if c.is_tied else {"head": tensor("head", None, table)}),
     }
 
@@ -101,7 +108,7 @@ def size_of(weights: Any, chips: int) -> int:
     """The bytes that each chip holds."""
 
     def size(x: Any, axis: int | None) -> int:
-        bits = 4 if x.dtype == ml_dtypes.int4 else 8 * x.dtype.itemsize
+        bits = jax.dtypes.itemsize_bits(x.dtype)
         return math.prod(x.shape) * bits // 8 // (1 if axis is None else chips)
 
     axes = jax.tree.leaves(split_axes(weights), is_leaf=lambda axis: axis is None)
@@ -121,10 +128,10 @@ def split_axes(weights: Any) -> Any:
 
 
 def _check_split(c: Config, chips: int) -> None:
-    sizes = {"heads": c.heads, "vocabulary": c.vocabulary}
-    sizes |= {"experts' hidden size": c.expert_hidden} if c.sparse_layers else {}
-    sizes |= {"hidden size": c.hidden} if len(c.sparse_layers) < c.layers else {}
-    sizes |= {"key heads": c.key_heads} if chips % c.key_heads else {}
+    sizes = {"heads": c.heads, "vocabulary": c.vocab_size}
+    sizes |= {"experts' intermediate size": c.expert_size} if c.sparse_layers else {}
+    sizes |= {"intermediate size": c.intermediate_size} if len(c.sparse_layers) < c.layers else {}
+    sizes |= {"key heads": c.kv_heads} if chips % c.kv_heads else {}
     for name, size in sizes.items():
         if size % chips:
             raise ValueError(f"{chips} chips cannot share its {name}, {size:,}, evenly")
@@ -141,9 +148,9 @@ def _stack(*parts: Any) -> Any:
     )
 
 
-def _with_key_heads(x: Any, name: str, c: Config, chips: int) -> Any:
+def _with_kv_heads(x: Any, name: str, c: Config, chips: int) -> Any:
     """With more chips than key heads, several chips have a copy of each."""
-    copies = chips // c.key_heads
+    copies = chips // c.kv_heads
     if copies < 2 or name not in ("k", "v", "k_bias", "v_bias"):
         return x
 
@@ -151,7 +158,7 @@ def _with_key_heads(x: Any, name: str, c: Config, chips: int) -> Any:
         shape = copies * part.shape[0], *part.shape[1:]
         if _is_abstract(part):
             return part.update(shape=shape)
-        return np.repeat(part.reshape(c.key_heads, -1), copies, 0).reshape(shape)
+        return np.repeat(part.reshape(c.kv_heads, -1), copies, 0).reshape(shape)
 
     return jax.tree.map(repeated, x)
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from libnpu._report import plain
 from libnpu._report.appendix import Appendix
 from libnpu._report.figures import Figures, appendix_of
+from npu_visa.errors import too_new
 from npu_visa.target import KEYS, Target, make_target
 
 _Report = TypeVar("_Report", bound=Figures)
@@ -21,15 +22,8 @@ _FORMAT = "libnpu-report"
 _VERSION = 1
 # The report's properties, which its file gives too.
 _DERIVED = (
-    *(
-        "seconds",
-        "launches",
-        "hbm_bytes",
-        "l2_bytes",
-        "limited_by",
-        "cycles_by_limit",
-        "compute_cycles",
-    ),
+    *("seconds", "launches", "hbm_bytes", "l2_bytes", "limited_by", "cycles_by_limit"),
+    "compute_cycles",
     *("estimated_joules", "estimated_watts", "estimated_area_mm2", "estimated_area_mm2_by_part"),
     *("excess_cycles", "hbm_intermediate_bytes", "hbm_repeated_bytes"),
     *("transfer_cycles", "free_host_bytes"),
@@ -62,10 +56,7 @@ def from_json(kind: type[_Report], text: str | bytes) -> _Report:
         raise ValueError(f"not a report: its 'format' is not {_FORMAT!r}")
     version = data.get("version")
     if type(version) is int and version > _VERSION:
-        raise ValueError(
-            f"the report has format version {version}, and this libnpu reads up to {_VERSION}; "
-            "upgrade libnpu"
-        )
+        raise ValueError(too_new("the report", version, _VERSION))
     try:
         if plain.restore(int, version, "version") < 1:
             raise ValueError(f"'version' is {version}")

@@ -38,10 +38,14 @@ def render(report: Figures) -> str:
         sections.append(
             _shares("source line", report, report.lines, lambda s: place(s.file, s.line, s.op))
         )
-    remarks = list(notes(report))
-    if rest := remarks[MAX_ROWS:]:
-        remarks[MAX_ROWS:] = [f"({len(rest):,} more, which the report's JSON lists)"]
-    return paragraphs([*sections, remarks])
+    return paragraphs([*sections, abridged(notes(report))])
+
+
+def abridged(remarks: Iterable[str]) -> list[str]:
+    lines = list(remarks)
+    if rest := lines[MAX_ROWS:]:
+        lines[MAX_ROWS:] = [f"({len(rest):,} more, which the report's JSON lists)"]
+    return lines
 
 
 def paragraphs(sections: Iterable[Iterable[str]]) -> str:
@@ -106,17 +110,19 @@ def _on_the_chip(report: Figures) -> dict[str, str]:
 
 
 def _with_the_host(report: Figures) -> dict[str, str]:
-    rows, free = {}, report.free_host_bytes
+    rows = {}
     if report.transfer_cycles:
         routes = (f"{size(row.bytes)} {row.route.replace('_', ' ')}" for row in report.transfers)
         time = _text.time(report.transfer_cycles / (report.target.clock_mhz * 1e6))
         rows["transfers"] = f"{report.transfer_cycles:,} cycles more, {time}: {', '.join(routes)}"
-    host = [
-        *[f"{size(report.host_peak_bytes)} of its memory"] * bool(report.host_peak_bytes),
-        *[f"{size(report.host_bytes)} moved by launches"] * bool(report.host_bytes),
-        *[f"{size(free)} crossed free, since the target gives no link"] * bool(free),
-    ]
-    return rows | ({"host": ", ".join(host)} if host else {})
+    amounts = {
+        "of its memory": report.host_peak_bytes,
+        "moved by launches": report.host_bytes,
+        "crossed free, since the target gives no link": report.free_host_bytes,
+    }
+    if host := [f"{size(amount)} {words}" for words, amount in amounts.items() if amount]:
+        rows["host"] = ", ".join(host)
+    return rows
 
 
 def blame(kernel: KernelWork) -> str:
@@ -186,7 +192,8 @@ def engines(report: Figures) -> list[list[str]]:
 
 
 def kernel_name(kernel: KernelWork, with_program: bool) -> str:
-    return f"{kernel.program}: " * with_program + place(kernel.file, kernel.line, kernel.name)
+    name = place(kernel.file, kernel.line, kernel.name)
+    return f"{kernel.program}: {name}" if with_program else name
 
 
 def notes(report: Figures) -> Iterator[str]:

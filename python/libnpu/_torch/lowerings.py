@@ -89,7 +89,8 @@ def _grouped_mm(
     if ranks == (3, 2):
         return _grouped_mm(b.mT, a.mT, offs, None, out_dtype).mT
     sizes = offs - torch.nn.functional.pad(offs[:-1], (1, 0))
-    shape = [len(offs)] * (b.ndim == 2) + [a.shape[0], b.shape[-1]]
+    groups = [len(offs)] if b.ndim == 2 else []
+    shape = [*groups, a.shape[0], b.shape[-1]]
     return custom_call("chlo.ragged_dot", [a, b, sizes], shape, a.dtype).to(out_dtype or a.dtype)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import libnpu
-from libnpu.cli import _commands, _conform
+from libnpu.cli import _commands
 
 _PURPOSE = "Compile programs for the NPU, run them and measure them."
 
@@ -101,7 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("socket", help="the path to listen on")
     _add_target(sub)
 
-    _conform.add_arguments(add("conform", _commands.conform))
+    _add_conform(add("conform", _commands.conform))
     add("doctor", _commands.doctor)
     return parser
 
@@ -157,6 +157,17 @@ def _add_llm(parser: argparse.ArgumentParser) -> None:
     number(group, "--seed", "for arrivals and acceptance (default: 0)", _count)
     group.add_argument("--execute", action="store_true", help="run every step, with the weights")
     group.add_argument("--plot", metavar="FILE", help="save the latencies as SVG")
+
+
+def _add_conform(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("driver", nargs="?", help="default: $NPU_DRIVER, or the simulator")
+    only = "run the cases of this name or pattern, such as vadd or '*.bf16'"
+    _add_repeated(parser, "--only", metavar="CASE", help=only)
+    parser.add_argument("--list", action="store_true", help="name the cases, and run none")
+    parser.add_argument("--keep-going", action="store_true", help="go on after a difference")
+    parser.add_argument("--seed", type=_count, default=0, metavar="N", help="for other inputs")
+    folder = "where to leave what reproduces a difference (default: conform)"
+    parser.add_argument("--save", default="conform", metavar="FOLDER", help=folder)
 
 
 def _add_study(parser: argparse.ArgumentParser) -> None:

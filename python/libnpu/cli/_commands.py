@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from libnpu._outputs import Output, check_distinct
 from libnpu._text import columns, printable
-from libnpu.cli import _conform, _inputs, _programs
+from libnpu.cli import _inputs, _programs
 from npu_visa import binary, listing
 from npu_visa.target import KEYS, built_in_targets, load_target
 
@@ -25,8 +25,7 @@ def compile_model(args: argparse.Namespace) -> None:
     from libnpu.cli import _arrays
 
     output = _output(args, args.output, args.program, ".npu")
-    shapes = _arrays.shapes_of(_programs.in_order(args.program, _arrays.read(args.inputs)))
-    output.write(_programs.load(args, shapes))
+    output.write(_programs.load(args, _arrays.shapes_of(_programs.read_arrays(args))))
 
 
 def opt(args: argparse.Namespace) -> None:
@@ -146,14 +145,16 @@ def device(args: argparse.Namespace) -> None:
 
     NPU_CHIPS or `--set chips=N` says how many. It runs until it is interrupted.
     """
-    from libnpu.cli import _serve
+    from libnpu.cli import _device
 
-    _serve.serve(args)
+    _device.serve(args)
 
 
 def conform(args: argparse.Namespace) -> int:
     """Test a driver against the simulator: its memory, every instruction, traps and programs."""
-    return _conform.command(args)
+    from libnpu.cli import _conform
+
+    return _conform.conform(args)
 
 
 def doctor(args: argparse.Namespace) -> int:

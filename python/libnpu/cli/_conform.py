@@ -7,35 +7,18 @@ import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from libnpu import _client, _driver
+from libnpu._conform.suite import Check, Failure, Suite
+from libnpu._conform.trial import Unfit
 from libnpu._outputs import Output
 from libnpu._text import counted, printable
+from libnpu.cli import _arrays
 from npu_visa import listing
 from npu_visa.program import Instruction, Program
 
-if TYPE_CHECKING:
-    from libnpu._conform.suite import Check, Failure
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("driver", nargs="?", help="default: $NPU_DRIVER, or the simulator")
-    only = "run the cases of this name or pattern, such as vadd or '*.bf16'; may be repeated"
-    parser.add_argument("--only", action="append", default=[], metavar="CASE", help=only)
-    parser.add_argument("--list", action="store_true", help="name the cases, and run none")
-    parser.add_argument("--keep-going", action="store_true", help="go on after a difference")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for other inputs")
-    folder = "where to leave what reproduces a difference (default: conform)"
-    parser.add_argument("--save", default="conform", metavar="FOLDER", help=folder)
-
-
-def command(args: argparse.Namespace) -> int:
-    """Test a driver against the simulator's bits, and the timing model against its cycles."""
-    from libnpu._conform.suite import Suite
-
-    if args.seed < 0:
-        raise ValueError(f"--seed takes a whole number, not {args.seed}")
+def conform(args: argparse.Namespace) -> int:
     address = _driver.address() if args.driver is None else args.driver
     target = _driver.target_of(address, _client.with_named_chips(_client.named_target()))
     suite = Suite(address, target, args.seed)
@@ -73,8 +56,6 @@ class _Run:
 
     def check_group(self, group: str, checks: Sequence[Check]) -> bool:
         """Whether to go on."""
-        from libnpu._conform.trial import Unfit
-
         before = self.passed
         for check in checks:
             try:
@@ -105,8 +86,6 @@ class _Run:
 
     def _save(self, name: str, failure: Failure) -> Iterator[str]:
         """Write the files, and say how to use them."""
-        from libnpu.cli import _arrays
-
         (_, instruction), trial, wanted = failure
         if trial is None or wanted is None:
             return

@@ -1,23 +1,25 @@
-"""Makes the frameworks' device a chip that the command line chose."""
+"""`npu device`: simulated chips for other processes, until it is interrupted."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from unittest import mock
+import shlex
+import signal
 
-from npu_visa.target import Target
+from libnpu import _client, _server
+from libnpu._text import counted, printable
+from npu_visa.target import load_target
 
 
-@contextlib.contextmanager
-def chosen(target: Target, **more: str) -> Iterator[None]:
-    # The plugin reads its target from the environment, which has no room for overrides.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"{target.name.replace(os.sep, '_')}.toml")
-        path.write_text(target.to_toml(), encoding="utf-8")
-        chip = {"NPU_TARGET": str(path), "JAX_PLATFORMS": "npu,cpu", "PJRT_DEVICE": "NPU"}
-        with mock.patch.dict(os.environ, chip | more):
-            yield
+def serve(args: argparse.Namespace) -> None:
+    target = load_target(args.target) if args.target else _client.named_target()
+    target = load_target(_client.with_named_chips(target), args.set)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), _server.serving(args.socket, target):
+        setting = shlex.quote(f"unix:{os.path.abspath(args.socket)}")
+        chips = counted(target.chips, "chip")
+        print(printable(f"Serving {chips} of {target.name}. Use NPU_DRIVER={setting}"), flush=True)
+        while True:
+            signal.pause()

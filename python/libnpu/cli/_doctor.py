@@ -25,7 +25,7 @@ _TRIAL_SECONDS = 120
 _KERNEL_TRIAL = '''
 import numpy as np
 from libnpu import _client, _driver, _runtime, load_target
-from libnpu.cli._programs import Recipe
+from libnpu.cli._recipe import Recipe
 
 listing = b"""
     .input x f32[8]

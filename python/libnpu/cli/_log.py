@@ -14,11 +14,12 @@ from npu_visa.program import Instruction
 
 def print_log(data: bytes, trace: Mapping[str, Any]) -> None:
     """In order of issue, which on any one core is the order of execution."""
-    bodies = (kernel.body for kernel in binary.decode(data).kernels)
-    code = [item for body in bodies for item in body if isinstance(item, Instruction)]
+    code = binary.decode(data).instructions()
     texts = {number: _describe(code[number]) for number in trace["instructions"]}
     # The simulator times a tile instruction from the end of the cycle in which it is issued.
-    lags = {number: about["engine"] != "scalar" for number, about in trace["instructions"].items()}
+    lags = {
+        n: 0 if about["engine"] == "scalar" else 1 for n, about in trace["instructions"].items()
+    }
     rows = sorted(
         (issued - lags[number], core, start, done, number)
         for core, number, issued, start, _, done in trace["events"]

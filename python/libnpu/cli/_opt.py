@@ -20,7 +20,7 @@ def opt(args: argparse.Namespace) -> None:
     if args.program is None:
         raise ValueError("give a program, or --list")
     names = [name.strip() for given in args.passes for name in given.split(",") if name.strip()]
-    recipe, target = _programs.read_ir(args, _arrays.shapes_of(_arrays.read(args.inputs)))
+    recipe, target = _programs.read_ir(args, _arrays.shapes_of(_programs.read_arrays(args)))
     with _programs.blaming(args.program):
         text = pipeline.optimize(recipe.text, target, recipe.options(), names, simulate)
     data = text.encode(errors="backslashreplace")

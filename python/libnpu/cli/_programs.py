@@ -1,4 +1,4 @@
-"""A binary from whichever form of program a file holds. Only (Stable)HLO loads the compiler."""
+"""The program and the target that a command line names, in whichever form a file holds them."""
 
 from __future__ import annotations
 
@@ -6,72 +6,19 @@ import argparse
 import contextlib
 import io
 import os
-import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from libnpu import _versions
 from libnpu._client import environment_target
 from libnpu.cli import _inputs, _other_kinds
+from libnpu.cli._recipe import Recipe
 from npu_visa import assembler, binary, finalizer
 from npu_visa.errors import AssemblyError, TargetError
-from npu_visa.program import Program
 from npu_visa.target import Target, default_target, load_target
 from npu_visa.target_keys import differences
-from npu_visa.text import decode_text
 
 if TYPE_CHECKING:
     from libnpu._tensorflow import SavedModel
-    from npu_compiler.options import Options
-
-# Blank lines and comments, then a directive. No StableHLO starts with a dot.
-_STARTS_AS_LISTING = re.compile(r"(?:\s|(?:#|;|//).*)*+\.[A-Za-z]")
-
-
-class Recipe(NamedTuple):
-    """A program that can be built for any target."""
-
-    path: str
-    text: bytes
-    fuse: bool = True
-    input_shapes: tuple[tuple[int, ...], ...] = ()
-    pins: tuple[str, ...] = ()
-    search: int = 1
-
-    @property
-    def is_listing(self) -> bool:
-        start = decode_text(self.text[: 2**16])
-        return self.path.lower().endswith(".visa") or bool(_STARTS_AS_LISTING.match(start))
-
-    def build(self, target: Target) -> bytes:
-        if self.is_listing:
-            return binary.encode(finalizer.finalize(self._parse_for(target)))
-        options = self.options()
-        import npu_compiler
-        from libnpu._search import simulate
-
-        return npu_compiler.compile(self.text, target, options, simulator=simulate)
-
-    def options(self) -> Options:
-        if fault := _versions.jax_fault():
-            _versions.warn_once(fault)
-        from npu_compiler.options import Options, parse_pins, parse_search
-
-        pins, shapes = parse_pins(self.pins), self.input_shapes or None
-        return Options(self.fuse, pins, shapes, self.path, search=parse_search(self.search))
-
-    def own_target(self) -> Target | None:
-        """That of a dump."""
-        if "npu.version" not in decode_text(self.text):
-            return None
-        options = self.options()
-        from npu_compiler.pipeline import target_of_dump
-
-        return target_of_dump(self.text, options)
-
-    def _parse_for(self, target: Target) -> Program:
-        # Given as overrides, the target's keys win over the listing's own `.set`s.
-        return assembler.parse(self.text, self.path, target, target.to_dict())
 
 
 @contextlib.contextmanager
@@ -148,6 +95,12 @@ def _recipe(args: argparse.Namespace, input_shapes: Sequence[tuple[int, ...]]) -
     return Recipe(
         args.program, text, not args.no_fuse, tuple(input_shapes), tuple(args.pin), args.search
     )
+
+
+def read_arrays(args: argparse.Namespace) -> list[Any]:
+    from libnpu.cli import _arrays
+
+    return in_order(args.program, _arrays.read(args.inputs))
 
 
 def in_order(path: str, arrays: list[Any]) -> list[Any]:

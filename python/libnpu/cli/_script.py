@@ -15,7 +15,7 @@ import libnpu
 from libnpu import _native
 from libnpu._outputs import check_distinct, output_or_none
 from libnpu._torch import installation
-from libnpu.cli import _device, _programs, _replays
+from libnpu.cli import _environment, _programs, _replays
 
 
 def profile(args: argparse.Namespace) -> int:
@@ -30,7 +30,7 @@ def profile(args: argparse.Namespace) -> int:
     saving = contextlib.nullcontext() if args.save is None else _replays.saving(Path(args.save))
     with saving:
         report = output_or_none(args.report)
-        with _device.chosen(target), libnpu.profile(trace=args.trace) as measured:
+        with _environment.chosen(target), libnpu.profile(trace=args.trace) as measured:
             status = _run(args.script, args.arguments)
     if report:
         report.write(measured.report.to_json())

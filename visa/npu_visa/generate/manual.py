@@ -14,8 +14,6 @@ from npu_visa.dtypes import DTYPES, accumulator_of, array_type_of
 from npu_visa.isa import Form, Instr, Types, Unit
 from npu_visa.target import KEYS, built_in_targets, load_target
 
-_TYPED_FORMS = (Form.SRAM, Form.HBM, Form.SOURCE, Form.SPLAT)
-
 
 def fill_tables(page: str) -> str:
     return re.sub(
@@ -83,7 +81,7 @@ def _row(instr: Instr) -> list[str]:
 
 
 def _accepted(instr: Instr) -> str:
-    typed = [operand for operand in instr.operands if operand.form in _TYPED_FORMS]
+    typed = rules.typed_operands(instr)
     shared: list[Types] = [instr.types] if any(not operand.types for operand in typed) else []
     own = [f"{operand.name}: {operand.types.value}" for operand in typed if operand.types]
     return "; ".join([*(types.value for types in shared), *own])

@@ -70,7 +70,7 @@ def _sections(report: Figures) -> Iterator[Markup]:
         charts = (_timeline(report, each, i == 0) for i, each in enumerate(appendix.timelines))
         yield _section("Timeline", _hint(hint), charts)
     hint = "Choose a heading to sort by it, or a kernel for its assembly."
-    yield _section("Kernels", _hint(hint), _kernels(report))
+    yield _section("Kernels", _hint(hint), _kernels(report, appendix.listings))
     if any(row.scope for row in report.scopes):
         yield _section(
             "Scopes", _work("scope", report, report.scopes, lambda s: s.scope or "(none)")
@@ -147,8 +147,8 @@ def _work(
     return _sortable([heading, *_FIGURES], cells)
 
 
-def _kernels(report: Figures) -> Markup:
-    listed = {listing.kernel for listing in appendix_of(report).listings}
+def _kernels(report: Figures, listings: Sequence[Listing]) -> Markup:
+    listed = {listing.kernel for listing in listings}
     is_bounded = knows_its_bounds(report)
 
     def cells(row: int, kernel: KernelWork) -> list[Cell]:

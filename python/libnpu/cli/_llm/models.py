@@ -12,7 +12,7 @@ from libnpu._llm import gguf_file
 from libnpu._llm.checkpoint import Checkpoint
 from libnpu._llm.engine import Model
 from libnpu._llm.weights import assemble
-from libnpu.cli import _device, _programs
+from libnpu.cli import _environment, _programs
 from npu_visa.target import Target, load_target
 from npu_visa.target_keys import differences
 
@@ -60,7 +60,7 @@ def devices(target: Target) -> Iterator[list[Any]]:
 
     from libnpu._client import device_target
 
-    with _device.chosen(target, NPU_CHIPS=str(target.chips)):
+    with _environment.chosen(target, NPU_CHIPS=str(target.chips)):
         found = jax.devices("npu")
         own = load_target(device_target(), {"chips": min(len(found), target.chips)})
         if differences(own, target):

@@ -12,7 +12,7 @@ import numpy as np
 from libnpu._llm.batch import Run, pages_for
 from libnpu._llm.engine import Engine, Model
 from libnpu._llm.generate import Token, generate, limits_for
-from libnpu._llm.text import Text
+from libnpu._llm.tokenizer import Tokenizer
 from libnpu._llm.weights import assemble
 from libnpu._outputs import Output
 from libnpu._report import plain
@@ -25,17 +25,19 @@ def answer(args: argparse.Namespace, report: Output | None) -> None:
     target, sources = models.chosen_target(args), models.open_sources(args, needs_weights=True)
     source, config = sources["model"], sources["model"].config
     with _programs.blaming(args.model):
-        text = source.text() if args.prompt_ids is None else None
-        if args.prompt_ids is None and text is None:
+        tokenizer = source.tokenizer() if args.prompt_ids is None else None
+        if args.prompt_ids is None and tokenizer is None:
             raise ValueError("it has no tokenizer; give --prompt-ids")
-        prompt = text.encode(args.prompt, args.raw) if text else args.prompt_ids
+        prompt = tokenizer.encode(args.prompt, args.raw) if tokenizer else args.prompt_ids
         _check_prompt(prompt, args.tokens, sources)
     guesses = args.speculate if args.draft else 0
     limits = limits_for(len(prompt) + args.tokens, args.batch_tokens, guesses)
     loaded = models.load(args, sources, target.chips, has_values=True)
     with models.devices(target) as devices:
         engines = [Engine(model, limits, devices) for model in loaded]
-        tokens = _show(generate(engines, limits, prompt, args.tokens, config.stop_tokens), text)
+        tokens = _show(
+            generate(engines, limits, prompt, args.tokens, config.stop_tokens), tokenizer
+        )
         comparison = _against_f32(source, prompt, tokens) if args.compare else None
 
     first, last = (token.cycles / (target.clock_mhz * 1e6) for token in (tokens[0], tokens[-1]))
@@ -46,36 +48,42 @@ def answer(args: argparse.Namespace, report: Output | None) -> None:
         print(f"Tokens per second:   {rate:,.1f}, simulated")
     if args.draft:
         print(f"From the draft:      {drafted} of {len(tokens)} tokens")
-    notes = [*source.notes, *filter(None, [comparison])]
-    print(*notes, sep="\n", end="\n" * bool(notes))
+    for note in filter(None, [*source.notes, comparison]):
+        print(note)
     if report:
         numbers = [token.number for token in tokens]
         figures = {"ttft_ms": first * 1e3, "output_tokens_per_s": rate, "drafted": drafted}
-        words = {"text": text and text.decode(numbers), "prompt": prompt, "tokens": numbers}
+        words = {
+            "text": tokenizer and tokenizer.decode(numbers),
+            "prompt": prompt,
+            "tokens": numbers,
+        }
         report.write(plain.dump(models.heading(args, "generation", target) | figures | words))
 
 
 def _check_prompt(prompt: Sequence[int], count: int, sources: dict[str, models.Source]) -> None:
     config = sources["model"].config
-    if not prompt or max(prompt) >= config.vocabulary:
-        raise ValueError(f"a prompt needs a token, and its tokens end at {config.vocabulary - 1:,}")
+    if not prompt or max(prompt) >= config.vocab_size:
+        raise ValueError(f"a prompt needs a token, and its tokens end at {config.vocab_size - 1:,}")
     if len(prompt) + count - 1 > config.max_positions:
         raise ValueError(
             f"it takes {config.max_positions:,} tokens, and not {len(prompt):,} with {count:,} more"
         )
-    if "draft" in sources and (size := sources["draft"].config.vocabulary) != config.vocabulary:
+    if "draft" in sources and (size := sources["draft"].config.vocab_size) != config.vocab_size:
         raise ValueError(
-            f"its vocabulary has {config.vocabulary:,} tokens, and the draft's {size:,}"
+            f"its vocabulary has {config.vocab_size:,} tokens, and the draft's {size:,}"
         )
 
 
-def _show(tokens: Iterable[Token], text: Text | None) -> list[Token]:
+def _show(tokens: Iterable[Token], tokenizer: Tokenizer | None) -> list[Token]:
     seen, shown = list[Token](), 0
     for token in tokens:
         seen.append(token)
         numbers = [each.number for each in seen]
         # A token may end part of the way through a character.
-        whole = text.decode(numbers).rstrip("\ufffd") if text else ",".join(map(str, numbers))
+        whole = (
+            tokenizer.decode(numbers).rstrip("\ufffd") if tokenizer else ",".join(map(str, numbers))
+        )
         sys.stdout.write("".join(c if c in "\n\t" else printable(c) for c in whole[shown:]))
         sys.stdout.flush()
         shown = len(whole)

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 
+from libnpu import _extras
 from libnpu.cli._sweep.points import Outcome, Point, failure
 from libnpu.cli._sweep.study import Study, evaluate
 
@@ -14,13 +15,7 @@ _CONNECT_SECONDS = 10
 
 class Pool:
     def __init__(self, study: Study, address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise ValueError(
-                "--scheduler needs Dask; install libnpu's extra `dask`, "
-                "or `pip install distributed`"
-            ) from None
+        distributed = _extras.load("distributed", "dask", "--scheduler")
         # If the scheduler is lost, the points say so, and Dask's tracebacks would bury that.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:

@@ -51,10 +51,6 @@ class _Worker:
         self.pipe.close()
 
 
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Pool:
     """Its workers start when they are first needed, and last until it is closed."""
 

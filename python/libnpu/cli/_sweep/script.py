@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from libnpu.cli._programs import Recipe
+from libnpu.cli._recipe import Recipe
 from libnpu.cli._sweep.study import Subject
 
 _REFERENCE = re.compile(r"(.*\.py)(?::(\w*))?")

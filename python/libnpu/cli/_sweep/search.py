@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import takewhile
 
+from libnpu import _extras
 from libnpu.cli._sweep.limits import TIME, Limits
 from libnpu.cli._sweep.points import FAILED, Axis, Outcome, Point, joined
 
@@ -19,12 +20,7 @@ _SEED = 0
 
 class Search:
     def __init__(self, axes: Sequence[Axis], limits: Limits) -> None:
-        try:
-            import optuna
-        except ImportError:
-            raise ValueError(
-                "--budget needs Optuna; install libnpu's extra `search`, or `pip install optuna`"
-            ) from None
+        optuna = _extras.load("optuna", "search", "--budget")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._optuna, self._axes, self._limits = optuna, axes, limits
         self._ranges = {

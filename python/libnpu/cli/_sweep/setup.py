@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from libnpu.cli import _arrays, _programs
-from libnpu.cli._programs import Recipe
+from libnpu.cli._recipe import Recipe
 from libnpu.cli._sweep import cluster, local, script
 from libnpu.cli._sweep.study import ANY_COUNT, Study, Subject, Workload
 from npu_visa.target import KEYS, Target
@@ -23,7 +24,7 @@ _MAX_INPUT_BYTES = 2**20
 def pool_of(args: argparse.Namespace, study: Study) -> AbstractContextManager[Pool]:
     if args.scheduler:
         return contextlib.closing(cluster.Pool(study, args.scheduler))
-    return contextlib.closing(local.Pool(study, args.jobs or local.usable_cpus()))
+    return contextlib.closing(local.Pool(study, args.jobs or len(os.sched_getaffinity(0))))
 
 
 def files_read(args: argparse.Namespace) -> list[str]:
@@ -61,7 +62,7 @@ def _weights(args: argparse.Namespace) -> list[float]:
 
 
 def _of_file(args: argparse.Namespace) -> tuple[dict[int, Subject | str], Target]:
-    arrays = _arrays.read(args.inputs)
+    arrays = _programs.read_arrays(args)
     recipe, target = _programs.read_recipe(args, _arrays.shapes_of(arrays))
     known = [(name, a if a.nbytes <= _MAX_INPUT_BYTES else None) for name, a in arrays]
     return {ANY_COUNT: Subject(recipe, known)}, target

@@ -18,7 +18,7 @@ from libnpu import _native, _runtime, _text
 from libnpu._buffers import inputs_of
 from libnpu._report.report import Report
 from libnpu.cli import _arrays
-from libnpu.cli._programs import Recipe
+from libnpu.cli._recipe import Recipe
 from libnpu.cli._sweep.points import EACH, FIGURES, INFEASIBLE, OK, Outcome, Point, failure
 from npu_visa.binary import decode_signature
 from npu_visa.target import Target, load_target, make_target

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from libnpu._llm.text import Text
+from libnpu._llm.tokenizer import Tokenizer
 
 # Types of token.
 _UNKNOWN, _CONTROL, _USER = 2, 3, 4
@@ -34,7 +34,7 @@ _CUTS = {
 }
 
 
-def read(fields: Mapping[str, Any]) -> Text | None:
+def read(fields: Mapping[str, Any]) -> Tokenizer | None:
     def field(name: str, default: Any = None) -> Any:
         return fields.get(f"tokenizer.ggml.{name}", default)
 
@@ -62,7 +62,7 @@ def read(fields: Mapping[str, Any]) -> Text | None:
     has_start = "bos_token" in named and field("add_bos_token", kind == "llama" or "llama" in cut)
     description = json.dumps({"version": "1.0", "added_tokens": added, **parts})
     start = [numbers["bos_token"]] if has_start else []
-    return Text(description, fields.get("tokenizer.chat_template"), named, start)
+    return Tokenizer(description, fields.get("tokenizer.chat_template"), named, start)
 
 
 def _bytes(vocabulary: dict[str, int], merges: Sequence[str], cut: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from libnpu import _extras
 
 
-class Text:
+class Tokenizer:
     def __init__(
         self,
         description: str,
