@@ -4,10 +4,14 @@ import json
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 from language_models import LLAMA, MIXTRAL, save_as_gguf, save_random
 
+from libnpu._llm.engine import Engine
 from libnpu._llm.gguf_file import GgufFile
+from libnpu.cli._llm import serve
 
 PROMPT = "--prompt-ids " + ",".join(map(str, range(3, 24)))
 HEADING = "arrival_ns,input_tokens,output_tokens\n"
@@ -92,10 +96,16 @@ def test_a_vocabulary_of_sentence_pieces(llm):
 
 
 @pytest.mark.parametrize("more", ["", "--draft m --acceptance 0.6 --speculate 2"])
-def test_the_simulated_timeline_is_that_of_a_real_run(llm, more):
+def test_the_simulated_timeline_is_that_of_a_real_run(llm, npu, monkeypatch, more):
+    def engine(model, limits, target):
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), model.weights)
+        return Engine(model._replace(weights=zeros), limits, [npu])
+
     Path("r.csv").write_text(f"{HEADING}0,40,6\n5,3,9\n900000,21,1\n3000000,17,5\n")
     line = f"m --requests r.csv --batch-tokens 16 {more}"
-    simulated, real = llm(line), llm(f"{line} --execute")
+    simulated = llm(line)
+    monkeypatch.setattr(serve, "Timer", engine)
+    real = llm(line)
     assert simulated["steps"] == real["steps"] and simulated["timeline"] == real["timeline"]
     assert max(step["sequences"] for step in real["steps"]) > 1
     assert simulated["joules_per_token"] == pytest.approx(real["joules_per_token"])

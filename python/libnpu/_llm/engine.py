@@ -119,10 +119,6 @@ class Timer:
         self._binaries: dict[Any, tuple[bytes, Sequence[Any]]] = {}
         self._results: dict[Any, Result] = {}
 
-    @property
-    def programs(self) -> int:
-        return len(self._binaries)
-
     def run(self, runs: Sequence[Run]) -> Result:
         batch = make_batch(runs, self._limits)
         shapes = tuple(x.shape for x in jax.tree.leaves(batch))

@@ -155,7 +155,6 @@ def _add_llm(parser: argparse.ArgumentParser) -> None:
     number(group, "--batch-sequences", "the most in a step (default: 256)")
     number(group, "--host-us", "the host's time for each step (default: 0)", _real)
     number(group, "--seed", "for arrivals and acceptance (default: 0)", _count)
-    group.add_argument("--execute", action="store_true", help="run every step, with the weights")
     group.add_argument("--plot", metavar="FILE", help="save the latencies as SVG")
 
 

@@ -13,7 +13,7 @@ _DEFAULTS = {
 }
 _FOR_SERVING = (
     *("requests", "rate", "count", "prompt_tokens", "max_ttft_ms", "max_tpot_ms", "acceptance"),
-    *("batch_sequences", "host_us", "seed", "execute", "plot"),
+    *("batch_sequences", "host_us", "seed", "plot"),
 )
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-from collections.abc import Sequence
-from typing import Any
 
 from libnpu._llm import requests as traffic
 from libnpu._llm import serving, summary
-from libnpu._llm.engine import Engine, Timer
-from libnpu._llm.server import Policy, Runner, Server, Timeline
+from libnpu._llm.batch import Limits
+from libnpu._llm.engine import Timer
+from libnpu._llm.server import Policy, Server, Timeline
 from libnpu._outputs import Output
 from libnpu._report import plain
 from libnpu.cli import _inputs, _programs
@@ -22,18 +20,16 @@ def serve(args: argparse.Namespace, report: Output | None, plot: Output | None) 
     study = _Study(args)
     goals = {"p99_ttft_ms": args.max_ttft_ms, "p99_tpot_ms": args.max_tpot_ms}
     goals = {name: most for name, most in goals.items() if most is not None}
-    with contextlib.ExitStack() as stack:
-        study.start(stack.enter_context(models.devices(study.target)) if args.execute else [])
-        if goals:
-            rate, found, is_limited = serving.highest_rate(
-                study.at_rate,
-                lambda figures: all(figures[name] <= most for name, most in goals.items()),
-                args.rate or traffic.rate_of(study.requests) or 1.0,
-            )
-            found["highest_rate"] = rate if is_limited else None
-            found["notes"].append(_verdict(rate, is_limited))
-        else:
-            found = study.at_rate(args.rate)
+    if goals:
+        rate, found, is_limited = serving.highest_rate(
+            study.at_rate,
+            lambda figures: all(figures[name] <= most for name, most in goals.items()),
+            args.rate or traffic.rate_of(study.requests) or 1.0,
+        )
+        found["highest_rate"] = rate if is_limited else None
+        found["notes"].append(_verdict(rate, is_limited))
+    else:
+        found = study.at_rate(args.rate)
     if report:
         report.write(plain.dump(found))
     if plot:
@@ -47,30 +43,24 @@ class _Study:
     def __init__(self, args: argparse.Namespace) -> None:
         self.requests, self.target = _requests(args), models.chosen_target(args)
         self.timelines: dict[float | None, Timeline] = {}
-        sources = models.open_sources(args, needs_weights=args.execute)
+        sources = models.open_sources(args, needs_weights=False)
         self._args, self._policy = args, _policy(args, self.target.clock_mhz)
-        self._models = models.load(args, sources, self.target.chips, has_values=args.execute)
+        self._models = models.load(args, sources, self.target.chips, has_values=False)
         experts = sources["model"].config.experts
-        self._notes = [
-            *sources["model"].notes,
-            *_assumptions(args, experts),
-        ]
+        self._notes = [*sources["model"].notes, *_assumptions(args, experts)]
         with _programs.blaming(args.model):
-            self._limits = serving.limits_for(
+            limits = serving.limits_for(
                 self._models, self.target, self.requests, args.batch_tokens, self._policy
             )
+        self._set_limits(limits)
 
-    def start(self, devices: Sequence[Any]) -> None:
-        """With no devices, steps are only timed."""
-        self._devices, limits = devices, self._limits
-        self._runners: list[Runner] = [
-            Engine(model, limits, devices) if devices else Timer(model, limits, self.target)
-            for model in self._models
-        ]
+    def _set_limits(self, limits: Limits) -> None:
+        self._limits = limits
+        self._timers = [Timer(model, limits, self.target) for model in self._models]
 
     def at_rate(self, rate: float | None) -> summary.Summary:
         requests = self.requests if rate is None else traffic.at_rate(self.requests, rate)
-        main, *drafts = self._runners
+        main, *drafts = self._timers
         server = Server(main, next(iter(drafts), None), self._limits, self._policy)
         with Progress(0, len(requests), "requests") as progress:
             longest = self._models[0].config.max_positions
@@ -78,8 +68,7 @@ class _Study:
         if not timeline.steps:
             raise ValueError(f"no request can ever fit; for the first, {timeline.jobs[0].refusal}")
         if (peak := serving.peak_of(self._models, self._limits, timeline)) > self.target.hbm.bytes:
-            self._limits = serving.refitted(self._models, self.target, self._limits, peak)
-            self.start(self._devices)
+            self._set_limits(serving.refitted(self._models, self.target, self._limits, peak))
             return self.at_rate(rate)
         rate = rate or traffic.rate_of(requests)
         self.timelines[rate] = timeline
@@ -113,7 +102,7 @@ def _requests(args: argparse.Namespace) -> list[traffic.Request]:
 
 def _assumptions(args: argparse.Namespace, experts: int) -> list[str]:
     notes = []
-    if experts and not args.execute:
+    if experts:
         notes.append("Assumed: a step's tokens choose their experts evenly.")
     if args.acceptance is not None and not args.draft:
         notes.append("Assumed: drafting costs nothing, since there is no --draft.")
