@@ -1,6 +1,7 @@
 """`npu sweep`, on local processes and on a Dask cluster."""
 
 import csv
+import dataclasses
 import io
 import json
 import signal
@@ -14,7 +15,12 @@ import numpy as np
 import pytest
 
 from libnpu.cli import _progress as progress
-from libnpu.cli._sweep import cluster, local
+from libnpu.cli._recipe import Recipe
+from libnpu.cli._sweep import cluster, local, script
+from libnpu.cli._sweep.gains import _upgrades
+from libnpu.cli._sweep.study import Study, Workload
+from npu_compiler import Options
+from npu_visa.target import KEYS, load_target
 
 GRID = "sweep softmax.visa --vary sram.bytes=512,1KiB,8KiB --vary cores=1,2"
 AXES = "--vary cores=1,2,3,4,5,6 --vary vector.lanes=4,8,16,32,64 --vary hbm.bytes_per_cycle=16,64"
@@ -275,3 +281,18 @@ def test_gains_are_ranked_and_are_those_of_a_run(command):
         command(f"run softmax.visa --timing-only --set {key}={value} --report r.json")
         assert cycles[key] == json.loads(Path("r.json").read_text())["cycles"]
     assert cycles["matrix.rows"] == int(base[1].replace(",", ""))
+
+
+def test_gains_halve_every_slowdown():
+    slowdowns = [name for name, key in KEYS.items() if key.doc.startswith("Slowdown")]
+    points = list(_upgrades(load_target("tiny", dict.fromkeys(slowdowns, 4))))
+    assert len(slowdowns) > 3 and all({name: 2} in points for name in slowdowns)
+
+
+def test_a_scripts_compiler_options_reach_the_workers():
+    options = {"npu_fuse": False, "npu_search": 2, "npu_l2_bytes": "1 MiB", "npu_pin": "a: cores=1"}
+    fn = jax.jit(abs, compiler_options=options)
+    subject = script._subject(Recipe("model.py:build", b""), lambda _: (fn, [1.0]), 1)
+    study = Study([Workload("model", 1, {1: subject})], load_target("tiny"), {})
+    found = Study.decode(study.encoded).workloads[0].subjects[1].recipe.options()
+    assert dataclasses.replace(found, file_name=None) == Options.from_overrides(options)

@@ -25,6 +25,7 @@ class Recipe(NamedTuple):
     input_shapes: tuple[tuple[int, ...], ...] = ()
     pins: tuple[str, ...] = ()
     search: int = 1
+    l2_bytes: int | None = None
 
     @property
     def is_listing(self) -> bool:
@@ -46,7 +47,8 @@ class Recipe(NamedTuple):
         from npu_compiler.options import Options, parse_pins, parse_search
 
         pins, shapes = parse_pins(self.pins), self.input_shapes or None
-        return Options(self.fuse, pins, shapes, self.path, search=parse_search(self.search))
+        search = parse_search(self.search)
+        return Options(self.fuse, pins, shapes, self.path, search=search, l2_bytes=self.l2_bytes)
 
     def own_target(self) -> Target | None:
         """That of a dump."""

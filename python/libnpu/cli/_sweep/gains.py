@@ -16,7 +16,7 @@ from npu_visa.target_keys import without_derived
 # These change no cycles, or are not a matter of more and less.
 _LEFT_OUT = ("clock_mhz", "chips", "hbm.bytes", "noc.columns")
 # These are costs, so the better chip has half.
-_COSTS = ("_cycles", "_passes", "_penalty", "slow_factor", "burst_bytes")
+_COSTS = ("_cycles", "_passes", "_penalty", "_factor", "burst_bytes")
 
 
 def gains(args: argparse.Namespace) -> None:

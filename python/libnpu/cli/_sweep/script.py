@@ -71,7 +71,11 @@ def _subject(recipe: Recipe, function: Callable[[int], Any], count: int) -> Subj
     except Exception as error:  # Most often, a shape that this many chips do not divide.
         return f"{type(error).__name__}: {error}"
     asked = Options.from_overrides(staged.compiler_options)
-    pins = (*recipe.pins, str(staged.compiler_options.get("npu_pin", "")))
-    fuse, search = recipe.fuse and asked.fuse, max(recipe.search, asked.search)
-    recipe = recipe._replace(text=staged.module, fuse=fuse, pins=pins, search=search)
+    recipe = recipe._replace(
+        text=staged.module,
+        fuse=recipe.fuse and asked.fuse,
+        pins=(*recipe.pins, str(staged.compiler_options.get("npu_pin", ""))),
+        search=max(recipe.search, asked.search),
+        l2_bytes=asked.l2_bytes,
+    )
     return Subject(recipe, [(None, x) for x in staged.inputs])

@@ -135,19 +135,19 @@ def _combined(reports: Sequence[Report], weights: Sequence[float]) -> dict[str, 
 def _plain(subject: Subject | str) -> Any:
     if isinstance(subject, str):
         return subject
-    path, text, fuse, shapes, pins, search = subject.recipe
+    path, text, *options = subject.recipe
     inputs = [
         [name, None if array is None else b64encode(_arrays.to_npy(array)).decode()]
         for name, array in subject.inputs
     ]
-    return [path, b64encode(text).decode(), fuse, shapes, pins, search, inputs]
+    return [path, b64encode(text).decode(), options, inputs]
 
 
 def _restored(plain: Any) -> Subject | str:
     if isinstance(plain, str):
         return plain
-    path, text, fuse, shapes, pins, search, inputs = plain
+    path, text, (fuse, shapes, pins, *rest), inputs = plain
     return Subject(
-        Recipe(path, b64decode(text), fuse, tuple(map(tuple, shapes)), tuple(pins), search),
+        Recipe(path, b64decode(text), fuse, tuple(map(tuple, shapes)), tuple(pins), *rest),
         [(name, data and _arrays.from_npy(b64decode(data))) for name, data in inputs],
     )
