@@ -15,6 +15,7 @@ from libnpu.cli._llm import serve
 
 PROMPT = "--prompt-ids " + ",".join(map(str, range(3, 24)))
 HEADING = "arrival_ns,input_tokens,output_tokens\n"
+YARN = {"type": "yarn", "factor": 4}
 FAST = "--target server --batch-tokens 16"
 
 
@@ -159,6 +160,11 @@ def test_the_highest_rate_meets_the_latency_and_a_higher_one_does_not(llm):
         ({"model_type": "gpt2"}, "--rate 1", "its model_type is 'gpt2'"),
         ({"hidden_size": "64"}, "--rate 1", "its hidden_size is '64'"),
         ({"rope_scaling": {"type": "dynamic"}}, "--rate 1", "'dynamic' rotary"),
+        ({"head_dim": None, "hidden_size": 2}, "--rate 1", "its head_dim is 0"),
+        ({"mlp_bias": "no"}, "--rate 1", "its mlp_bias is 'no', and must be true or false"),
+        ({"rope_scaling": {"type": "linear", "factor": 1e-320}}, "--rate 1", "its factor is"),
+        ({"rope_scaling": YARN | {"mscale": 1, "mscale_all_dim": 1}}, "--rate 1", "has mscale"),
+        ({"intermediate_size": 63}, "--rate 1 --chips 2", "share its intermediate size, 63"),
         ({"vocab_size": 2**30}, "--rate 1", "does not fit: its weights take"),
         ({"vocab_size": 97}, "--prompt-ids 1", "its config.json says (97, 64)"),
         ({"num_hidden_layers": 3}, "--prompt-ids 1", "lack model.layers.2"),

@@ -21,6 +21,7 @@ from libnpu._llm.server import Policy, Server
             'Output_Tokens,note,arrival_ns,input_tokens\r\n7,é,1.5E+09,"1,200"\r\n,,,\r\n',
             "utf-8-sig",
         ),
+        ("PK,arrival_ns,input_tokens,output_tokens\n1,1500000000,1200,7", "utf-8"),
         ("sep=;\narrival_ns;input_tokens;output_tokens;é\n1,50E+09;1.200;7,00;\n", "cp1252"),
         ("arrival_ns\tinput_tokens\toutput_tokens\r1 500 000 000\t1200.0\t7\r", "utf-16"),
     ],
@@ -33,6 +34,17 @@ def test_requests_as_spreadsheets_save_them(text, encoding):
 def test_a_bad_request_has_its_line(row):
     with pytest.raises(ValueError, match="line 3: "):
         read_requests(f"arrival_ns,input_tokens,output_tokens\n0,1,1\n{row}".encode())
+
+
+def test_a_heading_that_repeats_a_column_has_its_line():
+    with pytest.raises(ValueError, match="line 1: two columns are named arrival_ns"):
+        read_requests(b"arrival_ns,input_tokens,output_tokens,arrival_ns\n0,1,1,2")
+
+
+@pytest.mark.parametrize("start", [b"PK\x03\x04\x14\0", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0"])
+def test_a_workbook_is_not_taken_for_requests(start):
+    with pytest.raises(ValueError, match="save it as CSV"):
+        read_requests(start)
 
 
 lengths = st.one_of(st.integers(1, 9), st.integers(1, 300))

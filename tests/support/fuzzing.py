@@ -2,6 +2,11 @@
 
 import collections
 import contextlib
+import copy
+import functools
+import json
+import math
+import operator
 import os
 import re
 import signal
@@ -15,6 +20,7 @@ _EXAMPLES_A_ROUND = 2000
 # Of processor time, for an example that should take milliseconds.
 _HANG_SECONDS = 30
 _TOKEN = re.compile(r"[\w.]+|\s+|.")
+_REMOVED = object()
 
 
 def fuzz(check, examples, quick):
@@ -96,3 +102,35 @@ def saved(texts):
         encodings,
         st.sampled_from(["\n", "\r\n"]),
     )
+
+
+def edited_json(documents, numbers):
+    """The text of one of the documents, after a few of its values are replaced or removed."""
+    texts = [json.dumps(document) for document in documents]
+    paths = [list(_paths_in(document)) for document in documents]
+    odd = [None, True, "", "8", "<script>\x1b\ud800", [], [[]], {}, 0.5, 1e-320, 1e300, math.nan]
+    values = st.integers(-2, 70) | st.sampled_from(numbers) | st.sampled_from([*odd, _REMOVED])
+
+    @st.composite
+    def edited(draw):
+        which = draw(st.integers(0, len(texts) - 1))
+        document = json.loads(texts[which])
+        for _ in range(draw(st.integers(1, 4))):
+            (*outer, last), value = draw(st.sampled_from(paths[which])), draw(values)
+            with contextlib.suppress(LookupError, TypeError):  # An earlier edit took its place.
+                holder = functools.reduce(operator.getitem, outer, document)
+                if value is _REMOVED:
+                    del holder[last]
+                else:
+                    holder[last] = copy.deepcopy(value)
+        return json.dumps(document)
+
+    return edited()
+
+
+def _paths_in(value):
+    """A long list counts for its first items, or it would crowd out the other values."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(min(len(value), 2)):
+            yield (key,)
+            yield from ((key, *path) for path in _paths_in(value[key]))

@@ -16,8 +16,10 @@ from libnpu import _extras
 from libnpu._llm.config import Config, read_config
 from libnpu._llm.tokenizer import Tokenizer
 from libnpu._llm.weights import without_values
+from libnpu._text import size
 
-_MAX_JSON_BYTES = 2**28
+# Of each file but the weights.
+_MAX_FILE_BYTES = 2**26
 _OUTSIDE = {"embedding": "model.embed_tokens", "norm": "model.norm", "head": "lm_head"}
 _INSIDE = {
     "attention_norm": ["input_layernorm"],
@@ -37,7 +39,7 @@ class Checkpoint:
         self._keys = _read_json(path / "config.json" if path.is_dir() else path)
         self.config: Config = read_config(self._keys)
         self.notes: list[str] = []
-        if stops := self._settings("generation_config.json").get("eos_token_id"):
+        if (stops := self._settings("generation_config.json").get("eos_token_id")) is not None:
             stops = read_config(self._keys | {"eos_token_id": stops}).stop_tokens
             self.config = dataclasses.replace(self.config, stop_tokens=stops)
         if self._keys.get("quantization_config"):
@@ -72,17 +74,17 @@ class Checkpoint:
     def tokenizer(self) -> Tokenizer | None:
         if not (path := self._folder / "tokenizer.json").exists():
             return None
-        settings, template = self._settings("tokenizer_config.json"), None
-        if (own := self._folder / "chat_template.jinja").exists():
-            template = own.read_text(encoding="utf-8-sig")
-        elif isinstance(template := settings.get("chat_template"), list):
-            template = {each["name"]: each["template"] for each in template}.get("default")
+        settings = self._settings("tokenizer_config.json")
+        own = self._folder / "chat_template.jinja"
+        template = (
+            _read_file(own).decode("utf-8-sig") if own.exists() else _default_template(settings)
+        )
         tokens = {
             name: value.get("content") if isinstance(value, dict) else value
             for name, value in settings.items()
             if name.endswith("_token")
         }
-        return Tokenizer(path.read_text(encoding="utf-8-sig"), template, tokens)
+        return Tokenizer(_read_file(path).decode("utf-8-sig"), template, tokens)
 
     def _settings(self, name: str) -> dict[str, Any]:
         return _read_json(self._folder / name) if (self._folder / name).exists() else {}
@@ -110,11 +112,29 @@ class Checkpoint:
         return array
 
 
+def _default_template(settings: dict[str, Any]) -> Any:
+    """The settings may hold several, each with a name."""
+    if not isinstance(templates := settings.get("chat_template"), list):
+        return templates
+    for each in templates:
+        match each:
+            case {"name": "default", "template": template}:
+                return template
+    return None
+
+
+def _read_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise ValueError(f"{path.name} is over {size(_MAX_FILE_BYTES)}, the most that it may be")
+    return data
+
+
 def _read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise ValueError(f"{path.name} is too large to be a model's settings")
+    data = _read_file(path)
     try:
-        keys = json.loads(path.read_bytes())
+        keys = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path.name} is not JSON: {error}") from None
     if not isinstance(keys, dict):

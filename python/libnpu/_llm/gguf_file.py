@@ -14,6 +14,7 @@ from libnpu._llm import gguf_tokenizer
 from libnpu._llm.config import Config, read_config
 from libnpu._llm.tokenizer import Tokenizer
 from libnpu._llm.weights import Quantized, Stored, without_values
+from npu_visa.errors import shown
 
 MAGIC = b"GGUF"
 _BLOCK = 32
@@ -39,21 +40,14 @@ _NAMES = {
     **{name: f"ffn_{name}" for name in ("gate", "up", "down")},
     "router": "ffn_gate_inp",
 }
-# What the package raises for a damaged file.
-_DAMAGE = ValueError, KeyError, IndexError, TypeError, OverflowError, MemoryError, RecursionError
 
 
 class GgufFile:
     def __init__(self, path: str) -> None:
         self._gguf = _extras.load("gguf", "llm", "reading a GGUF file")
-        try:
-            reader = _bounded(self._gguf.GGUFReader)(path)
-            self._fields = {name: field.contents() for name, field in reader.fields.items()}
-        except _DAMAGE as error:
-            raise ValueError(f"it is a damaged GGUF file: {error}") from None
-        if reader.byte_order != "I" or self._fields.get("split.count", 1) != 1:
-            raise ValueError("it is big-endian, or in several parts; give one little-endian file")
-        self._tensors = {tensor.name: tensor for tensor in reader.tensors}
+        from libnpu._llm import gguf_reader
+
+        self._fields, self._tensors = gguf_reader.read(path)
         self._architecture = str(self._fields.get("general.architecture"))
         self.config = self._read_config()
         self.notes: list[str] = []
@@ -62,7 +56,7 @@ class GgufFile:
         if self._architecture not in _FAMILIES:
             known = ", ".join(_FAMILIES)
             raise ValueError(
-                f"its architecture is {self._architecture!r}, and npu llm knows {known}"
+                f"its architecture is {shown(self._architecture)}, and npu llm knows {known}"
             )
 
         def field(name: str) -> Any:
@@ -90,13 +84,15 @@ class GgufFile:
         if "rope_freqs.weight" not in self._tensors:
             return config
         divisors = self._floats(self._find("rope_freqs.weight", (config.head_dim // 2,)))
+        if not (np.isfinite(divisors) & (divisors > 0)).all():
+            raise ValueError("its rope_freqs.weight must be positive numbers")
         return dataclasses.replace(
             config, frequencies=tuple((config.frequencies / divisors).tolist())
         )
 
     def shape(self, name: str, layer: int | None, shape: tuple[int, ...]) -> Any:
         kind = self._find(_name_of(name, layer, shape), shape).tensor_type.name
-        if kind in ("Q8_0", "Q4_0"):
+        if kind in ("Q8_0", "Q4_0") and len(shape) > 1:
             groups = *shape[:-1], shape[-1] // _BLOCK
             dtype = np.int8 if kind == "Q8_0" else ml_dtypes.int4
             parts = ((*groups, _BLOCK), dtype), ((*groups, 1), np.float16)
@@ -143,18 +139,6 @@ class GgufFile:
         if not found or found != (shape or found):
             raise ValueError(f"its {name} is {found}, and its other keys say {shape}")
         return self._tensors[name]
-
-
-def _bounded(reader: Any) -> Any:
-    class Bounded(reader):
-        """The package reads on past the end, for as many items as a damaged count says."""
-
-        def _get(self, offset: int, dtype: Any, count: int = 1, *rest: Any, **more: Any) -> Any:
-            if offset + int(count) * np.dtype(dtype).itemsize > len(self.data):
-                raise ValueError("it ends too early")
-            return super()._get(offset, dtype, count, *rest, **more)
-
-    return Bounded
 
 
 def _name_of(name: str, layer: int | None, shape: tuple[int, ...]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from libnpu._llm.tokenizer import Tokenizer
+from npu_visa.errors import shown
 
 # Types of token.
 _UNKNOWN, _CONTROL, _USER = 2, 3, 4
@@ -38,11 +39,13 @@ def read(fields: Mapping[str, Any]) -> Tokenizer | None:
     def field(name: str, default: Any = None) -> Any:
         return fields.get(f"tokenizer.ggml.{name}", default)
 
-    kind, cut, tokens = field("model"), field("pre", "default"), field("tokens")
+    kind, cut, tokens = str(field("model")), str(field("pre", "default")), field("tokens")
     if not tokens:
         return None
     if kind != "llama" and (kind != "gpt2" or cut not in _CUTS):
-        raise ValueError(f"its tokenizer is {kind!r} with {cut!r} words; give --prompt-ids")
+        raise ValueError(
+            f"its tokenizer is {shown(kind)} with {shown(cut)} words; give --prompt-ids"
+        )
     try:
         vocabulary = {token: number for number, token in enumerate(tokens)}
         if kind == "llama":

@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -29,8 +29,7 @@ class Request(NamedTuple):
 
 def read_requests(data: bytes) -> list[Request]:
     """In the file's order. The columns are found by name, and others may stand among them."""
-    text = decode_text(data)
-    if data.startswith((b"PK", b"\xd0\xcf")) or not is_text(text):
+    if not is_text(text := decode_text(data)):
         raise ValueError("it is not text; save it as CSV")
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -40,9 +39,7 @@ def read_requests(data: bytes) -> list[Request]:
             for heading in itertools.islice(rows, 5):
                 names = [cell.strip().lower() for cell in heading]
                 if all(column in names for column in _COLUMNS):
-                    return _checked(
-                        [_request(row, names) for row in itertools.islice(rows, MAX_REQUESTS + 1)]
-                    )
+                    return _requests(rows, names)
         except (csv.Error, _CellError) as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None
     raise ValueError(f"it needs a heading with the columns {', '.join(_COLUMNS)}")
@@ -52,7 +49,10 @@ class _CellError(Exception):
     pass
 
 
-def _checked(requests: list[Request]) -> list[Request]:
+def _requests(rows: Iterable[Sequence[str]], names: list[str]) -> list[Request]:
+    if twice := [column for column in _COLUMNS if names.count(column) > 1]:
+        raise _CellError(f"two columns are named {twice[0]}")
+    requests = [_request(row, names) for row in itertools.islice(rows, MAX_REQUESTS + 1)]
     if not 0 < len(requests) <= MAX_REQUESTS:
         raise ValueError(f"it must have from 1 to {MAX_REQUESTS:,} requests")
     return requests
@@ -61,8 +61,6 @@ def _checked(requests: list[Request]) -> list[Request]:
 def _request(row: Sequence[str], names: list[str]) -> Request:
     if any(map(str.strip, row[len(names) :])):
         raise _CellError(f"it has {len(row)} cells, and the heading {len(names)}")
-    if twice := [column for column in _COLUMNS if names.count(column) > 1]:
-        raise _CellError(f"two columns are named {twice[0]}")
     cells = dict(zip(names, row))
     return Request(*(_number(column, cells.get(column, "").strip()) for column in _COLUMNS))
 

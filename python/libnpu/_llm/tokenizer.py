@@ -52,5 +52,5 @@ class Tokenizer:
             return str(
                 environment.from_string(self._template).render(**self._named_tokens, **given)
             )
-        except (jinja2.TemplateError, TypeError) as error:
+        except Exception as error:  # A template is a program, and may raise anything.
             raise ValueError(f"its template for chat fails ({error}); give --raw") from None
