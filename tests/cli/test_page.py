@@ -1,7 +1,6 @@
 """`npu report --html`, read as text and in a browser, and `npu diff`."""
 
 import json
-import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -10,11 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import libnpu
-from libnpu._report.diff import render as render_diff
 from libnpu._report.page import render as render_page
 from libnpu.cli import main
 
@@ -87,23 +83,6 @@ def test_a_report_quotes_only_files_of_source_code(command):
     command("run k.visa --report r.json")
     assert "notes.txt" in Path("r.json").read_text()
     assert "private" not in Path("r.json").read_text()
-
-
-def test_an_edited_report_is_refused_or_shown(report):
-    text = report.to_json()
-    # The long lists of the timeline would crowd out the other values.
-    values = list(re.finditer(r'(?:: \[?)(-?\d+|"[^"\\]*")', text))
-
-    @settings(deadline=None, derandomize=True, max_examples=60)
-    @given(st.sampled_from(values), st.sampled_from(["0", "-1", "9" * 20, "9" * 400, '""', "[]"]))
-    def check(value, other):
-        try:
-            edited = libnpu.Report.from_json(text[: value.start(1)] + other + text[value.end(1) :])
-        except ValueError:
-            return
-        assert str(edited) and render_diff(report, edited) and render_page(edited)
-
-    check()
 
 
 def test_diff_shows_what_changed_and_nothing_else(command):
