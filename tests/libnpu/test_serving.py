@@ -36,6 +36,17 @@ def test_a_bad_request_has_its_line(row):
         read_requests(f"arrival_ns,input_tokens,output_tokens\n0,1,1\n{row}".encode())
 
 
+@pytest.mark.parametrize("row", ["250.000;1;1", "1.500;1;1", "1,500;1;1", "0;2,000;1"])
+def test_a_mark_that_may_be_decimal_is_not_guessed_at(row):
+    with pytest.raises(ValueError, match=r"line 2: .* may or may not be thousands"):
+        read_requests(f"arrival_ns;input_tokens;output_tokens\n{row}".encode())
+
+
+def test_between_commas_a_point_is_decimal():
+    text = b'arrival_ns,input_tokens,output_tokens\n250.125,"2,000",1\n"250,125",1,1'
+    assert read_requests(text) == [(250, 2000, 1), (250_125, 1, 1)]
+
+
 def test_a_heading_that_repeats_a_column_has_its_line():
     with pytest.raises(ValueError, match="line 1: two columns are named arrival_ns"):
         read_requests(b"arrival_ns,input_tokens,output_tokens,arrival_ns\n0,1,1,2")

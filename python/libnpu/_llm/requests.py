@@ -39,7 +39,7 @@ def read_requests(data: bytes) -> list[Request]:
             for heading in itertools.islice(rows, 5):
                 names = [cell.strip().lower() for cell in heading]
                 if all(column in names for column in _COLUMNS):
-                    return _requests(rows, names)
+                    return _requests(rows, names, delimiter)
         except (csv.Error, _CellError) as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None
     raise ValueError(f"it needs a heading with the columns {', '.join(_COLUMNS)}")
@@ -49,29 +49,35 @@ class _CellError(Exception):
     pass
 
 
-def _requests(rows: Iterable[Sequence[str]], names: list[str]) -> list[Request]:
+def _requests(rows: Iterable[Sequence[str]], names: list[str], delimiter: str) -> list[Request]:
     if twice := [column for column in _COLUMNS if names.count(column) > 1]:
         raise _CellError(f"two columns are named {twice[0]}")
-    requests = [_request(row, names) for row in itertools.islice(rows, MAX_REQUESTS + 1)]
+    requests = [_request(row, names, delimiter) for row in itertools.islice(rows, MAX_REQUESTS + 1)]
     if not 0 < len(requests) <= MAX_REQUESTS:
         raise ValueError(f"it must have from 1 to {MAX_REQUESTS:,} requests")
     return requests
 
 
-def _request(row: Sequence[str], names: list[str]) -> Request:
+def _request(row: Sequence[str], names: list[str], delimiter: str) -> Request:
     if any(map(str.strip, row[len(names) :])):
         raise _CellError(f"it has {len(row)} cells, and the heading {len(names)}")
     cells = dict(zip(names, row))
-    return Request(*(_number(column, cells.get(column, "").strip()) for column in _COLUMNS))
+    return Request(*(_number(name, cells.get(name, "").strip(), delimiter) for name in _COLUMNS))
 
 
-def _number(column: str, text: str) -> int:
+def _number(column: str, text: str, delimiter: str) -> int:
     """A count is whole, and so is a time in nanoseconds but for rounding."""
     is_time, value = column == _COLUMNS[0], Decimal(-1)
     grouped = _GROUPED.fullmatch(text)
-    if grouped and not grouped[2] and text.endswith(".000"):
-        raise _CellError(f"{column} is {text}, which may or may not be thousands")
-    if grouped and (grouped[2] or grouped[1] != "." or not is_time):
+    # One mark before three digits may begin a fraction. Decimal commas go with semicolons.
+    if grouped and not grouped[2] and grouped[1] in (".," if delimiter == ";" else "."):
+        if is_time and delimiter == ",":
+            grouped = None
+        elif is_time or text.endswith("000"):
+            raise _CellError(
+                f"{column} is {text}, which may or may not be thousands; write digits alone"
+            )
+    if grouped:
         value = Decimal(text.replace(grouped[1], ""))
     elif _PLAIN.fullmatch(text):
         value = Decimal(text.replace(",", "."))
