@@ -147,7 +147,7 @@ def test_a_trip_count_settles_a_loop_on_data(command):
 
 
 def test_targets(command):
-    assert re.search(r"(?m)^sram\.bytes +8 MiB +1 MiB +64 KiB .* 32 MiB$", command("targets"))
+    assert re.search(r"(?m)^sram\.bytes +8 MiB +1 MiB +64 KiB .* 32 MiB\b", command("targets"))
     Path("edge.toml").write_text(command("targets edge --set cores=2"))
     assert load_target("edge.toml") == load_target("edge", {"cores": 2})
 

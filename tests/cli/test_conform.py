@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from c_drivers import build_driver
 
-from libnpu._conform import cases, narrowing, values
+from libnpu._conform import cases, values
 from libnpu._conform.trial import SIMULATOR
 from npu_visa import binary, isa, rules
 from npu_visa.dtypes import BF16, F16, F32, F64, U32
@@ -133,7 +133,7 @@ def test_every_instruction_is_tested_in_every_type():
         trial = case.trial(FULL, 0)
         outcome = trial.run(SIMULATOR, check=True)
         assert bool(outcome.error) == trial.traps, (case.name, outcome.error)
-        instructions = narrowing.instructions_of(trial.program)
+        instructions = trial.program.instructions()
         if trial.instruction is not None and not trial.traps:
             name, arguments, _ = instructions[trial.instruction]
             types = (getattr(argument, "dtype", None) for argument in arguments)
