@@ -36,7 +36,7 @@ class Model(NamedTuple):
         """That of the keys, and of the values."""
         c = self.config
         slots = (c.layers * limits.pages + pages_for(limits.tokens)) * PAGE
-        shape = slots, max(c.key_heads, self.chips), c.depth
+        shape = slots, max(c.kv_heads, self.chips), c.head_dim
         return jax.ShapeDtypeStruct(shape, activation_type(self.precision))
 
     @property
@@ -118,10 +118,6 @@ class Timer:
         self._config, self._target = m.config, target
         self._binaries: dict[Any, tuple[bytes, Sequence[Any]]] = {}
         self._results: dict[Any, Result] = {}
-
-    @property
-    def programs(self) -> int:
-        return len(self._binaries)
 
     def run(self, runs: Sequence[Run]) -> Result:
         batch = make_batch(runs, self._limits)

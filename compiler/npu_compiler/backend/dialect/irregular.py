@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from npu_compiler.backend.dialect.explain import type_text
 from npu_compiler.backend.dialect.graph import Call
 from npu_compiler.backend.dialect.kernel import Access
 from npu_compiler.backend.dialect.schema import Positive
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.rates import Sizes
 from npu_compiler.backend.rounding import divide_up
 from npu_visa.dtypes import F32, I32, DType, accumulator_of
 from npu_visa.program import Source
@@ -161,7 +160,7 @@ class RaggedDot(Call):
         return [*self.inputs, *shifts]
 
 
-def ragged_buffers(op: RaggedDot, tiles: Sequence[Sizes]) -> dict[str, tuple[Sizes, int]]:
+def ragged_buffers(op: RaggedDot, tiles: Sequence[Any]) -> dict[str, tuple[Any, int]]:
     """The bytes and the slots of each buffer that it needs in SRAM, with these tiles."""
     _, groups, rows, columns, depth = tiles
     lhs, rhs, sizes, result = (tensor.dtype for tensor in (*op.inputs, *op.outputs))
