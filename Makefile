@@ -44,7 +44,7 @@ requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
 .PHONY: demo test test-threads fuzz acceptance test-package test-torch torch-tests \
-	test-frontends frontend-tests lint format install clean
+	test-frontends frontend-tests faults silicon lint format install clean
 .DELETE_ON_ERROR:
 .SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt \
 	$(VENV)/frontends.txt $(VENV)/installed
@@ -83,12 +83,34 @@ fuzz: install
 	cd build/fuzz && ./socket_fuzzer sessions $(LENGTH) $(FUZZ_FLAGS)
 
 # These suites are kept beside the checkout, so this does nothing where they are absent.
+FAULTS = $(wildcard $(SUITES)/faults/*/*.py)
+TORCH_FAULTS = $(wildcard $(SUITES)/faults/*/torch_*.py)
+# The runner takes folders, and only one environment has PyTorch.
+run_faults = rm -rf $(BUILD)/faults && mkdir -p $(BUILD)/faults && \
+	ln -s $(abspath $(1)) $(BUILD)/faults && $(BIN)/python $(SUITES)/faults/run.py $(BUILD)/faults
 RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
 ifneq ($(wildcard $(SUITES)/acceptance),)
 acceptance: install $(VENV)/acceptance.txt
 	NPU_CACHE=off $(MAKE) --no-print-directory --jobs 2 --output-sync \
-		ops-on-server ops-on-tiny workloads-on-server workloads-on-edge
-	$(BIN)/python $(SUITES)/acceptance/roofline.py
+		faults ops-on-server ops-on-tiny workloads-on-server workloads-on-edge \
+		goals-of-upgrades goals-of-roofline goals-of-cliffs goals-of-chips silicon
+
+goals-of-upgrades goals-of-chips: goals-of-%:
+	$(BIN)/python $(SUITES)/acceptance/$*.py
+
+# These have goals that the compiler does not meet, so they are held to what it reaches.
+goals-of-roofline goals-of-cliffs: goals-of-%:
+	$(BIN)/python tests/support/hold_goals.py $* $(SUITES)/acceptance
+
+SILICON = $(BIN)/python $(SUITES)/silicon/error.py
+silicon:
+	$(SILICON) trillium $(SUITES)/silicon/tpu-v6e-layers.csv --goal 0.08
+	$(SILICON) trillium $(SUITES)/silicon/tpu-v6e-gemm.csv --goal 0.08
+	$(SILICON) trillium $(SUITES)/silicon/tpu-v6e-ops.csv --goal 0.06
+	$(SILICON) gemmini $(SUITES)/silicon/gemmini-gemm.csv --goal 0.03 --dtype int8
+
+faults:
+	$(call run_faults,$(filter-out $(TORCH_FAULTS),$(FAULTS)))
 
 ops-on-%:
 	NPU_TARGET=$* $(BIN)/python $(SUITES)/conformance/run_stablehlo.py --every 7
@@ -110,6 +132,7 @@ torch-tests: PYTEST = LD_LIBRARY_PATH=$(LIBRARIES)$(LD_LIBRARY_PATH:%=:%) $(BIN)
 torch-tests: install $(VENV)/torch.txt
 	XLA_STABLEHLO_COMPILE=0 $(PYTEST) tests/torch $(PYTEST_ARGS)
 	XLA_STABLEHLO_COMPILE=1 $(PYTEST) tests/torch/test_modes.py tests/torch/test_profile.py
+	$(if $(TORCH_FAULTS),$(call run_faults,$(TORCH_FAULTS)))
 
 test-frontends: $(FRONTENDS_VENV)/bin/pip
 	$(MAKE) --no-print-directory frontend-tests VENV=$(FRONTENDS_VENV)

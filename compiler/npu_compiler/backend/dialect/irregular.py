@@ -161,7 +161,10 @@ class RaggedDot(Call):
 
 
 def ragged_buffers(op: RaggedDot, tiles: Sequence[Any]) -> dict[str, tuple[Any, int]]:
-    """The bytes and the slots of each buffer that it needs in SRAM, with these tiles."""
+    """The bytes and the slots of each buffer that it needs in SRAM.
+
+    A tile's side is a number, or an array of candidates.
+    """
     _, groups, rows, columns, depth = tiles
     lhs, rhs, sizes, result = (tensor.dtype for tensor in (*op.inputs, *op.outputs))
     buffers = {
