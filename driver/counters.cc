@@ -151,7 +151,7 @@ void VisitTables(Visitor& v, S& s, Stretches& stretches) {
   });
   v.List("links", s.links, [&](auto& row) {
     v.Index(row.chip, chips);
-    v.Index(row.link, links::kLinksPerChip);
+    v.Index(row.link, links::LinksOf(program.target));
     v.Counts(row.bytes, row.busy);
   });
   v.List("network", s.noc_links,
@@ -169,7 +169,7 @@ void VisitTables(Visitor& v, S& s, Stretches& stretches) {
   });
   v.List("link_trace", s.link_trace, [&](auto& event) {
     v.Index(event.chip, chips);
-    v.Index(event.link, links::kLinksPerChip);
+    v.Index(event.link, links::LinksOf(program.target));
     v.Index(event.instruction, instructions);
     v.Counts(event.start, event.end);
   });

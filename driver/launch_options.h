@@ -2,6 +2,7 @@
 #ifndef DRIVER_LAUNCH_OPTIONS_H_
 #define DRIVER_LAUNCH_OPTIONS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -44,9 +45,9 @@ struct LaunchOptions {
   // number, its kernel's name, or "*" for any.
   std::map<std::string, int64_t> trip_counts;
   std::map<std::string, bool> branches;  // Whether it is taken.
-  // The columns and rows of chips after which what they do repeats. A timing-only launch takes the
+  // The columns, rows and planes after which what chips do repeats. A timing-only launch takes the
   // caller's word for it, and simulates only those.
-  std::optional<std::pair<int, int>> period;
+  std::optional<std::array<int, 3>> period;
 
   // The host threads to use, if not those that the process shares.
   ThreadPool* pool = nullptr;

@@ -75,12 +75,11 @@ class Writer {
 
 int NearestLink(const Target& target, int from, int to) {
   const links::Topology topology(target);
-  std::pair nearest(std::numeric_limits<size_t>::max(), 0);
-  for (int link = 0; link < links::kLinksPerChip; ++link) {
+  std::pair nearest(std::numeric_limits<int>::max(), 0);
+  for (int link = 0; link < links::LinksOf(target); ++link) {
     if (!topology.HasLink(link)) continue;
     std::vector<int> route;
-    topology.Route(from, link, to, route);
-    nearest = std::min(nearest, {route.size(), link});
+    nearest = std::min(nearest, {topology.Route(from, link, to, route), link});
   }
   return nearest.second;
 }

@@ -83,7 +83,7 @@ class Plane {
                launch.start + event.end);
     }
     for (const LinkEvent& event : statistics.link_trace) {
-      AddEvent(kFirstLinkLine + event.chip * links::kLinksPerChip + event.link,
+      AddEvent(kFirstLinkLine + event.chip * links::kMaxLinks + event.link,
                Describe(program, event.instruction), launch.start + event.start,
                launch.start + event.end);
     }
@@ -117,7 +117,7 @@ class Plane {
   std::string LineName(int id) const {
     if (id == kTransferLine) return "NPU transfers";
     if (const int link = id - kFirstLinkLine; link >= 0) {
-      return Concat("chip ", link / links::kLinksPerChip, " link ", link % links::kLinksPerChip);
+      return Concat("chip ", link / links::kMaxLinks, " link ", link % links::kMaxLinks);
     }
     if (id != kLaunchLine) {
       const int core = (id - 1) / kUnitCount;

@@ -8,6 +8,7 @@
 #include "plugin/abi.h"
 #include "plugin/error.h"
 #include "plugin/executable.h"
+#include "visa/native/topology.h"
 
 using npu::Concat;
 
@@ -36,13 +37,17 @@ PJRT_TopologyDescription::PJRT_TopologyDescription(const PJRT_NamedValue* option
   target = text("target");
   driver = text("driver");
   own_chip = number("own_chip");
+  const npu::links::Topology wiring(chip);
   for (int id = 0; id < chip.chips; ++id) {
+    const auto [column, row, plane] = npu::links::CoordinatesOf(id, wiring.sides());
+    coordinates_.push_back({column, row, plane});
     owned_descriptions_.push_back({id,
                                    own_chip < 0 ? 0 : id,
                                    "NPU " + chip.name,
                                    Concat("npu:", id),
                                    Concat("NpuDevice(id=", id, ", target=", chip.name, ")"),
-                                   {npu::plugin::NamedInteger("num_cores", chip.cores)}});
+                                   {npu::plugin::NamedInteger("num_cores", chip.cores),
+                                    npu::plugin::NamedList("coords", coordinates_.back())}});
     descriptions.push_back(&owned_descriptions_.back());
   }
 }

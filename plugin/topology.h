@@ -28,6 +28,7 @@ struct PJRT_TopologyDescription {
   std::vector<PJRT_DeviceDescription*> descriptions;  // By id.
 
  private:
+  std::deque<std::vector<int64_t>> coordinates_;  // The descriptions point at them.
   std::deque<PJRT_DeviceDescription> owned_descriptions_;
 };
 

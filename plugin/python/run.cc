@@ -130,7 +130,7 @@ py::tuple Run(const py::buffer& binary, const std::vector<py::object>& inputs,
               const std::string& address, bool timing_only, int64_t trace_events,
               bool trace_scalars, bool check, std::optional<int64_t> max_cycles,
               std::map<std::string, int64_t> trip_counts, std::map<std::string, bool> branches,
-              std::optional<std::pair<int, int>> period, const py::object& send,
+              std::optional<std::array<int, 3>> period, const py::object& send,
               const py::object& recv, const py::object& on_failure) {
   LaunchOptions options;
   options.timeline = options.wants_statistics = true;

@@ -28,7 +28,6 @@ def estimate(
     trace: str | os.PathLike[str] | None = None,
     trip_counts: Mapping[str, int] | None = None,
     branches: Mapping[str, bool] | None = None,
-    every_chip: bool = False,
     **kwargs: Any,
 ) -> Report:
     """Compile `fn(*args, **kwargs)` and count its cycles, without computing its values.
@@ -45,7 +44,6 @@ def estimate(
         trace: A file to write the timeline to, for Perfetto.
         trip_counts: How often the loops that depend on data go round, by kernel name or "*".
         branches: Whether the branches that depend on data are taken, likewise.
-        every_chip: Simulate each chip, even those that repeat another. A trace does so too.
     """
 
     def run() -> Report:
@@ -66,7 +64,6 @@ def estimate(
                 staged.inputs,
                 timing_only=True,
                 is_traced=bool(output),
-                every_chip=every_chip,
                 trip_counts=trip_counts,
                 branches=branches,
             )

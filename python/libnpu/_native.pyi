@@ -22,7 +22,7 @@ def run(
     max_cycles: int | None = None,
     trip_counts: Mapping[str, int] = ...,
     branches: Mapping[str, bool] = ...,
-    period: tuple[int, int] | None = None,
+    period: tuple[int, int, int] | None = None,
     send: Callable[[int, bytes], object] | None = None,
     recv: Callable[[int, int], _Buffer] | None = None,
     on_failure: Callable[[dict[str, Any]], object] | None = None,

@@ -73,12 +73,12 @@ def launch(
         None if given is None and timing_only else bytes_of(given, buffer, position, chips)
         for position, (given, buffer) in enumerate(zip(inputs, arguments))
     ]
-    code, period = Code.of(binary), None
+    period = None
     # The compiler's word holds while arrays are unknown, and scalars are the same on all chips.
     known = ((each, buffer) for each, buffer in zip(contents, arguments) if each is not None)
     is_alike = all(each.nbytes <= buffer.dtype.bytes for each, buffer in known)
     if timing_only and chips > 1 and is_alike and not (every_chip or is_traced or log):
-        period = Period.stated_in(code, program.target)
+        period = Period.stated_in(program)
     shards, statistics = _native.run(
         binary,
         contents,
@@ -100,7 +100,7 @@ def launch(
         log(statistics["trace"])
     results = [] if timing_only else outputs_of(program)
     outputs = [array_of(shards[i :: len(results)], buffer) for i, buffer in enumerate(results)]
-    return outputs, program.target, Launch(statistics, code)
+    return outputs, program.target, Launch(statistics, Code.of(binary))
 
 
 def _replayed_host(replies: bytes) -> dict[str, Any]:

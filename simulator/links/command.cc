@@ -19,7 +19,7 @@ int64_t Below(int64_t limit, int64_t value, const char* name) {
 }  // namespace
 
 Command Command::Of(const Operation& operation, uint32_t instruction, const Target& target,
-                    int sender) {
+                    const Topology& topology, int sender) {
   Command command;
   const Opcode opcode = command.opcode = operation.opcode;
   command.instruction = instruction;
@@ -29,10 +29,13 @@ Command Command::Of(const Operation& operation, uint32_t instruction, const Targ
   if (opcode != Opcode::kPut) command.counter = Below(kCounterCount, *next++, "counter");
   if (travels) command.chip = Below(target.chips, *next++, "chip");
   if (!travels) command.count = Below(kMaxSignals, *next++, "count");
-  if (opcode != Opcode::kWait) command.link = Below(kLinksPerChip, *next, "link");
-  if (travels && command.chip != sender && !Topology(target).HasLink(command.link)) {
+  if (opcode != Opcode::kWait) command.link = Below(LinksOf(target), *next, "link");
+  if (travels && command.chip != sender && !topology.HasLink(command.link)) {
+    const auto [columns, rows, planes] = topology.sides();
     Fail(ErrorCode::kOutOfRange, "link ", command.link, " leads nowhere when ", target.chips,
-         " chips form one ring");
+         " chips form ",
+         columns == target.chips ? "one ring"
+                                 : Concat("a torus of ", columns, "x", rows, "x", planes));
   }
   if (opcode == Opcode::kPut && operation.places[0].is_packed) {
     Fail(ErrorCode::kInvalidArgument, "links carry whole bytes, so put 4-bit elements as u8");

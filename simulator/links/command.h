@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "simulator/operations/operation.h"
+#include "visa/native/topology.h"
 
 namespace npu::links {
 
@@ -29,7 +30,7 @@ struct Payload {
 struct Command {
   // Throws if a chip, a link, a counter or a count is out of range. Leaves the payload empty.
   static Command Of(const Operation& operation, uint32_t instruction, const Target& target,
-                    int sender);
+                    const Topology& topology, int sender);
 
   Opcode opcode{};
   uint32_t instruction = 0;

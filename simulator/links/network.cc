@@ -10,11 +10,12 @@ namespace npu::links {
 Network::Network(const Target& target, Period period, Endpoints& endpoints, int64_t trace_events)
     : target_(target),
       cores_(static_cast<int>(target.cores)),
+      links_(LinksOf(target)),
       topology_(target),
       period_(period),
       endpoints_(endpoints),
       nodes_(period.size() * target.cores),
-      queues_(nodes_.size() * kLinksPerChip),
+      queues_(nodes_.size() * links_),
       wires_(target, period, static_cast<int>(queues_.size()), trace_events) {}
 
 void Network::Post(int chip, int core, Command command) {
@@ -32,7 +33,7 @@ std::optional<Cycle> Network::Issue(int chip, int core, Cycle time) {
     node.is_blocked = counter.landed < counter.expected;
     if (node.is_blocked) return std::nullopt;
   } else {
-    const int index = NodeOf(chip, core) * kLinksPerChip + command.link;
+    const int index = NodeOf(chip, core) * links_ + command.link;
     std::deque<Entry>& entries = queues_[index].entries;
     node.is_blocked = static_cast<int64_t>(entries.size()) == target_.link_queue_entries;
     if (node.is_blocked) return std::nullopt;
@@ -74,15 +75,15 @@ std::optional<uint32_t> Network::StuckAt(int chip) const {
   for (int node = first; node < first + cores_; ++node) {
     if (nodes_[node].is_blocked) return nodes_[node].posted.front().instruction;
   }
-  for (int index = 0; index < cores_ * kLinksPerChip; ++index) {
-    const Queue& queue = queues_[first * kLinksPerChip + index];
+  for (int index = 0; index < cores_ * links_; ++index) {
+    const Queue& queue = queues_[first * links_ + index];
     if (!queue.entries.empty()) return queue.entries.front().command.instruction;
   }
   return std::nullopt;
 }
 
 Cycle Network::LatencyOf(const Queue& queue) const {
-  return static_cast<Cycle>(queue.route.size()) * target_.link_latency_cycles;
+  return queue.hops * target_.link_latency_cycles;
 }
 
 // Returns the total that is now expected.
@@ -97,7 +98,7 @@ void Network::Pump(int index) {
   for (; queue.released < queue.entries.size(); ++queue.released) {
     Entry& entry = queue.entries[queue.released];
     if (entry.command.opcode == Opcode::kHold) {
-      Counter& counter = nodes_[index / kLinksPerChip].counters[entry.command.counter];
+      Counter& counter = nodes_[index / links_].counters[entry.command.counter];
       if (counter.landed < entry.command.count) {
         counter.held_links |= 1u << entry.command.link;
         break;
@@ -115,7 +116,7 @@ void Network::Pump(int index) {
     }
     const int origin = period_.ChipAt(IndexOf(index));
     const int destination = command.opcode == Opcode::kHold ? origin : command.chip;
-    topology_.Route(origin, command.link, destination, queue.route);
+    queue.hops = topology_.Route(origin, command.link, destination, queue.route);
     if (command.payload.bytes != 0) return BeginPut(entry);
     Schedule(std::max(entry.ready, queue.free_at) + LatencyOf(queue), entry);
   }
@@ -150,7 +151,7 @@ void Network::EndSendingLeg(int index) {
 
 void Network::EndLeg(Entry& entry) {
   --entry.legs;
-  const int node = entry.queue / kLinksPerChip;
+  const int node = entry.queue / links_;
   Queue& queue = queues_[entry.queue];
   while (!queue.entries.empty() && queue.entries.front().legs == 0) {
     if (static_cast<int64_t>(queue.entries.size()) == target_.link_queue_entries) {
@@ -172,8 +173,8 @@ void Network::CountSignal(int node, int counter) {
   Counter& counted = nodes_[node].CounterAt(counter);
   outstanding_ += ++counted.landed > counted.expected;
   const unsigned held_links = std::exchange(counted.held_links, 0);
-  for (int link = 0; link < kLinksPerChip; ++link) {
-    if (held_links >> link & 1) Pump(node * kLinksPerChip + link);
+  for (int link = 0; link < links_; ++link) {
+    if (held_links >> link & 1) Pump(node * links_ + link);
   }
   if (counted.landed == counted.expected) WakeIfBlocked(node);
 }

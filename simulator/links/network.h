@@ -39,6 +39,8 @@ class Network {
  public:
   Network(const Target& target, Period period, Endpoints& endpoints, int64_t trace_events);
 
+  const Topology& topology() const { return topology_; }
+
   // Keeps a command until the timing model reaches it. Different cores may post at the same time.
   void Post(int chip, int core, Command command);
   // Issues the core's oldest such command, at `time` or later. Returns when, or nothing if the core
@@ -84,6 +86,7 @@ class Network {
     Cycle free_at = 0;
     // Of the put that is leaving: its route, and which of reading and crossing are not over.
     std::vector<int> route;
+    int hops = 0;
     int busy = 0;
   };
 
@@ -109,7 +112,7 @@ class Network {
     Entry* entry;
   };
 
-  int IndexOf(int queue) const { return queue / kLinksPerChip / cores_; }
+  int IndexOf(int queue) const { return queue / links_ / cores_; }
   int NodeOf(int chip, int core) const { return period_.IndexOf(chip) * cores_ + core; }
   Cycle LatencyOf(const Queue& queue) const;
 
@@ -125,6 +128,7 @@ class Network {
 
   const Target& target_;
   const int cores_;
+  const int links_;
   const Topology topology_;
   const Period period_;
   Endpoints& endpoints_;

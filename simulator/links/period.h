@@ -8,41 +8,39 @@
 
 namespace npu::links {
 
-// What chips do repeats after so many columns and rows, so only that corner is simulated. What
-// leaves it comes back in from the other side, as the next corner's traffic would.
+// What chips do repeats after so many columns, rows and planes, so only that corner is simulated.
+// What leaves it comes back in from the other side, as the next corner's traffic would.
 class Period {
  public:
   // Every chip stands for itself.
-  explicit Period(const Target& target)
-      : all_columns_(Topology(target).columns()),
-        columns_(all_columns_),
-        rows_(static_cast<int>(target.chips) / all_columns_) {}
+  explicit Period(const Target& target) : sides_(Topology(target).sides()), corner_(sides_) {}
 
   // Throws kInvalidArgument unless the options' period tiles the topology.
   Period(const Target& target, const LaunchOptions& options) : Period(target) {
-    if (!options.period) return;
-    const auto [columns, rows] = *options.period;
-    if (columns < 1 || rows < 1 || columns_ % columns != 0 || rows_ % rows != 0) {
-      Fail(ErrorCode::kInvalidArgument, "a period of ", columns, " by ", rows,
-           " chips does not tile ", columns_, " by ", rows_);
+    corner_ = options.period.value_or(sides_);
+    for (size_t axis = 0; axis < sides_.size(); ++axis) {
+      if (corner_[axis] < 1 || sides_[axis] % corner_[axis] != 0) {
+        Fail(ErrorCode::kInvalidArgument, "a period of ", corner_[axis],
+             " chips does not tile a side of ", sides_[axis]);
+      }
     }
-    columns_ = columns;
-    rows_ = rows;
   }
 
   // The simulated chips have indices from 0 up to this.
-  int size() const { return columns_ * rows_; }
-  int ChipAt(int index) const { return index / columns_ * all_columns_ + index % columns_; }
-  int IndexOf(int chip) const { return chip / all_columns_ % rows_ * columns_ + chip % columns_; }
-  // Likewise for a link, which is numbered as in a route.
+  int size() const { return corner_[0] * corner_[1] * corner_[2]; }
+  int ChipAt(int index) const { return NumberOf(CoordinatesOf(index, corner_), sides_); }
+  int IndexOf(int chip) const {
+    const auto [column, row, plane] = CoordinatesOf(chip, sides_);
+    return NumberOf({column % corner_[0], row % corner_[1], plane % corner_[2]}, corner_);
+  }
+  // Likewise for a wire, which is numbered as in a route.
   int IndexOfWire(int wire) const {
-    return IndexOf(wire / kLinksPerChip) * kLinksPerChip + wire % kLinksPerChip;
+    return IndexOf(wire / kMaxLinks) * kMaxLinks + wire % kMaxLinks;
   }
 
  private:
-  int all_columns_;
-  int columns_;
-  int rows_;
+  Coordinates sides_;
+  Coordinates corner_;
 };
 
 }  // namespace npu::links

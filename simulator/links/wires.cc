@@ -9,12 +9,13 @@
 namespace npu::links {
 
 Wires::Wires(const Target& target, Period period, int queues, int64_t trace_events)
-    : period_(period),
-      all_wires_(static_cast<int>(target.chips) * kLinksPerChip),
+    : topology_(target),
+      period_(period),
+      all_wires_(static_cast<int>(target.chips) * kMaxLinks),
       bandwidth_(LinkParts(target)),
       trace_events_(trace_events),
       transfers_(queues),
-      wires_(period.size() * kLinksPerChip),
+      wires_(period.size() * kMaxLinks),
       work_(wires_.size()) {}
 
 void Wires::Start(int queue, const std::vector<int>& route, int64_t bytes, uint32_t instruction,
@@ -54,9 +55,9 @@ int Wires::Step() {
     // Transfers that share a link are each charged its cycles since the last one ended.
     const Cycle start = std::exchange(wires_[wire].counted_until, now);
     work_[wire].busy += now - start;
-    if (trace_events_ <= 0 || start == now) continue;
+    if (trace_events_ <= 0 || start == now || !topology_.LeavesChip(wire)) continue;
     if (static_cast<int64_t>(trace_.size()) < trace_events_) {
-      trace_.push_back({period_.ChipAt(wire / kLinksPerChip), wire % kLinksPerChip,
+      trace_.push_back({period_.ChipAt(wire / kMaxLinks), wire % kMaxLinks,
                         static_cast<int>(transfer.instruction), start, now});
     } else {
       ++dropped_events_;
@@ -89,8 +90,8 @@ void Wires::Share(const std::vector<int>& route, Cycle now) {
 void Wires::Report(Statistics& statistics) {
   for (int wire = 0; wire < all_wires_; ++wire) {
     const LinkWork& work = work_[period_.IndexOfWire(wire)];
-    if (work.bytes == 0) continue;
-    statistics.links.push_back({wire / kLinksPerChip, wire % kLinksPerChip, work.bytes, work.busy});
+    if (work.bytes == 0 || !topology_.LeavesChip(wire)) continue;
+    statistics.links.push_back({wire / kMaxLinks, wire % kMaxLinks, work.bytes, work.busy});
   }
   statistics.link_trace = std::move(trace_);
   statistics.dropped_events += dropped_events_;

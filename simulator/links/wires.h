@@ -50,6 +50,7 @@ class Wires {
 
   void Share(const std::vector<int>& route, Cycle now);
 
+  const Topology topology_;
   const Period period_;
   const int all_wires_;
   const int64_t bandwidth_;

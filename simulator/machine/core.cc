@@ -241,8 +241,8 @@ void Core::Await(Record::Kind kind, uint32_t instruction) {
 
 void Core::PostToNetwork(const Instruction& instruction) {
   ResolveOperands(instruction);
-  links::Command command =
-      links::Command::Of(operation_, pc_, launch_.program.target, launch_.chip);
+  links::Command command = links::Command::Of(operation_, pc_, launch_.program.target,
+                                              launch_.network->topology(), launch_.chip);
   if (operation_.opcode == Opcode::kPut) command.payload = DescribePut();
   launch_.network->Post(launch_.chip, id_, std::move(command));
   Emit(Record::Kind::kLink, pc_++);
@@ -457,7 +457,8 @@ links::Payload Core::DescribePut() {
   links::Payload payload;
   payload.bytes = src.elements * SizeOf(operation_.tiles[1].dtype);
   // The core's other links may be busy at the same time.
-  meter_.Occupy(Unit::kLink, launch_.rates.OfPut(payload.bytes) / links::kLinksPerChip);
+  meter_.Occupy(Unit::kLink,
+                launch_.rates.OfPut(payload.bytes) / links::LinksOf(launch_.program.target));
 
   const Footprint read = operation_.FootprintOf(1);
   payload.read_bytes = launch_.rates.BurstBytes(read);

@@ -1,49 +1,24 @@
-"""Estimates that simulate a few chips for all, and collectives that go in phases."""
+"""Estimates that simulate a few chips for all."""
 
+import dataclasses
 import random
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import AbstractMesh, AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from pods import TOPOLOGIES, compiled, shifted, stand_ins, timed
 
-import libnpu
-import npu_compiler
-from libnpu import _runtime
-from libnpu._jax.staging import stage
-from libnpu._report.tally import make_report
-
-
-def compiled(body, mesh_shape, shard, torus=True, target="server", dtype="float32"):
-    names = ("x", "y")[: len(mesh_shape)]
-    mesh = AbstractMesh(mesh_shape, names, axis_types=(AxisType.Auto,) * len(names))
-    each = jax.shard_map(body, mesh=mesh, in_specs=P(names), out_specs=P(names), check_vma=False)
-    shape = (mesh.size * shard[0], *shard[1:])
-    x = jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, P(names)))
-    chip = libnpu.load_target(target, {"link.torus": torus})
-    return npu_compiler.compile(stage(each, (x,), {}).module, chip)
-
-
-def timed(binary, inputs=(), **options):
-    _, target, launch = _runtime.launch(binary, inputs, timing_only=True, **options)
-    return make_report(target, [launch])
-
-
-def stand_ins(report):
-    return [text.split(" simulated")[0] for text in report.assumptions if "stood for all" in text]
+from libnpu import kernels
+from npu_visa import assembler, binary, finalizer, listing
+from npu_visa.period import Period
 
 
 def own_rows(x, axis):
     rows = len(x) // lax.axis_size(axis)
     return x.at[:rows].add(lax.dynamic_slice_in_dim(x, lax.axis_index(axis) * rows, rows))
-
-
-def shifted(x, axis):
-    size = lax.axis_size(axis)
-    return lax.ppermute(x, axis, [(i, (i + 1) % size) for i in range(size)])
 
 
 STEPS = [
@@ -77,8 +52,8 @@ def test_a_few_chips_take_the_cycles_of_all(seed):
             ends.append(y)
         return ends
 
-    binary = compiled(body, mesh, shard, torus=chance.random() < 0.7)
-    few, every = timed(binary), timed(binary, every_chip=True)
+    program = compiled(body, mesh, shard, topology=chance.choice([*TOPOLOGIES]))
+    few, every = timed(program), timed(program, every_chip=True)
     assert not stand_ins(every)
     assert few.cycles == pytest.approx(every.cycles, rel=0.01)
     assert few.chips == every.chips
@@ -118,10 +93,10 @@ def slow(x):
     ids=["branch", "trips", "carried", "one pair", "unaligned"],
 )
 def test_chips_that_differ_are_all_simulated(body):
-    binary = compiled(body, (4,), (256, 256))
-    report = timed(binary)
+    program = compiled(body, (4,), (256, 256))
+    report = timed(program)
     assert not stand_ins(report)
-    assert report.cycles == timed(binary, every_chip=True).cycles
+    assert report.cycles == timed(program, every_chip=True).cycles
 
 
 def test_rings_through_a_torus_that_meet_an_exchange_are_all_simulated():
@@ -129,7 +104,7 @@ def test_rings_through_a_torus_that_meet_an_exchange_are_all_simulated():
         return lax.all_to_all(x * 2, "x", 0, 0, tiled=True), lax.psum(x * 3, "x")
 
     assert not stand_ins(timed(compiled(body, (12,), (3072, 1024))))
-    assert stand_ins(timed(compiled(body, (12,), (3072, 1024), torus=False)))
+    assert stand_ins(timed(compiled(body, (12,), (3072, 1024), topology="ring")))
 
 
 def test_a_pod_has_more_chips_than_xla_has_cpu_devices():
@@ -139,32 +114,51 @@ def test_a_pod_has_more_chips_than_xla_has_cpu_devices():
 
 
 def test_known_inputs_that_differ_are_all_simulated():
-    binary = compiled(
+    program = compiled(
         lambda n: lax.fori_loop(0, n[0], lambda _, y: y * y, n), (4,), (1,), dtype="i"
     )
-    uneven, most = timed(binary, [np.int32([[1], [1], [9], [1]])]), timed(binary, [np.int32([9])])
+    uneven, most = timed(program, [np.int32([[1], [1], [9], [1]])]), timed(program, [np.int32([9])])
     assert (stand_ins(uneven), stand_ins(most)) == ([], ["one chip was"])
     assert uneven.cycles == most.cycles
 
 
-@pytest.mark.parametrize(("chips", "torus"), [(20, True), (66, False)])
-def test_phases_give_the_values_of_one(chips, torus):
-    def body(x):
-        return (
-            lax.psum(x[:1, :3], "x"),
-            lax.psum(x, "x"),
-            lax.all_gather(x[:2, :1], "x", tiled=True),
-            lax.all_gather(x[:2, :16], "x", axis=1, tiled=True),
-            lax.psum_scatter(x[:, :2], "x", tiled=True),
-            lax.psum_scatter(x.reshape(2, -1), "x", scatter_dimension=1, tiled=True),
-            lax.all_to_all(x[:, :3], "x", 0, 0, tiled=True),
-        )
+@pytest.mark.parametrize(
+    ("topology", "mesh", "elements"),
+    [("cube", (24,), 2**18), ("cube", (2, 12), 2**16), ("switch", (19,), 3), ("ring", (18,), 90)],
+)
+def test_one_chip_stands_for_all_in_stages_and_shifts(topology, mesh, elements):
+    axis = "xy"[len(mesh) - 1]
+    program = compiled(lambda x: lax.psum(x, axis), mesh, (elements,), topology=topology)
+    few, every = timed(program), timed(program, every_chip=True)
+    assert stand_ins(few) == ["one chip was"]
+    assert few.cycles == pytest.approx(every.cycles, rel=0.01)
 
-    x = np.random.default_rng(0).integers(-99, 99, (chips, chips, 32), np.int32)
-    binary = compiled(body, (chips,), x.shape[1:], torus, "tiny", "int32")
-    wanted = jax.vmap(body, axis_name="x")(jax.device_put(x, jax.devices("cpu")[0]))
-    for ours, theirs in zip(_runtime.run(binary, [x], check=True).outputs, wanted, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+
+def signal_in_pallas(x):
+    def kernel(part, out, semaphore):
+        pl.semaphore_signal(semaphore, device_id=(0,))
+        out[...] = part[...]
+
+    return pl.pallas_call(kernel, x, scratch_shapes=[pltpu.SemaphoreType.REGULAR])(x)
+
+
+def signal_in_visa(x):
+    return kernels.from_visa(".input x f32[8,8]\n.output y f32[8,8]\nsignal 60000, 0, 0")(x)
+
+
+@pytest.mark.parametrize("kernel", [signal_in_pallas, signal_in_visa])
+def test_a_kernel_that_uses_the_links_has_every_chip_simulated(kernel):
+    assert stand_ins(timed(compiled(lambda x: lax.psum(x, "x"), (4,), (8, 8))))
+    assert not stand_ins(timed(compiled(lambda x: lax.psum(kernel(x), "x"), (4,), (8, 8))))
+
+
+def test_the_period_passes_through_a_listing_for_its_own_topology_only():
+    program = binary.decode(compiled(lambda x: lax.psum(x, "y"), (8, 2), (8,)))
+    again = finalizer.finalize(assembler.parse(listing.render(program), "test.visa"))
+    assert Period.stated_in(again) == (2, 1, 1)
+    ring = dataclasses.replace(again.target.link, torus=False)
+    again.target = dataclasses.replace(again.target, link=ring)
+    assert Period.stated_in(again) is None
 
 
 def test_a_sum_of_one_number_goes_along_each_axis_in_turn():

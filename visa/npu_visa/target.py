@@ -93,6 +93,7 @@ def make_target(name: str, values: Mapping[str, Any]) -> Target:
             f'or start from another target, as extends = "{DEFAULT_TARGET}" does'
         )
     check_possible(target := target_from(name, complete))
+    target.link.sides_for(target.chips)
     return target
 
 

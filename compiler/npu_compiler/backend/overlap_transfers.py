@@ -21,7 +21,7 @@ from __future__ import annotations
 import dataclasses
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, islice
 
 from npu_compiler.backend.dialect.graph import (
@@ -35,8 +35,9 @@ from npu_compiler.backend.dialect.graph import (
 )
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks
-from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
-from npu_compiler.backend.trips import trips_of
+from npu_compiler.backend.dialect.values import Integer, Tensor, Value
+from npu_compiler.backend.durations import predicted_cycles
+from npu_compiler.backend.trips import Trip, trips_of
 from npu_compiler.job import Job
 from npu_visa.target import Target
 
@@ -82,7 +83,7 @@ class _Clock:
     def __init__(self, block: Block, target: Target) -> None:
         self.ops, self.target = block.ops, target
         self.positions = {op: position for position, op in enumerate(self.ops)}
-        self.times = [*accumulate(map(self._cycles, self.ops), initial=0.0)]
+        self.times = [*accumulate((predicted_cycles(op, target) for op in self.ops), initial=0.0)]
         transfers = [op for op in self.ops if isinstance(op, Transfer)]
         self.offloads = [op for op in transfers if op.destination.is_on_host]
         self.fetches = [op for op in transfers if not op.destination.is_on_host]
@@ -110,12 +111,6 @@ class _Clock:
             self.uses[value].append(position)
         self.makers |= dict.fromkeys(op.results(), op)
         self.walls += [position] if isinstance(op, While | Case) else []
-
-    def _cycles(self, op: Op) -> float:
-        if isinstance(op, Kernel) and op.schedule:
-            return op.schedule.predicted.cycles
-        values = [] if isinstance(op, Transfer | Keep) else [*op.operands(), *op.results()]
-        return sum(v.bytes for v in values if isinstance(v, Tensor)) / self.target.hbm_rate
 
     def duration(self, op: Transfer) -> float:
         rate = min(self.target.host_rate, self.target.hbm_rate)
@@ -222,8 +217,8 @@ def _rotate(loop: While, clock: _Clock, starts: dict[Op, int], late: list[Transf
     """Have each trip fetch for the next, where that pays. Give the fetches for the first."""
     if len([*islice(trips_of(loop), 2)]) < 2:
         return []
-    first = _Trip(loop, loop.initial)
-    following = _Trip(loop, loop.body.yields)
+    first = _Trip(loop, loop.initial, [])
+    following = _Trip(loop, loop.body.yields, [])
     late = [op for op in late if first.can_issue(op)]
     floor = max((at for op, at in starts.items() if op not in late), default=0)
     end = clock.times[-1]
@@ -255,39 +250,27 @@ def _rotate(loop: While, clock: _Clock, starts: dict[Op, int], late: list[Transf
     return first.ops
 
 
-class _Trip:
-    """Issues a loop's transfers as the trip would that starts with the given values."""
-
-    def __init__(self, loop: While, values: Iterable[Tensor | Integer]) -> None:
-        self._loop = loop
-        self.ops: list[Op] = []
-        self._makers: dict[object, Op] = {
-            v: op for b in loop.regions() for op in b.ops for v in op.results()
-        }
-        self._values: dict[object, Integer] = {
-            register: value
-            for register, value in zip(loop.carried, values)
-            if not isinstance(value, Tensor)
-        }
+class _Trip(Trip):
+    """It issues the loop's transfers too."""
 
     def can_issue(self, op: Transfer) -> bool:
-        pending, seen = [*op.operands(), *self._loop.condition.yields], set()
+        pending, seen = [*op.operands(), *self.loop.condition.yields], set()
         while pending:
             value = pending.pop()
-            if isinstance(maker := self._makers.get(value), Arithmetic):
+            if isinstance(maker := self.makers.get(value), Arithmetic):
                 pending += [] if maker in seen else maker.operands()
                 seen.add(maker)
-            elif maker or (isinstance(value, Tensor) and value in self._loop.carried):
+            elif maker or (isinstance(value, Tensor) and value in self.loop.carried):
                 return False
         return op.condition == 1
 
     def condition(self) -> Integer:
-        (test,) = self._loop.condition.yields
+        (test,) = self.loop.condition.yields
         assert not isinstance(test, Tensor)
-        return self._value(test)
+        return self.value(test)
 
     def transfer(self, op: Transfer, condition: Integer) -> Transfer:
-        shifts = tuple([(self._register(each, op), step) for each, step in op.read.shifts])
+        shifts = tuple([(self.register(each), step) for each, step in op.read.shifts])
         copy = dataclasses.replace(
             op,
             destination=dataclasses.replace(op.destination),
@@ -296,19 +279,6 @@ class _Trip:
         )
         self.ops.append(copy)
         return copy
-
-    def _register(self, old: Register, user: Op) -> Register:
-        if isinstance(value := self._value(old), Register):
-            return value
-        self.ops.append(Arithmetic("mov", register := Register(), (value,), user.source))
-        return register
-
-    def _value(self, old: Integer) -> Integer:
-        if old not in self._values and isinstance(op := self._makers.get(old), Arithmetic):
-            args = tuple(map(self._value, op.args))
-            self.ops.append(copy := Arithmetic(op.instruction, Register(), args, op.source))
-            self._values[old] = copy.result
-        return self._values.get(old, old)
 
 
 def _keep_origins(clock: _Clock, loop: While | None) -> dict[Op, int]:

@@ -32,7 +32,7 @@ from npu_compiler.backend.dialect.sort import Sort
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Direct, Rings
-from npu_compiler.backend.links.topology import LINKS, Topology
+from npu_compiler.backend.links.topology import Topology
 from npu_visa.dtypes import I16
 from npu_visa.period import Period
 from npu_visa.program import Role
@@ -53,7 +53,7 @@ def period_of(graph: Graph, target: Target) -> Period | None:
     topology, ops = Topology.of(target), list(all_ops(graph.main))
     if any(map(_goes_its_own_way, ops)) or _Variation(graph, target, ops).changes_cycles():
         return None
-    columns = rows = 1
+    repeats = [1] * len(topology.sides)
     needs_one = False
     for table, route in {op.table: op.route for op in ops if isinstance(op, Collective)}.items():
         if (contents := _constant(graph, table)) is None:
@@ -66,9 +66,9 @@ def period_of(graph: Graph, target: Target) -> Period | None:
             seen = _rings_as_seen(topology, fields, route)
         else:
             seen = _exchange_as_seen(topology, fields)
-        grid = seen.reshape(topology.rows, topology.columns, -1)
-        columns, rows = math.lcm(columns, _repeat(grid, 1)), math.lcm(rows, _repeat(grid, 0))
-    period = Period(columns, rows)
+        grid = seen.reshape(*reversed(topology.sides), -1)
+        repeats = [math.lcm(step, _repeat(grid, -2 - axis)) for axis, step in enumerate(repeats)]
+    period = Period(*repeats)
     if needs_one and (period.chips > 1 or _disturbs_winding_rings(graph.main, target)):
         return None
     return period if period.chips < topology.chips else None
@@ -76,7 +76,7 @@ def period_of(graph: Graph, target: Target) -> Period | None:
 
 def _winds(route: Direct | Rings) -> bool:
     """Rings through a whole torus turn differently at each chip, but each has its links alone."""
-    return isinstance(route, Rings) and route.number == LINKS and route.hops == 1
+    return isinstance(route, Rings) and route.number > 2 and not route.sides
 
 
 def _disturbs_winding_rings(main: Block, target: Target) -> bool:
@@ -105,8 +105,7 @@ def _link_cycles(op: Collective, target: Target) -> float:
     """Those of its busiest link."""
     if isinstance(route := op.route, Direct):
         return route.load * op.block_bytes / target.link_rate
-    passes = (route.members - 1) * (2 if op.fold and op.gathers else 1)
-    return passes * route.hops * op.block_bytes / (route.number * target.link_rate)
+    return route.link_cycles(op.block_bytes, target) * (2 if op.fold and op.gathers else 1)
 
 
 def _reads_number(op: Op) -> bool:

@@ -26,6 +26,7 @@ from npu_compiler.job import Job
 from npu_compiler.mlir import dtype_of, ir, main_of, stablehlo
 from npu_compiler.options import Options
 from npu_visa.dtypes import U32
+from npu_visa.errors import TargetError
 
 _HAS_GLOBAL_IDS = ("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter")
 _TRANSFERS = ("stablehlo.send", "stablehlo.recv")
@@ -57,6 +58,10 @@ def number_chips(module: ir.Module, job: Job) -> None:
             "or the other"
         )
     job.target = dataclasses.replace(job.target, chips=chips)
+    try:
+        job.target.link.sides_for(chips)
+    except TargetError as error:
+        raise CompileError(f"the program cannot be placed: {error}") from None
     transfers = [op for op in ops if _is_between_chips(op)]
     if chips == 1 and not transfers:
         return

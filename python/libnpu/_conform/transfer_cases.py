@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from libnpu._conform import values
 from libnpu._conform.writer import Array, View, Writer, ragged, splat, walks
 from npu_visa.dtypes import U8, U32, DType
@@ -143,7 +141,7 @@ def put(w: Writer, instr: Instr, dtype: DType, _: DType) -> None:
     _find_next_chip(w)
     source = w.noise(dtype, _ELEMENTS)
     for counter, (to, view, *_rest) in enumerate(walks(w, _ELEMENTS)):
-        result, link = w.noise(dtype, _ELEMENTS, "donated"), w.rng.integers(_links(w.target))
+        result, link = w.noise(dtype, _ELEMENTS, "donated"), w.rng.choice(_links(w.target))
         w.test(instr.name, result[to], source[view], "next", link)
         w.emit(f"signal {counter}, next, {link}\nwait {counter}, 1")
         w.give_back(result)
@@ -206,7 +204,7 @@ def _find_next_chip(w: Writer) -> None:
     w.emit("chipid next\nadd next, next, 1\nrem next, next, $chips")
 
 
-def _links(target: Target) -> int:
-    """A torus of a prime number of chips is one ring."""
-    has_rows = any(target.chips % rows == 0 for rows in range(2, math.isqrt(target.chips) + 1))
-    return 4 if target.link.torus and has_rows else 2
+def _links(target: Target) -> list[int]:
+    """Those that lead somewhere."""
+    sides, links = target.link.sides_for(target.chips), range(target.link.queues)
+    return [link for link in links if target.link.switch or sides[link // 2] > 1]

@@ -51,7 +51,12 @@ struct Target {
   int64_t hbm_bytes_per_second = kNotGiven;  // In place of `bytes_per_cycle`: a bandwidth that the clock leaves alone.
   int64_t hbm_latency_cycles = 0;  // From a request to its first byte.
   int64_t hbm_burst_bytes = 0;  // DMA pays for every aligned burst that it touches.
-  bool link_torus = false;  // Whether chips form a 2-D torus, with four links each, or a ring.
+  bool link_torus = false;  // Whether chips form a torus, or else a ring.
+  int64_t link_dimensions = 2;  // The torus's axes. Each has two links.
+  int64_t link_columns = 0;  // The torus's first side. With none, it is as compact as can be.
+  int64_t link_rows = 0;  // Its second side.
+  int64_t link_planes = 0;  // Its third side. A torus that gives one has three dimensions.
+  bool link_switch = false;  // Whether chips hang on one switch, in place of a torus or a ring.
   int64_t link_bytes_per_cycle = 50;  // Bandwidth of a link, each way.
   int64_t link_bytes_per_second = kNotGiven;  // In place of `bytes_per_cycle`: a bandwidth that the clock leaves alone.
   int64_t link_latency_cycles = 1000;  // What each link on a route adds.
@@ -118,6 +123,11 @@ struct Target {
   X(hbm_latency_cycles, "hbm.latency_cycles", 0, 1000000000, true) \
   X(hbm_burst_bytes, "hbm.burst_bytes", 1, 65536, true) \
   X(link_torus, "link.torus", 0, 1, false) \
+  X(link_dimensions, "link.dimensions", 2, 3, false) \
+  X(link_columns, "link.columns", 0, 4096, false) \
+  X(link_rows, "link.rows", 0, 4096, false) \
+  X(link_planes, "link.planes", 0, 4096, false) \
+  X(link_switch, "link.switch", 0, 1, false) \
   X(link_bytes_per_cycle, "link.bytes_per_cycle", 1, 1073741824, false) \
   X(link_bytes_per_second, "link.bytes_per_second", 1000000, 1000000000000000, false) \
   X(link_latency_cycles, "link.latency_cycles", 0, 1000000000, false) \

@@ -59,5 +59,5 @@ def per_second_key() -> Any:
     return size_key(doc, 10**6, 10**15, is_per_second=True, is_optional=True, is_added=True)
 
 
-def flag_key(doc: str, default: bool) -> Any:
-    return count_key(doc, False, True, default)
+def flag_key(doc: str, default: bool, **traits: bool) -> Any:
+    return count_key(doc, False, True, default, **traits)

@@ -15,13 +15,11 @@ from __future__ import annotations
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.program import ProgramLowering
 from npu_compiler.backend.dialect.graph import Graph
-from npu_compiler.backend.dialect.scheduled import all_sections
 from npu_compiler.backend.symmetry import period_of
 from npu_compiler.job import Job
 
 
 def build_loops(graph: Graph, job: Job) -> None:
-    period = period_of(graph, job.target) if job.target.chips > 1 else None
+    if job.target.chips > 1 and (period := period_of(graph, job.target)):
+        graph.buffers.append(period.constant(job.target))
     graph.main = ProgramLowering(CodeBuilder(job.target)).block(graph.main)
-    if period and (first := next(all_sections(graph.main), None)):
-        first.note = f"{period.sentence(job.target)} {first.note}".rstrip()

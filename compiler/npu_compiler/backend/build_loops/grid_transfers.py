@@ -6,6 +6,7 @@ count. Those that other chips signal are the links' counters.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -140,19 +141,17 @@ class GridTransfers:
 
     def _link_to(self, chip: Integer) -> Integer:
         """The first of a shortest route."""
-        compute, (columns, rows) = self._code.compute, Topology.of(self._code.target)
-
-        def way(origin: Integer, destination: Integer, size: int) -> tuple[Integer, Integer]:
-            steps = compute("sub", compute("add", destination, size * rows), origin)
-            ahead = compute("rem", steps, size)
-            return ahead, compute("slt", size // 2, ahead)
-
-        own = compute("chipid")
-        across, along_row = way(own, chip, columns)
-        if rows == 1:
-            return along_row
-        _, along_column = way(compute("div", own, columns), compute("div", chip, columns), rows)
-        return compute("select", across, along_row, compute("add", along_column, 2))
+        compute, topology = self._code.compute, Topology.of(self._code.target)
+        link: Integer | None = None
+        for axis, side in reversed([*enumerate(topology.sides)]):
+            if side == 1 or topology.is_switch:
+                continue
+            stride = math.prod(topology.sides[:axis])
+            own, other = (compute("div", each, stride) for each in (compute("chipid"), chip))
+            ahead = compute("rem", compute("sub", compute("add", other, topology.chips), own), side)
+            along = compute("add", compute("slt", side // 2, ahead), 2 * axis)
+            link = along if link is None else compute("select", ahead, along, link)
+        return link or 0
 
     def _meet_other_chips(self) -> None:
         """Until a chip comes to the kernel, other tensors may have the memory that puts write."""

@@ -15,6 +15,7 @@ from npu_compiler.backend.dialect.kernel import (
 )
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
+from npu_compiler.backend.fuse.arrivals import Arrivals
 from npu_compiler.backend.fuse.inline import inline
 from npu_compiler.backend.fuse.recompute import Group, groups_in
 from npu_compiler.backend.fuse.traits import (
@@ -43,17 +44,17 @@ _MAX_RECOMPUTES = 3
 _Prices = Callable[[list[Kernel], list[Kernel]], tuple[float, float]]
 
 
-def fuse_block(block: Block, target: Target) -> None:
-    fuser = _fused(block, target, may_be_rough=True)
+def fuse_block(block: Block, target: Target, arrivals: Arrivals | None = None) -> None:
+    fuser = _fused(block, target, arrivals, may_be_rough=True)
     # A rough price does not show that a kernel can be tiled. `tile` reuses what is found here.
     if not all(schedule_of(kernel, target) for kernel in fuser.kernels()):
-        fuser = _fused(block, target, may_be_rough=False)
+        fuser = _fused(block, target, arrivals, may_be_rough=False)
     block.ops = [op for op in fuser.ops if op is not None]
 
 
-def _fused(block: Block, target: Target, may_be_rough: bool) -> _Fuser:
+def _fused(block: Block, target: Target, arrivals: Arrivals | None, may_be_rough: bool) -> _Fuser:
     prices = partial(prices_of, target=target, may_be_rough=may_be_rough)
-    fuser = _Fuser(block, target, prices)
+    fuser = _Fuser(block, target, prices, arrivals)
     # A model's layers are alike, so most groups have been judged before.
     verdicts: dict[Hashable, bool] = {}
     for group in fuser.groups():
@@ -84,8 +85,10 @@ def _same_loops(a: Kernel, b: Kernel) -> bool:
 
 
 class _Fuser:
-    def __init__(self, block: Block, target: Target, prices: _Prices) -> None:
-        self._target, self._prices = target, prices
+    def __init__(
+        self, block: Block, target: Target, prices: _Prices, arrivals: Arrivals | None = None
+    ) -> None:
+        self._target, self._prices, self._arrivals = target, prices, arrivals
         self._max_nodes = min(_MAX_NODES, target.sram.bytes // _SRAM_PER_NODE)
         # An op keeps its position. The last stands for the block's yields.
         self.ops: list[Op | None] = [*block.ops, None]
@@ -256,6 +259,8 @@ class _Fuser:
         if not isinstance(consumer, Kernel) or consumer.serial:
             return None
         if any(store.tensor in consumer.updates.values() for store in producer.stores):
+            return None
+        if self._arrivals and self._arrivals.would_delay(producer, consumer):
             return None
         overwrites = (at for value in producer.operands() for at in self._overwrites.get(value, ()))
         return None if any(position < at <= user for at in overwrites) else consumer

@@ -1,1 +1,1 @@
-"""How the chips are wired, and the routes that collectives take between them."""
+"""How the chips are wired, the routes that collectives take between them, and when they do."""

@@ -1,37 +1,31 @@
-"""Collectives. Each goes by whichever route the target's links make fastest.
+"""Collectives. Each is built by the algorithm that `links/algorithms.py` prices lowest.
 
 A reduction that goes directly is an exchange and then an ordinary kernel, which fuses as any does.
-One among many chips may go in two phases, each a collective among a few of them.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from npu_compiler.backend.dialect.bits import identity_of
 from npu_compiler.backend.dialect.collective import Blocks, Collective, Spacing
-from npu_compiler.backend.dialect.values import Tensor
+from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.links import routes
-from npu_compiler.backend.links.routes import Direct, Groups, Plan, Rings
+from npu_compiler.backend.links.algorithms import Algorithm, Kind, costs_of, shifts_of
+from npu_compiler.backend.links.routes import Exchange, Groups, Plan, Rings
 from npu_compiler.backend.links.topology import Topology
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.structure.elementwise import instruction_for
+from npu_compiler.backend.structure.padding import read_padded
 from npu_compiler.backend.structure.reduction import fold_first_axis
 from npu_compiler.backend.structure.rules import Lowering, integers, lowers
 from npu_compiler.backend.structure.views import View
 from npu_compiler.elementwise import INSTRUCTION_OF
 from npu_compiler.mlir import ir
 from npu_visa.dtypes import I16, U32
-
-# Rows shorter than this many bursts waste bandwidth, so such blocks are packed first.
-_MIN_ROW_BURSTS = 4
-# Rings hide behind kernels better than phases do, so phases must be this much faster.
-_PHASES_HANDICAP = 1.5
-# Tables for one phase grow as the square of the members, so larger groups take two if they can.
-_MAX_RING_MEMBERS, _MAX_EXCHANGE_MEMBERS = 1024, 256
 
 
 @lowers("npu.chip_id")
@@ -53,23 +47,23 @@ def permute(lowering: Lowering, op: ir.Operation, x: View) -> View:
 
 @lowers("npu.all_to_all")
 def all_to_all(lowering: Lowering, op: ir.Operation, x: View) -> View:
-    return _Group.of(lowering, op).all_to_all(x, "all_to_all")
+    return _Group.of(lowering, op).all_to_all(x)
 
 
 @lowers("npu.all_gather")
 def all_gather(lowering: Lowering, op: ir.Operation, x: View) -> View:
-    return _Group.of(lowering, op).all_gather(x, op.attributes["axis"].value, "all_gather")
+    return _Group.of(lowering, op).all_gather(x, op.attributes["axis"].value)
 
 
 @lowers("npu.reduce_scatter")
 def reduce_scatter(lowering: Lowering, op: ir.Operation, x: View) -> View:
     axis = op.attributes["axis"].value
-    return _Group.of(lowering, op).reduce_scatter(x, axis, _fold_of(op, x), "reduce_scatter")
+    return _Group.of(lowering, op).reduce_scatter(x, axis, _fold_of(op, x))
 
 
 @lowers("npu.all_reduce")
 def all_reduce(lowering: Lowering, op: ir.Operation, x: View) -> View:
-    return _Group.of(lowering, op).all_reduce(x, _fold_of(op, x), "all_reduce")
+    return _Group.of(lowering, op).all_reduce(x, _fold_of(op, x))
 
 
 def _fold_of(op: ir.Operation, x: View) -> str:
@@ -79,158 +73,187 @@ def _fold_of(op: ir.Operation, x: View) -> str:
 class _Group:
     """The chips of an op's groups. Results have a first axis with a place for each member."""
 
-    def __init__(self, lowering: Lowering, groups: Groups) -> None:
-        self._lowering, self._target = lowering, lowering.target
+    def __init__(self, lowering: Lowering, groups: Groups, name: str) -> None:
+        self._lowering, self._name = lowering, name
         self._groups, self._size = groups, len(groups[0])
-        self._topology = Topology.of(self._target)
-        # The outer groups, and the inner ones, whose members are consecutive.
-        self._phases = [
-            _Group(lowering, each) for each in routes.phases(self._topology, groups) or ()
-        ]
+        self._topology = Topology.of(lowering.target)
+        self._costs = costs_of(lowering.target, groups[0])
 
     @staticmethod
     def of(lowering: Lowering, op: ir.Operation) -> _Group:
         size, chips = op.attributes["group_size"].value, integers(op, "groups")
         groups = (tuple(chips[start : start + size]) for start in range(0, len(chips), size))
-        return _Group(lowering, tuple(groups))
+        return _Group(lowering, tuple(groups), op.name.removeprefix("npu."))
 
-    def all_to_all(self, x: View, name: str) -> View:
-        is_small = not self._has_long_rows(x, 1)
-        if self._phases and (is_small or self._size > _MAX_EXCHANGE_MEMBERS):
-            y = x.split(0, self._phases[0]._size)
-            for phase in self._phases:
-                y = phase.all_to_all(y, name).transpose(_to_front(1, len(y.shape)))
-            return self._lowering.dense(y, x.shape)
-        block = x.size // self._size
-        origin, result = self._lowering.materialize(x), Tensor(x.dtype, x.shape)
-        blocks = Blocks(origin, Spacing(block, 0)), Blocks(result, Spacing(block, 0))
-        _append(self._lowering, name, self._direct(scatters=True), x, (1, block), *blocks)
-        return View.of(result)
+    def all_to_all(self, x: View) -> View:
+        dense = self._lowering.dense
+        match self._choose(Kind.ALL_TO_ALL, x.pick(0, 0)):
+            case Algorithm.PHASES:
+                outer, inner = self._phases()
+                y = x.split(0, outer._size)
+                for phase in outer, inner:
+                    y = phase.all_to_all(y).transpose(_to_front(1, len(y.shape)))
+                return dense(y, x.shape)
+            case Algorithm.SHIFTS:
+                steps = shifts_of(self._size, Kind.ALL_TO_ALL)
+                y = self._by_distance(x, steps, 0)
+                for step in steps:
+                    y = self._exchange(step, dense(y, (step.peers, y.size // step.peers)))
+                    y = y.split(1, y.shape[1] * self._size // x.size).transpose([1, 0, 2])
+                # Block d has come from the member d places behind.
+                y = _head(dense(y, (y.shape[0] * y.shape[1], *x.shape[1:])), self._size)
+                return self._rotated(y.reverse([0]), self._place(lambda own: -1 - own))
+        return self._exchange(Exchange(self._size, scatters=True), x)
 
-    def all_gather(self, x: View, axis: int, name: str) -> View:
+    def all_gather(self, x: View, axis: int) -> View:
         """In memory, the members' axis lies before `axis` if it can, so that the two merge."""
+        dense, algorithm = self._lowering.dense, self._choose(Kind.GATHER, x)
+        if algorithm is Algorithm.SHIFTS:
+            y = x
+            for step in shifts_of(self._size, Kind.GATHER):
+                y = self._gather(self._direct(step), step.peers, y, 0)
+            y = _head(dense(y, (y.size // x.size, *x.shape)), self._size)
+            return self._rotated(y, self._place(lambda own: -own))
         axis = axis if self._has_long_rows(x, axis) else 0
         shape = (*x.shape[:axis], self._size, *x.shape[axis:])
-        route = self._route(x.size * x.dtype.bytes, scatters=False)[1]
-        if route is None:
-            for phase in reversed(self._phases):
-                x = phase.all_gather(x, axis, name).transpose(_from_front(axis, len(x.shape) + 1))
-            return self._lowering.dense(x, shape).transpose(_to_front(axis, len(shape)))
-        rows, columns = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
-        result = Tensor(x.dtype, shape)
-        origin = Blocks(self._lowering.materialize(x), Spacing(0, columns))
-        gathered = Blocks(result, Spacing(columns, self._size * columns))
-        _append(self._lowering, name, route, x, (rows, columns), origin, gathered)
-        return View.of(result).transpose(_to_front(axis, len(result.shape)))
+        match algorithm:
+            case Algorithm.DIRECT:
+                x = self._gather(self._direct(Exchange(self._size, False)), self._size, x, axis)
+            case Algorithm.PHASES:
+                for phase in reversed(self._phases()):
+                    x = phase.all_gather(x, axis).transpose(_from_front(axis, len(x.shape) + 1))
+            case _:
+                tensor = self._lowering.materialize(x)
+                for plan in self._rings(algorithm):
+                    count = max(line.width * line.members for line in plan.route.lines())
+                    tensor = self._move(plan, x, axis, tensor, count)
+                x = View.of(tensor, dtype=x.dtype)
+        return dense(x, shape).transpose(_to_front(axis, len(shape)))
 
-    def reduce_scatter(self, x: View, axis: int, fold: str, name: str) -> View:
+    def reduce_scatter(self, x: View, axis: int, fold: str) -> View:
         """`x` has a first axis for the members, which in memory is likely to lie before `axis`."""
-        block = x.pick(0, 0)
-        plan = self._route(block.size * x.dtype.bytes, scatters=True)[1]
-        if plan is None:
-            outer, inner = self._phases
-            # The inner members' axis goes where it is likely to lie.
-            order = [0, *(1 + each for each in _from_front(axis, len(x.shape)))]
-            x = outer.reduce_scatter(x.split(0, outer._size).transpose(order), axis, fold, name)
-            return inner.reduce_scatter(
-                x.transpose(_to_front(axis, len(x.shape))), axis, fold, name
-            )
-        if isinstance(plan.route, Direct):
-            return fold_first_axis(self._lowering, fold, self.all_to_all(x, name))
+        lowering, block = self._lowering, x.pick(0, 0)
+        match algorithm := self._choose(Kind.SCATTER, block):
+            case Algorithm.DIRECT:
+                return fold_first_axis(
+                    lowering, fold, self._exchange(Exchange(self._size, True), x)
+                )
+            case Algorithm.PHASES:
+                outer, inner = self._phases()
+                # The inner members' axis goes where it is likely to lie.
+                order = [0, *(1 + each for each in _from_front(axis, len(x.shape)))]
+                x = outer.reduce_scatter(x.split(0, outer._size).transpose(order), axis, fold)
+                return inner.reduce_scatter(x.transpose(_to_front(axis, len(x.shape))), axis, fold)
+            case Algorithm.SHIFTS:
+                steps = shifts_of(self._size, Kind.SCATTER)
+                x = self._by_distance(x, steps, identity_of(fold, x.dtype))
+                for step in steps:
+                    slabs = lowering.dense(x, (step.peers, x.size // step.peers))
+                    x = fold_first_axis(lowering, fold, self._exchange(step, slabs))
+                return lowering.dense(x, block.shape)
         axis = axis if self._has_long_rows(block, axis) else 0
-        rows, columns = math.prod(block.shape[:axis]), math.prod(block.shape[axis:])
-        x = x.transpose(_from_front(axis, len(x.shape)))
-        origin = Blocks(self._lowering.materialize(x), Spacing(columns, self._size * columns))
-        partial = [Tensor(x.dtype, x.shape)]
-        result = Blocks(Tensor(x.dtype, block.shape), Spacing(0, columns))
-        extents = rows, columns
-        _append(self._lowering, name, self._rings, x, extents, origin, result, fold, partial)
-        return View.of(result.tensor)
+        tensor = lowering.materialize(x.transpose(_from_front(axis, len(x.shape))))
+        for plan in reversed(self._rings(algorithm)):
+            count = max(line.width for line in plan.route.lines())
+            tensor = self._move(plan, block, axis, tensor, count, fold)
+        return View.of(tensor, block.shape)
 
-    def all_reduce(self, x: View, fold: str, name: str) -> View:
-        lowering, size, width = self._lowering, self._size, x.dtype.bytes
-        block = divide_up(x.size, size)
-        if self._phases:
-            if (total := self._all_reduce_in_phases(x, fold, name)) is not None:
-                return total
-        elif self._cycles_to_fold_whole(x.size * width) <= self._cycles_to_fold_blocks(
-            x.size, width
-        ):
-            return fold_first_axis(lowering, fold, self.all_gather(x, 0, name))
-        elif x.size % size == 0 and self._route(block * width, scatters=True)[1] != self._rings:
-            own = self.reduce_scatter(lowering.dense(x, (size, block)), 0, fold, name)
-            return lowering.dense(self.all_gather(own, 0, name), x.shape)
+    def all_reduce(self, x: View, fold: str) -> View:
+        lowering, block = self._lowering, divide_up(x.size, self._size)
+        match algorithm := self._costs.choose_all_reduce(x.size, x.dtype.bytes).algorithm:
+            case Algorithm.WHOLE:
+                return fold_first_axis(lowering, fold, self.all_gather(x, 0))
+            case Algorithm.PHASES:
+                outer, inner = self._phases()
+                return outer.all_reduce(inner.all_reduce(x, fold), fold)
+            case Algorithm.HALVES:
+                padded = _padded(lowering, lowering.dense(x, (x.size,)), self._size * block, 0)
+                own = self.reduce_scatter(padded.split(0, self._size), 0, fold)
+                total = lowering.dense(self.all_gather(own, 0), padded.shape)
+                return lowering.dense(_head(total, x.size), x.shape)
         origin = Blocks(lowering.materialize(x), Spacing(block, 0))
         result = Blocks(Tensor(x.dtype, x.shape), Spacing(block, 0))
-        _append(lowering, name, self._rings, x, (1, block), origin, result, fold)
+        (plan,) = self._rings(algorithm)
+        _append(lowering, self._name, plan, x, (1, block), origin, result, fold)
         return View.of(result.tensor)
 
-    def _direct(self, scatters: bool) -> Plan[Direct]:
-        return routes.all_pairs(self._topology, self._groups, scatters)
+    def _choose(self, kind: Kind, block: View) -> Algorithm:
+        return self._costs.choose(kind, block.size * block.dtype.bytes).algorithm
 
-    @functools.cached_property
-    def _rings(self) -> Plan[Rings]:
-        return routes.rings(self._topology, self._groups)
+    def _phases(self) -> list[_Group]:
+        """The outer groups, and the inner ones, whose members are consecutive."""
+        sides = (width := self._costs.sides[0]), self._size // width
+        parts = (routes.along(self._groups, sides, axis) for axis in (1, 0))
+        return [_Group(self._lowering, groups, self._name) for groups in parts]
 
-    def _ring_cycles(self, block_bytes: int, reduces: bool) -> float:
-        if self._phases and self._size > _MAX_RING_MEMBERS:
-            return math.inf
-        return self._rings.route.cycles(block_bytes, self._target, reduces)
+    def _direct(self, pattern: Exchange) -> Plan:
+        return routes.exchange(self._topology, self._groups, pattern)
 
-    def _route(self, block_bytes: int, scatters: bool) -> tuple[float, Plan | None]:
-        """The fastest way to gather, or to reduce and scatter. With no plan, it is in phases."""
-        round_rings = self._ring_cycles(block_bytes, reduces=scatters)
-        if self._phases:
-            outer, inner = self._phases
-            cycles = inner._route(block_bytes, scatters)[0]
-            cycles += outer._route(block_bytes * inner._size, scatters)[0]
-            if cycles * _PHASES_HANDICAP <= round_rings:
-                return cycles, None
-            return round_rings, self._rings
-        direct = self._direct(scatters)
-        folding = (self._size + 1) * block_bytes / self._target.hbm_rate if scatters else 0
-        directly = direct.route.cycles(block_bytes, self._target) + folding
-        return (directly, direct) if directly <= round_rings else (round_rings, self._rings)
+    def _rings(self, algorithm: Algorithm) -> list[Plan[Rings]]:
+        """In the order in which they gather."""
+        if algorithm is Algorithm.RINGS:
+            return [routes.rings(self._topology, self._groups)]
+        stages = range(len(self._costs.sides))
+        return [routes.grid_stage(self._topology, self._groups, stage) for stage in stages]
 
-    def _cycles_to_fold_whole(self, total_bytes: int) -> float:
-        """For an all-reduce in which each chip gathers every tensor."""
-        folding = self._size * total_bytes / self._target.hbm_rate
-        return self._route(total_bytes, scatters=False)[0] + folding
+    def _exchange(self, pattern: Exchange, x: View) -> View:
+        """`x` has a first axis for the peers."""
+        origin = self._lowering.materialize(x)
+        result = self._move(self._direct(pattern), x.pick(0, 0), 0, origin, pattern.peers)
+        return View.of(result, x.shape)
 
-    def _cycles_to_fold_blocks(self, size: int, width: int) -> float:
-        """For one in which each reduces a block. Only rings can cut their last blocks short."""
-        block_bytes = divide_up(size, self._size) * width
-        scatter = self._route(block_bytes, scatters=True)[0]
-        if size % self._size:
-            scatter = self._ring_cycles(block_bytes, reduces=True)
-        return scatter + self._route(block_bytes, scatters=False)[0]
+    def _gather(self, plan: Plan, peers: int, x: View, axis: int) -> View:
+        return View.of(self._move(plan, x, axis, self._lowering.materialize(x), peers))
 
-    def _all_reduce_cycles(self, size: int, width: int) -> float:
-        whole = self._cycles_to_fold_whole(size * width)
-        return min(whole, self._cycles_to_fold_blocks(size, width))
+    def _move(
+        self, plan: Plan, block: View, axis: int, origin: Tensor, count: int, fold: str = ""
+    ) -> Tensor:
+        """From a tensor of such blocks to one of `count`. Both stack them before `axis`."""
+        outer, inner = block.shape[:axis], block.shape[axis:]
+        rows, columns = math.prod(outer), math.prod(inner)
+        held = origin.bytes // (block.size * block.dtype.bytes)
+        result = Tensor(block.dtype, (*outer, *[count] * (count > 1), *inner))
+        given = Blocks(origin, Spacing(columns, held * columns))
+        taken = Blocks(result, Spacing(columns, count * columns))
+        partial = [Tensor(origin.dtype, origin.shape)] if fold else []
+        _append(
+            self._lowering, self._name, plan, block, (rows, columns), given, taken, fold, partial
+        )
+        return result
 
-    def _all_reduce_in_phases(self, x: View, fold: str, name: str) -> View | None:
-        """Unless rings through all the members are faster."""
-        (outer, inner), width, dense = self._phases, x.dtype.bytes, self._lowering.dense
-        in_turn = sum(phase._all_reduce_cycles(x.size, width) for phase in self._phases)
-        # Between the halves of the inner phase, the outer one has only a block to reduce.
-        block, rest = divmod(x.size, inner._size)
-        nested = math.inf
-        if not rest:
-            nested = inner._cycles_to_fold_blocks(x.size, width)
-            nested += outer._all_reduce_cycles(block, width)
-        block_bytes = divide_up(x.size, self._size) * width
-        round_rings = sum(self._ring_cycles(block_bytes, reduces) for reduces in (True, False))
-        if round_rings < min(in_turn, nested) * _PHASES_HANDICAP:
-            return None
-        if in_turn <= nested:
-            return outer.all_reduce(inner.all_reduce(x, fold, name), fold, name)
-        own = inner.reduce_scatter(dense(x, (inner._size, block)), 0, fold, name)
-        return dense(inner.all_gather(outer.all_reduce(own, fold, name), 0, name), x.shape)
+    def _place(self, function: Callable[[np.ndarray], np.ndarray]) -> Integer:
+        """A function of this chip's place in its group, modulo the group's size."""
+        lowering, table = self._lowering, np.empty(self._topology.chips, I16.numpy)
+        table[np.array(self._groups)] = function(np.arange(self._size)) % self._size
+        places = lowering.constant(I16, table.shape, table.tobytes())
+        return lowering.scalar(places.slice([lowering.arithmetic("chipid")], (1,)))
+
+    def _rotated(self, x: View, first: Integer) -> View:
+        """Its blocks from `first` on, and then those before that."""
+        doubled = x.broadcast((2, *x.shape), range(1, len(x.shape) + 1))
+        flat = self._lowering.dense(doubled, (2 * self._size, *x.shape[1:]))
+        return flat.slice([first], x.shape)
+
+    def _by_distance(self, x: View, steps: list[Exchange], fill: int) -> View:
+        """Block d is that for the member d places ahead. There are as many as the steps reach."""
+        x = self._rotated(x, self._place(lambda own: own))
+        return _padded(self._lowering, x, math.prod(step.peers for step in steps), fill)
 
     def _has_long_rows(self, block: View, axis: int) -> bool:
+        """Short rows waste bandwidth, so such blocks are packed first."""
         row_bytes = math.prod(block.shape[axis:]) * block.dtype.bytes
-        return row_bytes >= _MIN_ROW_BURSTS * self._target.hbm.burst_bytes
+        return row_bytes >= routes.MIN_RUN_BURSTS * self._lowering.target.hbm.burst_bytes
+
+
+def _head(x: View, count: int) -> View:
+    return x.slice([], (count, *x.shape[1:]))
+
+
+def _padded(lowering: Lowering, x: View, count: int, fill: int) -> View:
+    """To so many along its first axis."""
+    if (shape := (count, *x.shape[1:])) == x.shape:
+        return x
+    return lowering.compute(read_padded(lowering, x, [0] * len(shape), shape, fill), shape)
 
 
 def _to_front(axis: int, rank: int) -> list[int]:

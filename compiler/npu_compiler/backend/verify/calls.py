@@ -32,8 +32,13 @@ def check_collective(op: Collective, scope: Scope) -> None:
     fields = op.table.shape[1] - routes.ZERO_FIELDS
     if isinstance(route, Rings):
         has_rings = route.number > 0 and 1 < route.members <= chips and route.hops > 0
-        has_rings = has_rings and fields == route.number * (routes.RING_FIELDS + route.members)
+        has_rings = has_rings and fields == route.number * route.fields
         require(has_rings, op, "its rings are not those of its table")
+        sides, is_all_reduce = route.sides, op.fold and op.gathers
+        is_stage = sides and min(sides) > 1 and route.stage in range(len(sides))
+        is_stage = is_stage and (route.number, route.members) == (2 * len(sides), max(sides))
+        is_stage = is_stage and not is_all_reduce
+        require(is_stage or not (sides or route.stage), op, "its rings are no stage of their grid")
         require(op.fold in ("", *_FOLDS), op, f"it can fold only with {', '.join(_FOLDS)}")
     else:
         require(fields >= routes.DIRECT_FIELDS and not op.fold, op, "its route is not direct")

@@ -14,7 +14,16 @@ from npu_visa.target import KEYS, Target
 from npu_visa.target_keys import without_derived
 
 # These change no cycles, or are not a matter of more and less.
-_LEFT_OUT = ("clock_mhz", "chips", "hbm.bytes", "noc.columns")
+_LEFT_OUT = (
+    "clock_mhz",
+    "chips",
+    "hbm.bytes",
+    "noc.columns",
+    "link.dimensions",
+    "link.columns",
+    "link.rows",
+    "link.planes",
+)
 # These are costs, so the better chip has half.
 _COSTS = ("_cycles", "_passes", "_penalty", "slow_factor", "burst_bytes")
 

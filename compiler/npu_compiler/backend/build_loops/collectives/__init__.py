@@ -17,7 +17,7 @@ from npu_compiler.backend.build_loops.collectives.rings import RingLowering
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.scheduled import Section
 from npu_compiler.backend.dialect.values import Integer
-from npu_compiler.backend.links.routes import Rings
+from npu_compiler.backend.links.routes import Direct, Rings
 
 
 def lower_collective(
@@ -37,8 +37,7 @@ def lower_collective(
             yield Addressing(code, op, number)
 
     if op.starts:
-        way = f"round {op.route.number} rings" if isinstance(op.route, Rings) else "directly"
-        note = f"Sends blocks of {op.block_bytes:,} bytes {way}."
+        note = f"Sends blocks of {op.block_bytes:,} bytes {_way_of(op.route)}."
         with section(op.name, note, resumes=False) as addressing:
             lowering(code, op, addressing).start()
     if rounds := range(max(op.steps.start, 1), min(op.steps.stop, op.rounds + 1)):
@@ -50,3 +49,11 @@ def lower_collective(
             f"{op.name}_done", "Waits for what the links have yet to bring."
         ) as addressing:
             lowering(code, op, addressing).finish()
+
+
+def _way_of(route: Direct | Rings) -> str:
+    if isinstance(route, Direct):
+        return "directly"
+    rings = "round one ring" if route.number == 1 else f"round {route.number} rings"
+    grid = "x".join(map(str, route.sides))
+    return f"{rings}, along each axis of {grid}" if grid else rings

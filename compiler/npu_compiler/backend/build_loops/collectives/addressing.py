@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.collectives.pieces import Piece
 from npu_compiler.backend.dialect.collective import Blocks, Collective
@@ -9,15 +11,15 @@ from npu_compiler.backend.dialect.scheduled import MemRef
 from npu_compiler.backend.dialect.steps import FIRST_SHARED_COUNTER
 from npu_compiler.backend.dialect.values import Integer, Register
 from npu_compiler.backend.links.routes import ZERO_FIELDS
-from npu_compiler.backend.links.topology import LINKS
 
 # A collective has these counters for each ring, and there is at most a ring for each link.
 READY, REDUCED, ARRIVED, COUNTERS_PER_RING = range(4)
-_COUNTERS = LINKS * COUNTERS_PER_RING
-# A very long program uses them again.
-_MAX_NUMBERS = FIRST_SHARED_COUNTER // _COUNTERS
+COPIED = REDUCED  # A gather has no other use for it.
 # A timing-only run knows the contents only of loads as small as this.
 _TABLE_PIECE = 256
+
+# So many blocks, so many apart.
+Stride = tuple[Integer, Integer]
 
 
 class Addressing:
@@ -25,7 +27,9 @@ class Addressing:
 
     def __init__(self, code: CodeBuilder, op: Collective, number: int) -> None:
         self._code, self._op = code, op
-        self._first_counter = number % _MAX_NUMBERS * _COUNTERS
+        counters = code.target.link.queues * COUNTERS_PER_RING
+        # A very long program uses them again.
+        self._first_counter = number % (FIRST_SHARED_COUNTER // counters) * counters
         self._fields = op.table.shape[1] - ZERO_FIELDS
         self.chip = code.compute("chipid")
 
@@ -47,11 +51,16 @@ class Addressing:
         scaled = [(value, factor * dtype.bytes) for value, factor in terms]
         return code.read(MemRef(dtype, self._row, *code.linear(constant * dtype.bytes, scaled)))
 
-    def memref(self, blocks: Blocks, block: Integer, piece: Piece) -> MemRef:
-        (step, pitch), dtype = blocks.spacing, self._op.dtype
+    def memref(
+        self, blocks: Blocks, block: Integer, piece: Piece, spread: Sequence[Stride] = ()
+    ) -> MemRef:
+        """That piece of the block, and of those that follow it along the axes of `spread`."""
+        code, (step, pitch), dtype = self._code, blocks.spacing, self._op.dtype
         terms = [(block, step), (piece.row, pitch), (piece.column, 1)]
-        address = self._code.linear(0, [(value, scale * dtype.bytes) for value, scale in terms])
-        return MemRef(dtype, blocks.tensor, *address, (piece.rows, piece.columns), (pitch, 1))
+        address = code.linear(0, [(value, scale * dtype.bytes) for value, scale in terms])
+        extents = *(count for count, _ in spread), piece.rows, piece.columns
+        strides = *(code.compute("mul", apart, step) for _, apart in spread), pitch, 1
+        return MemRef(dtype, blocks.tensor, *address, extents, strides)
 
     def zeros(self) -> MemRef:
         """A block of them, which is the zero that ends the row."""

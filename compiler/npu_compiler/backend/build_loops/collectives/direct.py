@@ -13,7 +13,6 @@ from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.values import Integer
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Direct
-from npu_compiler.backend.links.topology import LINKS
 
 
 class DirectLowering:
@@ -21,6 +20,7 @@ class DirectLowering:
         self._code, self._op, self._addressing = code, op, addressing
         self._ready, self._arrived = addressing.counter(READY), addressing.counter(ARRIVED)
         self._whole = Piece(0, 0, op.rows, op.columns)
+        self._queues = code.target.link.queues
 
     def start(self) -> None:
         code, addressing, route = self._code, self._addressing, self._op.route
@@ -34,9 +34,9 @@ class DirectLowering:
                 result = addressing.memref(self._op.result, 0, self._whole)
                 code.issue("put", result, addressing.zeros(), addressing.chip, 0)
         # These land once the puts have, and then what they read may be overwritten.
-        for link in range(LINKS):
+        for link in range(self._queues):
             code.issue("signal", self._arrived, addressing.chip, link)
-        code.issue("hold", self._arrived, code.compute("add", receives, LINKS), 0)
+        code.issue("hold", self._arrived, code.compute("add", receives, self._queues), 0)
 
     def finish(self) -> None:
         self._code.issue("wait", self._arrived, 0)
@@ -53,7 +53,7 @@ class DirectLowering:
     def _send(self, sends: Integer) -> None:
         code, op, addressing = self._code, self._op, self._addressing
         # The first hold expects the invitations, and all of them wait for what is expected.
-        for queue in range(LINKS):
+        for queue in range(self._queues):
             code.issue("hold", self._ready, 0 if queue else sends, queue)
         with code.each(0, sends) as i:
             chip, link, from_block, to_block = (

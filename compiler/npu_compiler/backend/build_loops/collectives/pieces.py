@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 class Pieces:
     def __init__(self, code: CodeBuilder, op: Collective, rings: Rings) -> None:
         self._code, self._op, self._members = code, op, rings.members
-        self.waves = _waves(op.block_bytes, rings.number, code.target)
+        self.waves = rings.waves(op.block_bytes, code.target)
         # The extents of the largest piece.
         self.rows, self.columns = _extents(op, rings.number * self.waves, code.target)
 
@@ -41,13 +41,13 @@ class Pieces:
         number = code.sum(0, [(ring, self.waves), (wave, 1)])
         if self.rows < op.rows:
             row = code.compute("mul", number, self.rows)
-            return Piece(row, 0, self._clip(self.rows, op.rows, row), self.columns)
+            return Piece(row, 0, self.clip(self.rows, op.rows, row), self.columns)
         width: Integer = op.columns
         if op.fold and op.gathers and op.result.tensor.size % self._members:
             skipped = code.compute("mul", block, op.columns)
-            width = self._clip(op.columns, op.result.tensor.size, skipped)
+            width = self.clip(op.columns, op.result.tensor.size, skipped)
         column = code.compute("mul", number, self.columns)
-        return Piece(0, column, self.rows, self._clip(self.columns, width, column))
+        return Piece(0, column, self.rows, self.clip(self.columns, width, column))
 
     @contextmanager
     def each_tile(self, piece: Piece, rows: int, columns: int) -> Iterator[Piece]:
@@ -59,21 +59,14 @@ class Pieces:
             yield Piece(
                 compute("add", piece.row, row),
                 compute("add", piece.column, column),
-                self._clip(rows, piece.rows, row),
-                self._clip(columns, piece.columns, column),
+                self.clip(rows, piece.rows, row),
+                self.clip(columns, piece.columns, column),
             )
 
-    def _clip(self, most: int, extent: Integer, start: Integer) -> Integer:
+    def clip(self, most: Integer, extent: Integer, start: Integer) -> Integer:
         """How much of the extent is left from `start`, up to `most`."""
         compute = self._code.compute
         return compute("max", compute("min", compute("sub", extent, start), most), 0)
-
-
-def _waves(block_bytes: int, rings: int, target: Target) -> int:
-    """Each wave costs instructions, so only a share that is long beside the latency has several."""
-    cycles = block_bytes / (rings * target.link_rate)
-    latency = target.link.latency_cycles + target.hbm.latency_cycles
-    return 4 if cycles > 32 * latency else 2 if 4 * cycles > latency else 1
 
 
 def _extents(op: Collective, pieces: int, target: Target) -> tuple[int, int]:

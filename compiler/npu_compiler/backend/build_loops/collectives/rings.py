@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.collectives.addressing import (
     ARRIVED,
+    COPIED,
     READY,
     REDUCED,
     Addressing,
 )
-from npu_compiler.backend.build_loops.collectives.pieces import Pieces
+from npu_compiler.backend.build_loops.collectives.pieces import Piece, Pieces
 from npu_compiler.backend.dialect.collective import Blocks, Collective
 from npu_compiler.backend.dialect.scheduled import MemRef
 from npu_compiler.backend.dialect.values import Integer, Register
@@ -30,6 +32,25 @@ _SLOTS = 4
 # They take at most so much each, and together this share of SRAM.
 _MAX_TILE_BYTES = 2**17
 _SRAM_SHARE = 1 / 4
+
+
+class _Ring(NamedTuple):
+    """One of a chip's rings. In a grid's stage, it passes on `high` by `low` blocks at a time."""
+
+    number: Integer
+    high: Integer
+    members: Integer
+    low: Integer
+
+
+class _Part(NamedTuple):
+    """A piece of some of the blocks that a ring passes on together."""
+
+    piece: Piece
+    high: Integer
+    low: Integer
+    first_high: Integer = 0
+    first_low: Integer = 0
 
 
 class RingLowering:
@@ -53,8 +74,8 @@ class RingLowering:
             self._leave_to_the_links()
 
     def finish(self) -> None:
-        with self._own_rings() as ring:
-            self._code.issue("wait", self._counter(ring, ARRIVED), 0)
+        with self._own_numbers() as number:
+            self._code.issue("wait", self._addressing.counter(ARRIVED, number), 0)
 
     def reduce(self, rounds: range, only: Integer | None) -> None:
         """Take these rounds, or else the one that is so many into them, if there is one."""
@@ -80,32 +101,87 @@ class RingLowering:
     def _round(self, number: Integer, is_last: bool) -> None:
         op, code, pieces = self._op, self._code, self._pieces
         total = op.result if is_last else op.partial
-        rows, columns = self._tile_extents()
+        blocks, rows, columns = self._tile_extents()
         # A slot holds both operands.
-        half = round_up(rows * columns * op.dtype.bytes, TILE_ALIGNMENT)
-        buffer, memref = code.allocate(2 * half, _SLOTS), self._addressing.memref
-        with self._own_rings() as ring:
-            block = self._block(ring, 0 if is_last else code.compute("add", number, 1))
+        half = round_up(blocks * rows * columns * op.dtype.bytes, TILE_ALIGNMENT)
+        buffer = code.allocate(2 * half, _SLOTS)
+        with self._own_rings() as ring, self._own_round(ring, number) as own:
+            block = self._block(ring, 0 if is_last else code.compute("add", own, 1))
             with code.each(0, pieces.waves) as wave:
                 code.issue("wait", self._counter(ring, REDUCED), 1)
-                with pieces.each_tile(pieces.piece(ring, wave, block), rows, columns) as part:
+                whole = pieces.piece(ring.number, wave, block)
+                with (
+                    pieces.each_tile(whole, rows, columns) as piece,
+                    self._each_part(ring, piece, blocks) as part,
+                ):
                     code.advance(buffer)
-                    axes = (part.rows, part.columns), (columns, 1)
+                    arrived = self._memref(op.partial, ring, block, part)
+                    dense = (
+                        code.compute("mul", part.low, rows * columns),
+                        rows * columns,
+                        columns,
+                        1,
+                    )
+                    axes = arrived.extents, dense[-len(arrived.extents) :]
                     a, b = (MemRef(op.dtype, buffer, None, at, *axes) for at in (0, half))
-                    code.issue("load", a, memref(op.partial, block, part))
-                    code.issue("load", b, memref(op.origin, block, part))
+                    code.issue("load", a, arrived)
+                    code.issue("load", b, self._memref(op.origin, ring, block, part))
                     code.issue(op.fold, a, a, b)
-                    code.issue("store", memref(total, block, part), a)
+                    code.issue("store", self._memref(total, ring, block, part), a)
                 if op.gathers or not is_last:
                     self._pass_on(ring, wave, block, total, ARRIVED if is_last else REDUCED)
         if is_last:
             self._leave_to_the_links()
 
-    def _tile_extents(self) -> tuple[int, int]:
+    @contextmanager
+    def _own_round(self, ring: _Ring, number: Integer) -> Iterator[Integer]:
+        """A shorter ring has fewer rounds, which are spread evenly among those of the longest."""
+        code, longest = self._code, self._rings.members - 1
+        if ring.members == longest + 1:
+            yield number
+            return
+        rounds = code.compute("sub", ring.members, 1)
+        progress = code.compute("mul", number, rounds)
+        with code.when(code.compute("rem", progress, longest), "lt", rounds):
+            yield code.compute("div", progress, longest)
+
+    @contextmanager
+    def _each_part(self, ring: _Ring, piece: Piece, most: int) -> Iterator[_Part]:
+        """Go through the blocks that the ring passes on together, at most so many at a time."""
+        compute, clip = self._code.compute, self._pieces.clip
+        low = compute("min", ring.low, most)
+        high = compute("div", most, low)
+        down, across = (
+            compute("div", compute("add", extent, compute("sub", size, 1)), size)
+            for extent, size in ((ring.high, high), (ring.low, low))
+        )
+        with self._code.each(0, down) as i, self._code.each(0, across) as j:
+            first_high, first_low = compute("mul", i, high), compute("mul", j, low)
+            counts = clip(high, ring.high, first_high), clip(low, ring.low, first_low)
+            yield _Part(piece, *counts, first_high, first_low)
+
+    def _memref(self, blocks: Blocks, ring: _Ring, block: Integer, part: _Part) -> MemRef:
+        """A tensor that is yet to be gathered, or has been scattered, has only the chip's own."""
+        op, compute = self._op, self._code.compute
+        members = ring.members
+        is_ungathered = not op.fold and blocks == op.origin
+        if is_ungathered or (not op.gathers and blocks == op.result):
+            members, block = 1, 0
+        row = compute("add", compute("mul", part.first_high, members), block)
+        first = compute("add", compute("mul", row, ring.low), part.first_low)
+        spread = [(part.high, compute("mul", members, ring.low)), (part.low, 1)]
+        return self._addressing.memref(
+            blocks, first, part.piece, spread if self._rings.stage else ()
+        )
+
+    def _tile_extents(self) -> tuple[int, int, int]:
+        """Its blocks, and its rows and columns of each."""
         room = int(self._code.target.sram.bytes * _SRAM_SHARE) // (2 * _SLOTS)
         elements = min(room, _MAX_TILE_BYTES) // self._op.dtype.bytes
-        rows, columns = self._pieces.rows, self._pieces.columns
-        return max(1, min(rows, elements // columns)), min(columns, elements)
+        columns = min(self._pieces.columns, elements)
+        rows = min(self._pieces.rows, elements // columns)
+        widest = max(line.width for line in self._rings.lines())
+        return min(widest, elements // (rows * columns)), rows, columns
 
     def _leave_to_the_links(self) -> None:
         if self._op.gathers:
@@ -113,6 +189,8 @@ class RingLowering:
         with self._own_rings() as ring:
             # This lands once the puts have, and then what they read may be overwritten.
             link = self._of(ring, routes.NEXT_LINK)
+            if not self._op.fold:
+                self._code.issue("hold", self._counter(ring, COPIED), 1, link)
             self._code.issue("signal", self._counter(ring, ARRIVED), self._addressing.chip, link)
             last_waves = self._pieces.waves if self._op.gathers else 0
             self._code.issue("hold", self._counter(ring, ARRIVED), last_waves + 1, link)
@@ -121,55 +199,70 @@ class RingLowering:
         """Each chip has sent its own block. The queues pass on the rest as they arrive."""
         op, issue = self._op, self._code.issue
         if not op.fold:
-            with self._own_rings() as ring, self._code.each(0, self._pieces.waves) as wave:
-                block, link = self._block(ring, 0), self._of(ring, routes.NEXT_LINK)
-                piece = self._pieces.piece(ring, wave, block)
-                own = (
-                    self._addressing.memref(op.result, block, piece),
-                    self._addressing.memref(op.origin, block, piece),
-                )
-                issue("put", *own, self._addressing.chip, link)
+            self._copy_own_block()
         if self._rings.members > 2:
             with (
-                self._code.each(1, self._rings.members - 1) as behind,
+                self._code.each(1, self._rings.members - 1) as number,
                 self._own_rings() as ring,
+                self._own_round(ring, number) as behind,
             ):
                 block, link = self._block(ring, behind), self._of(ring, routes.NEXT_LINK)
                 with self._code.each(0, self._pieces.waves) as wave:
                     issue("hold", self._counter(ring, ARRIVED), 1, link)
                     self._pass_on(ring, wave, block, op.result, ARRIVED)
 
-    def _pass_on(
-        self, ring: Integer, wave: Integer, block: Integer, held: Blocks, news: int
-    ) -> None:
-        op, piece = self._op, self._pieces.piece(ring, wave, block)
+    def _copy_own_block(self) -> None:
+        """The opposite link's queue does it, so that the ring's own goes on sending."""
+        op, code, chip = self._op, self._code, self._addressing.chip
+        with self._own_rings() as ring:
+            block = self._block(ring, 0)
+            link = code.compute("xor", self._of(ring, routes.NEXT_LINK), 1)
+            with code.each(0, self._pieces.waves) as wave:
+                part = self._wave(ring, wave, block)
+                own = (self._memref(end, ring, block, part) for end in (op.result, op.origin))
+                code.issue("put", *own, chip, link)
+            code.issue("signal", self._counter(ring, COPIED), chip, link)
+
+    def _wave(self, ring: _Ring, wave: Integer, block: Integer) -> _Part:
+        return _Part(self._pieces.piece(ring.number, wave, block), ring.high, ring.low)
+
+    def _pass_on(self, ring: _Ring, wave: Integer, block: Integer, held: Blocks, news: int) -> None:
+        op, part = self._op, self._wave(ring, wave, block)
         there = op.partial if news == REDUCED else op.result
         following = self._of(ring, routes.NEXT), self._of(ring, routes.NEXT_LINK)
-        ends = (
-            self._addressing.memref(there, block, piece),
-            self._addressing.memref(held, block, piece),
-        )
+        ends = (self._memref(end, ring, block, part) for end in (there, held))
         self._code.issue("put", *ends, *following)
         self._code.issue("signal", self._counter(ring, news), *following)
 
     @contextmanager
-    def _own_rings(self) -> Iterator[Integer]:
+    def _own_numbers(self) -> Iterator[Integer]:
         code, count = self._code, self._rings.number
         cores, core = self._op.cores_used(code.target.cores), code.core
         with self._code.each(0, divide_up(count, cores)) as turn:
-            ring = code.sum(0, [(turn, cores), (core, 1)])
-            with code.when(ring if count % cores else 0, "lt", count):
-                yield ring
+            number = code.sum(0, [(turn, cores), (core, 1)])
+            with code.when(number if count % cores else 0, "lt", count):
+                yield number
 
-    def _counter(self, ring: Integer, which: int) -> Integer:
-        return self._addressing.counter(which, ring)
+    @contextmanager
+    def _own_rings(self) -> Iterator[_Ring]:
+        """What the rings differ in is read from the table."""
+        fields = self._rings.fields
+        with self._own_numbers() as number:
+            line = (
+                values[0]
+                if len(set(values)) == 1
+                else self._addressing.field(fields - routes.LINE_FIELDS + at, (number, fields))
+                for at, values in enumerate(zip(*self._rings.lines()))
+            )
+            yield _Ring(number, *line)
 
-    def _of(self, ring: Integer, field: int, *terms: tuple[Integer, int]) -> Register:
+    def _counter(self, ring: _Ring, which: int) -> Integer:
+        return self._addressing.counter(which, ring.number)
+
+    def _of(self, ring: _Ring, field: int, *terms: tuple[Integer, int]) -> Register:
         """A field of the route's row for this ring."""
-        return self._addressing.field(
-            field, (ring, routes.RING_FIELDS + self._rings.members), *terms
-        )
+        return self._addressing.field(field, (ring.number, self._rings.fields), *terms)
 
-    def _block(self, ring: Integer, behind: Integer) -> Register:
+    def _block(self, ring: _Ring, behind: Integer) -> Register:
         """That of the chip so many places behind."""
         return self._of(ring, routes.RING_FIELDS, (behind, 1))
