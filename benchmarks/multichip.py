@@ -37,6 +37,12 @@ def all_reduce(chips):
     return on_each(lambda x: jax.lax.psum(x, "x"), mesh_of(chips)), (x,)
 
 
+def tiny_all_reduce(chips):
+    """One number on each chip."""
+    x = sharded(jax.ShapeDtypeStruct((chips,), jnp.float32), mesh_of(chips), "x")
+    return on_each(lambda x: jax.lax.psum(x, "x"), mesh_of(chips)), (x,)
+
+
 def square(chips):
     mesh = mesh_of(chips)
     a = sharded(jax.ShapeDtypeStruct((chips * 5120, 5120), jnp.bfloat16), mesh, "x")
@@ -47,6 +53,41 @@ def both(chips):
     """The all-reduce, beside a product that does not depend on it."""
     (reduce, (x,)), (multiply, (a,)) = all_reduce(chips), square(chips)
     return lambda x, a: (reduce(x), multiply(a)), (x, a)
+
+
+def scan(chips, depth=16, width=4096):
+    """A scan over layers, each of which gathers its sharded weights."""
+    mesh = mesh_of(chips)
+    x = sharded(jax.ShapeDtypeStruct((chips * width, width), jnp.bfloat16), mesh, "x")
+    weights = sharded(jax.ShapeDtypeStruct((depth, width, width), x.dtype), mesh, None, "x")
+    by_batch = partial(jax.lax.with_sharding_constraint, shardings=x.sharding)
+
+    def forward(weights, x):
+        layer = jax.checkpoint(lambda h, w: (by_batch(jnp.tanh(h @ w)), None))
+        return jax.lax.scan(layer, x, weights)[0]
+
+    return forward, (weights, x)
+
+
+def scan_gradient(chips):
+    forward, (weights, x) = scan(chips)
+    gradient = jax.grad(lambda *args: forward(*args).astype(jnp.float32).sum())
+    return jax.jit(gradient, out_shardings=weights.sharding), (weights, x)
+
+
+def collective_matmul(chips, width=4096):
+    """Each chip multiplies the rows that it holds, and passes them round a ring."""
+    mesh, ring = mesh_of(chips), [(i, (i + 1) % chips) for i in range(chips)]
+    x = sharded(jax.ShapeDtypeStruct((chips * width, width), jnp.bfloat16), mesh, "x")
+
+    def multiply(x, w):
+        def step(_, state):
+            held = jax.lax.ppermute(state[0], "x", ring)
+            return held, state[1] + held @ w
+
+        return jax.lax.fori_loop(1, chips, step, (x, x @ w))[1]
+
+    return on_each(multiply, mesh), (x, x)
 
 
 def decode(chips, batch=8, context=4096):
@@ -103,13 +144,22 @@ def train(chips, tokens=2048, depth=32):
     return step, (params, params, params, batch)
 
 
-RING = {"link.torus": False}
+RING, CUBE, SWITCH = {"link.torus": False}, {"link.dimensions": 3}, {"link.switch": True}
 CASES = {
     "all-reduce-ring": (all_reduce, 8, RING),
     "all-reduce-torus": (all_reduce, 8, {}),
+    "all-reduce-switch": (all_reduce, 8, SWITCH),
+    "all-reduce-cube": (all_reduce, 64, CUBE),
+    "all-reduce-pod": (all_reduce, 4096, {}),
+    "tiny-torus": (tiny_all_reduce, 4096, {}),
+    "tiny-cube": (tiny_all_reduce, 4096, CUBE),
+    "tiny-switch": (tiny_all_reduce, 4096, SWITCH),
     "product": (square, 8, {}),
     "both-ring": (both, 8, RING),
     "both-torus": (both, 8, {}),
+    "scan": (scan, 8, {}),
+    "scan-gradient": (scan_gradient, 8, {}),
+    "collective-matmul": (collective_matmul, 8, {}),
     "decode": (decode, 8, {}),
     "train": (train, 64, {}),
     "train-pod": (train, 4096, {}),
@@ -129,7 +179,7 @@ def main():
         fn, arguments = build(chips)
         report = libnpu.estimate(fn, *arguments, target=libnpu.load_target("server", overrides))
         print(
-            f"{name:17}{report.cycles:>15,} cycles {report.exposed_communication_cycles:>13,} "
+            f"{name:18}{report.cycles:>15,} cycles {report.exposed_communication_cycles:>13,} "
             f"exposed {report.hbm_peak_bytes / 2**30:5.1f} GiB a chip; host: "
             f"{time.perf_counter() - start:.0f} s, {time.process_time() - start_cpu:.0f} s of CPU, "
             f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB",

@@ -47,9 +47,9 @@ def in_numpy(x):
     [
         ("DIRECT", "cube", (8,), "x"),
         ("DIRECT", "switch", (2, 3), "x"),
-        ("RINGS", "cube", (12,), "x"),
+        ("RINGS", "cube", (3, 4), "x"),
         ("RINGS", "switch", (2, 3), "y"),
-        ("STAGES", "torus", (15,), "x"),
+        ("STAGES", "torus", (20,), "x"),
         ("STAGES", "cube", (24,), "x"),
         ("STAGES", "cube", (2, 2, 3), ("z", "x")),
         ("PHASES", "torus", (20,), "x"),
@@ -60,9 +60,12 @@ def in_numpy(x):
     ],
 )
 def test_every_algorithm_gives_the_same_values(monkeypatch, algorithm, topology, mesh, axis):
+    chosen = set()
+
     def prefer(cycles):
         choices = (Algorithm[algorithm], Algorithm.HALVES, *cycles)
-        return algorithms.Choice(0, next(each for each in choices if each in cycles))
+        chosen.add(choice := next(each for each in choices if each in cycles))
+        return algorithms.Choice(0, choice)
 
     monkeypatch.setattr(algorithms, "_fastest", prefer)
     chips, axes = math.prod(mesh), ["xyz".index(name) for name in axis]
@@ -71,6 +74,7 @@ def test_every_algorithm_gives_the_same_values(monkeypatch, algorithm, topology,
     x = np.random.default_rng(0).integers(-99, 99, (chips, size, 100), np.int32)
     options = {"topology": topology, "target": "tiny", "dtype": "i"}
     binary = compiled(lambda x: every_kind(x, axis), mesh, x.shape[1:], **options)
+    assert Algorithm[algorithm] in chosen
     outputs = _runtime.run(binary, [x], check=True).outputs
     for group in groups.reshape(-1, size):
         for ours, wanted in zip(outputs, in_numpy(x[group]), strict=True):
@@ -116,11 +120,13 @@ SLOW = {"link.bytes_per_cycle": 10}
         ("switch", (12,), "x", 1, 1.02),
         ("switch", (3, 5), "x", 1, 1.02),
         ("torus", (6, 6), "x", 2, 1.02),
-        ("torus", (30,), "x", 4, 1.02),
+        ("torus", (12,), "x", 4, 1.02),
         ("torus", (1024,), "x", 4, 1.05),
-        ("cube", (27,), "x", 6, 1.02),
         ("cube", (4, 4, 4), ("x", "z"), 4, 1.02),
-        # The longest side's links carry more than their share.
+        # Four cores fold for six rings.
+        ("cube", (27,), "x", 6, 1.08),
+        # The longest side's links carry more than their share: by 3.4% of 6x5, and 16% of 8x4x4.
+        ("torus", (30,), "x", 4, 1.05),
         ("cube", (128,), "x", 6, 1.2),
     ],
 )

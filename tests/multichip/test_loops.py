@@ -7,6 +7,8 @@ import pytest
 from jax import lax
 from pods import compiled, on_cpu, shifted, timed
 
+import libnpu
+import npu_compiler
 from libnpu import _runtime
 from npu_compiler.backend import overlap
 
@@ -108,16 +110,32 @@ def test_values_do_not_change(pipelines, body, trips):
         np.testing.assert_allclose(ours, wanted, atol=1e-3, rtol=1e-3)
 
 
-def cycles(body, trips=16, rows=4096):
-    shards = (rows, 4096), (trips, 4096 // CHIPS, 4096)
-    return timed(compiled(body, (CHIPS,), *shards, dtype="bfloat16")).cycles
+def estimate(body):
+    return timed(compiled(body, (CHIPS,), (4096, 4096), (16, 1024, 4096), dtype="bfloat16"))
 
 
-@pytest.mark.parametrize("body", [*LOOPS, add_to_the_passed_sum])
+@pytest.mark.parametrize("body", LOOPS)
 def test_the_links_work_behind_the_products(monkeypatch, body):
-    overlapped = cycles(body)
+    overlapped = estimate(body)
+    assert overlapped.exposed_communication_cycles < 0.06 * overlapped.cycles
     monkeypatch.setattr(overlap, "pipelined", lambda loop, target: None)
-    assert overlapped < 0.97 * cycles(body)
+    assert overlapped.cycles < 0.97 * estimate(body).cycles
+
+
+def test_a_product_is_not_fused_with_a_sum_that_is_on_its_way():
+    report = estimate(add_to_the_passed_sum)
+    assert report.exposed_communication_cycles < 0.001 * report.cycles
+
+
+def test_a_pipelined_loop_compiles_from_its_dumps(monkeypatch, tmp_path, pipelines):
+    monkeypatch.setenv("NPU_DUMP", str(tmp_path))
+    shards, keys = ((48, 32), (8, 8, 32)), {"link.dimensions": 3}
+    binary = compiled(gradients, (CHIPS,), *shards, target="tiny", keys=keys)
+    monkeypatch.delenv("NPU_DUMP")
+    assert any(pipelines)
+    for name in "overlap", "build_loops":
+        (dump,) = tmp_path.rglob(f"*[-_.0-9]{name}.mlir")
+        assert npu_compiler.compile(dump.read_text(), libnpu.load_target("tiny", keys)) == binary
 
 
 def test_a_loop_of_unknown_length_stays_as_it_is(pipelines):

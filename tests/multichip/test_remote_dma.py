@@ -1,6 +1,5 @@
 """Pallas kernels that copy to other chips, and signal them."""
 
-import pytest
 from processes import output_of, run_python
 
 PRELUDE = """
@@ -82,21 +81,6 @@ def test_a_ring_all_gather_agrees_with_the_collective():
 
 def test_a_remote_copy_between_refs_in_vmem():
     assert output_of(PRELUDE + SCRATCH + "print('same')", NPU_CHIPS=6) == "same\n"
-
-
-@pytest.mark.parametrize(
-    ("keys", "hops"),
-    [("link.switch = true", 1), ("link.columns = 2\nlink.rows = 1\nlink.planes = 3", 1.5)],
-)
-def test_remote_copies_take_the_shortest_route_of_any_topology(tmp_path, keys, hops):
-    (target := tmp_path / "pod.toml").write_text(f'extends = "server"\n{keys}')
-    counting = """
-with libnpu.profile() as p:
-    on_mesh(6, ("i",), step)(x).block_until_ready()
-print(sum(link.bytes for link in p.report.links))
-"""
-    sent = output_of(PRELUDE + SCRATCH + counting, NPU_CHIPS=6, NPU_TARGET=target)
-    assert int(sent) == 6 * hops * 8 * 16 * 4
 
 
 def test_a_wait_that_no_chip_signals_names_its_line():

@@ -163,5 +163,5 @@ def test_the_period_passes_through_a_listing_for_its_own_topology_only():
 
 def test_a_sum_of_one_number_goes_along_each_axis_in_turn():
     report = timed(compiled(lambda x: lax.psum(x, "x"), (256,), (1,)))
-    # To each of the 15 others in a row of 16 is 64 hops in all, and the same again in a column.
-    assert sum(row.bytes for row in report.links) == 256 * 2 * 64 * 4
+    # To each of the 15 others in a row of 16 is 64 hops in all, and a column then passes on all 16.
+    assert sum(row.bytes for row in report.links) == 256 * 64 * (1 + 16) * 4

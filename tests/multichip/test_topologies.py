@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 from jax._src.lib import xla_client
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from pods import compiled, timed
 
 import libnpu
@@ -155,3 +157,21 @@ def test_a_report_keeps_the_topology():
     report = timed(compiled(lambda x: lax.psum(x, "x"), (12,), (2**20,), keys=sides(2, 2, 3)))
     assert {row.link for row in report.links} == set(range(6))
     assert libnpu.Report.from_json(report.to_json()) == report
+
+
+@pytest.mark.parametrize(("keys", "hops"), [(SWITCH, 12), (sides(2, 2, 3), 6 * 1 + 3 * 2 + 3 * 3)])
+def test_a_remote_copy_in_pallas_takes_the_shortest_route(keys, hops):
+    def kernel(part, out, sent, arrived):
+        following = (lax.axis_index("x") + 1) % 12
+        pltpu.async_remote_copy(part, out, sent, arrived, (following,)).wait()
+
+    def body(x):
+        hbm, semaphores = pl.BlockSpec(memory_space=pl.ANY), [pltpu.SemaphoreType.DMA] * 2
+        return pl.pallas_call(kernel, x, in_specs=[hbm], out_specs=hbm, scratch_shapes=semaphores)(
+            x
+        )
+
+    x = np.arange(12 * 8 * 16, dtype="f").reshape(12, 8, 16)
+    (y,), report = _runtime.run(compiled(body, (12,), x.shape[1:], keys=keys), [x])
+    np.testing.assert_array_equal(y, np.roll(x, 1, 0))
+    assert sum(row.bytes for row in report.links) == hops * x[0].nbytes

@@ -72,7 +72,7 @@ def encode(program: Program) -> bytes:
         parts += unsigned(len(program.ignored)), *map(string, program.ignored)
         parts.append(unsigned(len(program.needs)))
         parts += (_source_bytes(source) + unsigned(macs) for source, macs in program.needs.items())
-    return wire.seal([*parts, *_CodeWriter(program.kernels, numbers).write()], version)
+    return wire.seal([*parts, *_CodeWriter(numbers).write(program.kernels)], version)
 
 
 def decode(data: bytes) -> Program:
@@ -154,8 +154,7 @@ class _Table:
 class _CodeWriter:
     """Writes sources, operands and kernels. Each distinct piece is encoded once."""
 
-    def __init__(self, kernels: list[Kernel], buffers: dict[str, int]) -> None:
-        self._kernels = kernels
+    def __init__(self, buffers: dict[str, int]) -> None:
         self._places = {name: unsigned(number) for name, number in buffers.items()}
         self._sources, self._operands = _Table(), _Table()
         self._positions: dict[str, int] = {}
@@ -163,8 +162,8 @@ class _CodeWriter:
         self._scalars = Memo(self._scalar)
         self._lists = Memo(self._list)
 
-    def write(self) -> list[bytes]:
-        lengths = self._place_labels()
+    def write(self, kernels: list[Kernel]) -> list[bytes]:
+        lengths = self._place_labels(kernels)
         sources = Memo(self._source)
         sources[None]  # The first source is the empty one.
         values, labels = Memo(self._value), Memo(self._label)
@@ -175,8 +174,8 @@ class _CodeWriter:
             )
             for opcode, instr in _OPCODES.items()
         }
-        code = [unsigned(len(self._kernels))]
-        for kernel, length in zip(self._kernels, lengths, strict=True):
+        code = [unsigned(len(kernels))]
+        for kernel, length in zip(kernels, lengths, strict=True):
             sram_bytes = sum(tile.bytes for tile in kernel.tiles)
             code += string(kernel.name), string(kernel.note), unsigned(sram_bytes), unsigned(length)
             try:
@@ -190,10 +189,10 @@ class _CodeWriter:
                 raise ProgramError(f"kernel {kernel.name}: {cause}") from None
         return [self._sources.to_bytes(), self._operands.to_bytes(), b"".join(code)]
 
-    def _place_labels(self) -> list[int]:
+    def _place_labels(self, kernels: list[Kernel]) -> list[int]:
         """Find the instruction at each label, and return the kernels' lengths."""
         lengths, position = [], 0
-        for kernel in self._kernels:
+        for kernel in kernels:
             start = position
             for item in kernel.body:
                 if isinstance(item, Label):

@@ -122,7 +122,8 @@ class _Flow:
             writes, reads, branches = _ROWS[item.name]
             arguments: tuple[Any, ...] = item.arguments
             for argument in arguments[reads]:
-                for register in registers_in[argument]:
+                # Most arguments are plain registers, and few of those come twice.
+                for register in (argument,) if type(argument) is str else registers_in[argument]:
                     if register not in seen:
                         seen.add(register)
                         self.order.append(register)

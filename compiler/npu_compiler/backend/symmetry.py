@@ -75,8 +75,7 @@ def period_of(graph: Graph, target: Target) -> Period | None:
 
 
 def _winds(route: Direct | Rings) -> bool:
-    """Rings through a whole torus turn differently at each chip, but each has its links alone."""
-    return isinstance(route, Rings) and route.number > 2 and not route.sides
+    return isinstance(route, Rings) and route.winds
 
 
 def _disturbs_winding_rings(main: Block, target: Target) -> bool:

@@ -42,8 +42,9 @@ class Emitter:
         self.kernels: list[Kernel] = []
         self._target, self._placements = target, placements
         self._allocations: dict[SramBuffer, Allocate] = {}
-        self._numbers = itertools.count()
-        self._names: dict[Register, str] = defaultdict(lambda: self._fresh("v"))
+        # A cycle through `self` would leave the whole program for the collector to find.
+        self._numbers = numbers = itertools.count()
+        self._names: dict[Register, str] = defaultdict(lambda: f"v{next(numbers)}")
         # An op that has none goes with the op before it.
         self._source: Source | None = None
         self._is_in_section = False

@@ -41,6 +41,8 @@ _SRAM_PER_NODE = 256
 # A producer may be computed again in each of this many users, to save storing it.
 _MAX_RECOMPUTES = 3
 
+# For each user that a producer is to be merged into, the results that it is to store.
+_Plan = dict[int, list[Tensor]]
 _Prices = Callable[[list[Kernel], list[Kernel]], tuple[float, float]]
 
 
@@ -95,6 +97,8 @@ class _Fuser:
         self._users: dict[Value | int, set[int]] = defaultdict(set)
         self._overwrites: dict[Value, list[int]] = defaultdict(list)
         self._changed: set[int] = set()
+        # A model's layers are alike, so most merges that do not pay have been priced before.
+        self._declined: set[Hashable] = set()
         for position, op in enumerate(block.ops):
             for value in op.operands():
                 self._users[value].add(position)
@@ -135,7 +139,7 @@ class _Fuser:
     def recompute(self, group: Group) -> None:
         def merge(position: int, producer: Kernel, users: list[int]) -> None:
             if position in group.repeated:
-                plans: list[dict[int, list[Tensor]]] = [{user: []} for user in users]
+                plans: list[_Plan] = [{user: []} for user in users]
             else:
                 plans = [{users[0]: self._needed_elsewhere(producer, users[0])}]
             for plan in (plan for plan in plans if members.issuperset(plan)):
@@ -216,7 +220,8 @@ class _Fuser:
         elif len(users) == 1 and self._sums_exponentials(producer):
             # This pays only once the exponentials follow it in, and the softmax takes one pass.
             least = math.inf
-        for plan in plans:
+        key = self._case_of(position, producer, plans, least)
+        for plan in plans if key not in self._declined else ():
             if merges := self._try(position, producer, plan):
                 apart = [producer, *map(self._kernel, merges)]
                 before, after = self._prices(apart, [*merges.values()])
@@ -224,16 +229,35 @@ class _Fuser:
                     best, least = merges, change
         for user, merged in best.items():
             self._commit(position, user, merged)
+        if not best:
+            self._declined.add(key)
         self._changed.clear()  # These are canonical already.
+
+    def _case_of(
+        self, position: int, producer: Kernel, plans: list[_Plan], least: float
+    ) -> Hashable:
+        """Equal for merges that differ only in which tensors and registers they name."""
+        users = dict.fromkeys(user for plan in plans for user in plan)
+        consumers = [self._consumer(position, producer, user) for user in users]
+        if not consumers[0]:  # Every plan has the first user.
+            return None
+        kernels = [producer, *filter(None, consumers)]
+        numbers: dict[object, int] = {}
+        wiring: list[object] = []
+        for node in (node for kernel in kernels for node in kernel.nodes()):
+            wiring += (numbers.setdefault(v, len(numbers)) for v in (node.tensor, *node.registers))
+            wiring.append(node.bits if isinstance(node.bits, int) else None)
+        kept = [
+            (len(plan), *(numbers[t] for keep in plan.values() for t in keep)) for plan in plans
+        ]
+        return least, *map(bool, consumers), *kept, *map(structure_of, kernels), *wiring
 
     def _sums_exponentials(self, kernel: Kernel) -> bool:
         is_sum = any(node.op == "radd" for node in kernel.nodes())
         return is_sum and all(load.tensor in self._exponentials for load in kernel.loads())
 
-    def _try(
-        self, position: int, producer: Kernel, plan: dict[int, list[Tensor]]
-    ) -> dict[int, Kernel] | None:
-        """What each user becomes. The plan says which of the producer's results it is to store."""
+    def _try(self, position: int, producer: Kernel, plan: _Plan) -> dict[int, Kernel] | None:
+        """What each user becomes."""
         merges = {}
         for user, keep in plan.items():
             consumer = self._consumer(position, producer, user)

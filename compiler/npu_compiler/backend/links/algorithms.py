@@ -19,10 +19,12 @@ from npu_visa.target import Target
 
 # A chip sends small blocks to at most so many peers in a step, and so O(log n) of them in all.
 _MAX_PEERS = 16
-# Tables grow as the square of the members. Only a ring that has no other way may have more.
+# Tables grow as the square of the members. Only a ring along one axis may have more.
 _MAX_MEMBERS = 256
 # The scalar instructions that invite a sender, and put a block.
 _MESSAGE_CYCLES = 24
+# Stages load the links of a grid's longest side above the mean. Up to this factor they are used.
+_MAX_IMBALANCE = 1.1
 
 
 class Kind(enum.Enum):
@@ -100,11 +102,9 @@ class Costs:
             reduces = kind is Kind.SCATTER
             if rings := self._rings(block_bytes):
                 cycles[Algorithm.RINGS] = rings.cycles(block_bytes, self._target, reduces)
-            if self._is_grid and not self._is_small(block_bytes * self._size // max(self.sides)):
-                stages = range(len(self.sides))
-                each = (routes.stage_route(self._topology, self._group, n) for n in stages)
-                total = sum(route.cycles(block_bytes, self._target, reduces) for route in each)
-                cycles[Algorithm.STAGES] = total
+            if self._stages and not self._is_small(block_bytes * self._size // max(self.sides)):
+                each = (route.cycles(block_bytes, self._target, reduces) for route in self._stages)
+                cycles[Algorithm.STAGES] = sum(each)
         if self._is_grid:
             cycles[Algorithm.PHASES] = self._phases(kind, block_bytes)
         elif self._size > _MAX_PEERS:
@@ -139,8 +139,29 @@ class Costs:
     def _may_message_all(self, block_bytes: int) -> bool:
         return self._size <= _MAX_PEERS or not self._is_small(block_bytes)
 
+    @functools.cached_property
+    def _winds(self) -> bool:
+        """Whether a whole torus has rings through every chip, in place of stages.
+
+        They load all links alike, but take a latency for each chip. A torus keeps to one of the
+        two, since no chip could stand for the others where both met.
+        """
+        if not self._is_grid or self._size != self._topology.chips or self._size > _MAX_MEMBERS:
+            return False
+        passed = sum(route.blocks_passed for route in self._all_stages())
+        is_uneven = passed > _MAX_IMBALANCE * (self._size - 1)
+        is_wanted = is_uneven or self._size <= _MAX_PEERS
+        return is_wanted and routes.ring_route(self._topology, self._group).winds
+
+    def _all_stages(self) -> list[Rings]:
+        return [routes.stage_route(self._topology, self._group, n) for n in range(len(self.sides))]
+
+    @functools.cached_property
+    def _stages(self) -> list[Rings]:
+        return self._all_stages() if self._is_grid and not self._winds else []
+
     def _rings(self, block_bytes: int) -> Rings | None:
-        if self._may_message_all(block_bytes) and (self._size <= _MAX_MEMBERS or not self._is_grid):
+        if self._may_message_all(block_bytes) and not self._stages:
             return routes.ring_route(self._topology, self._group)
         return None
 

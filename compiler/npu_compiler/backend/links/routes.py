@@ -90,6 +90,11 @@ class Rings(NamedTuple):
         return lines or [Line(1, self.members, 1)]
 
     @property
+    def winds(self) -> bool:
+        """Rings through a whole torus turn differently at each chip, but share no link."""
+        return self.number > 2 and not self.sides
+
+    @property
     def fields(self) -> int:
         """Those of one ring, in a row of the table."""
         return RING_FIELDS + self.members + (LINE_FIELDS if self.sides else 0)

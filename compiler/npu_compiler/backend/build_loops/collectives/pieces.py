@@ -34,20 +34,24 @@ class Pieces:
         self._code, self._op, self._members = code, op, rings.members
         self.waves = rings.waves(op.block_bytes, code.target)
         # The extents of the largest piece.
-        self.rows, self.columns = _extents(op, rings.number * self.waves, code.target)
+        self.rows, self.columns = _extents(op, count := rings.number * self.waves, code.target)
+        self._is_even = count * self.rows * self.columns == op.rows * op.columns
 
     def piece(self, ring: Integer, wave: Integer, block: Integer) -> Piece:
         op, code = self._op, self._code
         number = code.sum(0, [(ring, self.waves), (wave, 1)])
         if self.rows < op.rows:
             row = code.compute("mul", number, self.rows)
-            return Piece(row, 0, self.clip(self.rows, op.rows, row), self.columns)
+            rows = self.rows if self._is_even else self.clip(self.rows, op.rows, row)
+            return Piece(row, 0, rows, self.columns)
         width: Integer = op.columns
         if op.fold and op.gathers and op.result.tensor.size % self._members:
             skipped = code.compute("mul", block, op.columns)
             width = self.clip(op.columns, op.result.tensor.size, skipped)
         column = code.compute("mul", number, self.columns)
-        return Piece(0, column, self.rows, self.clip(self.columns, width, column))
+        is_whole = self._is_even and width == op.columns
+        columns = self.columns if is_whole else self.clip(self.columns, width, column)
+        return Piece(0, column, self.rows, columns)
 
     @contextmanager
     def each_tile(self, piece: Piece, rows: int, columns: int) -> Iterator[Piece]:

@@ -38,6 +38,8 @@ class _Ring(NamedTuple):
     """One of a chip's rings. In a grid's stage, it passes on `high` by `low` blocks at a time."""
 
     number: Integer
+    next: Integer
+    link: Integer
     high: Integer
     members: Integer
     low: Integer
@@ -60,16 +62,24 @@ class RingLowering:
         self._rings, self._pieces = op.route, Pieces(code, op, op.route)
 
     def start(self) -> None:
-        op, issue = self._op, self._code.issue
+        op, code, chip = self._op, self._code, self._addressing.chip
         self._addressing.load_route()
+        with self._own_numbers() as number:
+            previous = self._of(number, routes.PREVIOUS), self._of(number, routes.PREVIOUS_LINK)
+            code.issue("signal", self._addressing.counter(READY, number), *previous)
         with self._own_rings() as ring:
-            previous = self._of(ring, routes.PREVIOUS), self._of(ring, routes.PREVIOUS_LINK)
-            issue("signal", self._counter(ring, READY), *previous)
-        with self._own_rings() as ring:
-            issue("hold", self._counter(ring, READY), 1, self._of(ring, routes.NEXT_LINK))
-            with self._code.each(0, self._pieces.waves) as wave:
-                block = self._block(ring, 1 if op.fold else 0)
+            code.issue("hold", self._counter(ring, READY), 1, ring.link)
+            block = self._block(ring, 1 if op.fold else 0)
+            # Another queue copies a gather's own block, so that the ring is not held up.
+            aside = 0 if op.fold else code.compute("xor", ring.link, 1)
+            with code.each(0, self._pieces.waves) as wave:
                 self._pass_on(ring, wave, block, op.origin, REDUCED if op.fold else ARRIVED)
+                if not op.fold:
+                    code.issue(
+                        "put", *self._ends(ring, wave, block, op.origin, op.result), chip, aside
+                    )
+            if not op.fold:
+                code.issue("signal", self._counter(ring, COPIED), chip, aside)
         if not op.fold:
             self._leave_to_the_links()
 
@@ -79,34 +89,37 @@ class RingLowering:
 
     def reduce(self, rounds: range, only: Integer | None) -> None:
         """Take these rounds, or else the one that is so many into them, if there is one."""
-        op, code = self._op, self._code
-        if only is None:
+        code = self._code
+        with code.when(0 if only is None else only, "lt", len(rounds)):
             self._addressing.load_route()
-            if rounds.start < op.rounds:
-                with self._code.each(rounds.start, min(rounds.stop, op.rounds)) as number:
-                    self._round(number, is_last=False)
-            if op.rounds in rounds:
-                self._round(op.rounds, is_last=True)
-            return
-        with code.when(only, "lt", len(rounds)):
-            self._addressing.load_route()
-            number = code.compute("add", only, rounds.start)
-            if rounds.start < op.rounds:
-                with code.when(number, "ne", op.rounds):
-                    self._round(number, is_last=False)
-            if op.rounds in rounds:
-                with code.when(number, "eq", op.rounds):
-                    self._round(op.rounds, is_last=True)
+            if only is not None:
+                self._round(code.compute("add", only, rounds.start), rounds)
+                return
+            with code.each(rounds.start, rounds.stop) as number:
+                self._round(number, rounds)
 
-    def _round(self, number: Integer, is_last: bool) -> None:
+    def _by_round(self, number: Integer, rounds: range) -> Iterator[bool]:
+        """Whether it is the last round. The caller's code for each answer is put under a guard."""
+        last = self._op.rounds
+        if last not in rounds or len(rounds) == 1:
+            yield last in rounds
+            return
+        with self._code.when(number, "ne", last):
+            yield False
+        with self._code.when(number, "eq", last):
+            yield True
+
+    def _round(self, number: Integer, rounds: range) -> None:
+        """Its number is among `rounds`."""
         op, code, pieces = self._op, self._code, self._pieces
-        total = op.result if is_last else op.partial
         blocks, rows, columns = self._tile_extents()
         # A slot holds both operands.
         half = round_up(blocks * rows * columns * op.dtype.bytes, TILE_ALIGNMENT)
         buffer = code.allocate(2 * half, _SLOTS)
         with self._own_rings() as ring, self._own_round(ring, number) as own:
-            block = self._block(ring, 0 if is_last else code.compute("add", own, 1))
+            block = self._block(
+                ring, code.compute("rem", code.compute("add", own, 1), ring.members)
+            )
             with code.each(0, pieces.waves) as wave:
                 code.issue("wait", self._counter(ring, REDUCED), 1)
                 whole = pieces.piece(ring.number, wave, block)
@@ -127,11 +140,17 @@ class RingLowering:
                     code.issue("load", a, arrived)
                     code.issue("load", b, self._memref(op.origin, ring, block, part))
                     code.issue(op.fold, a, a, b)
-                    code.issue("store", self._memref(total, ring, block, part), a)
-                if op.gathers or not is_last:
-                    self._pass_on(ring, wave, block, total, ARRIVED if is_last else REDUCED)
-        if is_last:
-            self._leave_to_the_links()
+                    for is_last in self._by_round(number, rounds):
+                        total = op.result if is_last else op.partial
+                        code.issue("store", self._memref(total, ring, block, part), a)
+                for is_last in self._by_round(number, rounds):
+                    if not is_last:
+                        self._pass_on(ring, wave, block, op.partial, REDUCED)
+                    elif op.gathers:
+                        self._pass_on(ring, wave, block, op.result, ARRIVED)
+        for is_last in self._by_round(number, rounds):
+            if is_last:
+                self._leave_to_the_links()
 
     @contextmanager
     def _own_round(self, ring: _Ring, number: Integer) -> Iterator[Integer]:
@@ -149,6 +168,10 @@ class RingLowering:
     def _each_part(self, ring: _Ring, piece: Piece, most: int) -> Iterator[_Part]:
         """Go through the blocks that the ring passes on together, at most so many at a time."""
         compute, clip = self._code.compute, self._pieces.clip
+        if most == 1:
+            with self._code.each(0, ring.high) as i, self._code.each(0, ring.low) as j:
+                yield _Part(piece, 1, 1, i, j)
+            return
         low = compute("min", ring.low, most)
         high = compute("div", most, low)
         down, across = (
@@ -169,10 +192,9 @@ class RingLowering:
             members, block = 1, 0
         row = compute("add", compute("mul", part.first_high, members), block)
         first = compute("add", compute("mul", row, ring.low), part.first_low)
-        spread = [(part.high, compute("mul", members, ring.low)), (part.low, 1)]
-        return self._addressing.memref(
-            blocks, first, part.piece, spread if self._rings.stage else ()
-        )
+        spread = [] if part.high == 1 else [(part.high, compute("mul", members, ring.low))]
+        spread += [] if part.high == part.low == 1 else [(part.low, 1)]
+        return self._addressing.memref(blocks, first, part.piece, spread)
 
     def _tile_extents(self) -> tuple[int, int, int]:
         """Its blocks, and its rows and columns of each."""
@@ -184,55 +206,41 @@ class RingLowering:
         return min(widest, elements // (rows * columns)), rows, columns
 
     def _leave_to_the_links(self) -> None:
-        if self._op.gathers:
+        op, issue, chip = self._op, self._code.issue, self._addressing.chip
+        if op.gathers and self._rings.members > 2:
             self._gather()
-        with self._own_rings() as ring:
+        with self._own_numbers() as number:
+            link, counter = self._of(number, routes.NEXT_LINK), self._addressing.counter
+            if not op.fold:
+                issue("hold", counter(COPIED, number), 1, link)
             # This lands once the puts have, and then what they read may be overwritten.
-            link = self._of(ring, routes.NEXT_LINK)
-            if not self._op.fold:
-                self._code.issue("hold", self._counter(ring, COPIED), 1, link)
-            self._code.issue("signal", self._counter(ring, ARRIVED), self._addressing.chip, link)
-            last_waves = self._pieces.waves if self._op.gathers else 0
-            self._code.issue("hold", self._counter(ring, ARRIVED), last_waves + 1, link)
+            issue("signal", counter(ARRIVED, number), chip, link)
+            last_waves = self._pieces.waves if op.gathers else 0
+            issue("hold", counter(ARRIVED, number), last_waves + 1, link)
 
     def _gather(self) -> None:
         """Each chip has sent its own block. The queues pass on the rest as they arrive."""
-        op, issue = self._op, self._code.issue
-        if not op.fold:
-            self._copy_own_block()
-        if self._rings.members > 2:
-            with (
-                self._code.each(1, self._rings.members - 1) as number,
-                self._own_rings() as ring,
-                self._own_round(ring, number) as behind,
-            ):
-                block, link = self._block(ring, behind), self._of(ring, routes.NEXT_LINK)
-                with self._code.each(0, self._pieces.waves) as wave:
-                    issue("hold", self._counter(ring, ARRIVED), 1, link)
-                    self._pass_on(ring, wave, block, op.result, ARRIVED)
+        with (
+            self._code.each(1, self._rings.members - 1) as number,
+            self._own_rings() as ring,
+            self._own_round(ring, number) as behind,
+        ):
+            block = self._block(ring, behind)
+            with self._code.each(0, self._pieces.waves) as wave:
+                self._code.issue("hold", self._counter(ring, ARRIVED), 1, ring.link)
+                self._pass_on(ring, wave, block, self._op.result, ARRIVED)
 
-    def _copy_own_block(self) -> None:
-        """The opposite link's queue does it, so that the ring's own goes on sending."""
-        op, code, chip = self._op, self._code, self._addressing.chip
-        with self._own_rings() as ring:
-            block = self._block(ring, 0)
-            link = code.compute("xor", self._of(ring, routes.NEXT_LINK), 1)
-            with code.each(0, self._pieces.waves) as wave:
-                part = self._wave(ring, wave, block)
-                own = (self._memref(end, ring, block, part) for end in (op.result, op.origin))
-                code.issue("put", *own, chip, link)
-            code.issue("signal", self._counter(ring, COPIED), chip, link)
-
-    def _wave(self, ring: _Ring, wave: Integer, block: Integer) -> _Part:
-        return _Part(self._pieces.piece(ring.number, wave, block), ring.high, ring.low)
+    def _ends(
+        self, ring: _Ring, wave: Integer, block: Integer, held: Blocks, there: Blocks
+    ) -> list[MemRef]:
+        """Those of a put of one wave."""
+        part = _Part(self._pieces.piece(ring.number, wave, block), ring.high, ring.low)
+        return [self._memref(end, ring, block, part) for end in (there, held)]
 
     def _pass_on(self, ring: _Ring, wave: Integer, block: Integer, held: Blocks, news: int) -> None:
-        op, part = self._op, self._wave(ring, wave, block)
-        there = op.partial if news == REDUCED else op.result
-        following = self._of(ring, routes.NEXT), self._of(ring, routes.NEXT_LINK)
-        ends = (self._memref(end, ring, block, part) for end in (there, held))
-        self._code.issue("put", *ends, *following)
-        self._code.issue("signal", self._counter(ring, news), *following)
+        there = self._op.partial if news == REDUCED else self._op.result
+        self._code.issue("put", *self._ends(ring, wave, block, held, there), ring.next, ring.link)
+        self._code.issue("signal", self._counter(ring, news), ring.next, ring.link)
 
     @contextmanager
     def _own_numbers(self) -> Iterator[Integer]:
@@ -245,24 +253,23 @@ class RingLowering:
 
     @contextmanager
     def _own_rings(self) -> Iterator[_Ring]:
-        """What the rings differ in is read from the table."""
-        fields = self._rings.fields
         with self._own_numbers() as number:
+            following = self._of(number, routes.NEXT), self._of(number, routes.NEXT_LINK)
+            # Only what the rings differ in is read from the table.
+            first = self._rings.fields - routes.LINE_FIELDS
             line = (
-                values[0]
-                if len(set(values)) == 1
-                else self._addressing.field(fields - routes.LINE_FIELDS + at, (number, fields))
+                values[0] if len(set(values)) == 1 else self._of(number, first + at)
                 for at, values in enumerate(zip(*self._rings.lines()))
             )
-            yield _Ring(number, *line)
+            yield _Ring(number, *following, *line)
 
     def _counter(self, ring: _Ring, which: int) -> Integer:
         return self._addressing.counter(which, ring.number)
 
-    def _of(self, ring: _Ring, field: int, *terms: tuple[Integer, int]) -> Register:
-        """A field of the route's row for this ring."""
-        return self._addressing.field(field, (ring.number, self._rings.fields), *terms)
+    def _of(self, number: Integer, field: int, *terms: tuple[Integer, int]) -> Register:
+        """A field of the route's row for that ring."""
+        return self._addressing.field(field, (number, self._rings.fields), *terms)
 
     def _block(self, ring: _Ring, behind: Integer) -> Register:
         """That of the chip so many places behind."""
-        return self._of(ring, routes.RING_FIELDS, (behind, 1))
+        return self._of(ring.number, routes.RING_FIELDS, (behind, 1))
