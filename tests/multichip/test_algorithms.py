@@ -55,6 +55,7 @@ def in_numpy(x):
         ("PHASES", "torus", (20,), "x"),
         ("PHASES", "cube", (12,), "x"),
         ("SHIFTS", "ring", (18,), "x"),
+        ("SHIFTS", "ring", (23,), "x"),
         ("SHIFTS", "switch", (19,), "x"),
         ("SHIFTS", "torus", (17, 2), "x"),
     ],
@@ -164,7 +165,8 @@ def test_a_small_one_takes_few_steps_and_messages(collective, topology, chips, d
     report = cost(collective, (chips,), "x", 1, topology)[1]
     halves = 2 if collective is lax.psum else 1
     # A step is an invitation, a put, and a few kernels that wait for HBM.
-    hops, latency = diameter + steps + 10 * (topology == "ring"), SERVER.link.latency_cycles
+    # Shifts may go up to 8 hops farther than the farthest chip.
+    hops, latency = diameter + (8 if topology == "ring" else steps), SERVER.link.latency_cycles
     assert diameter * latency < report.cycles < halves * (2 * hops + 5 * steps) * latency
     sending = [row for row in report.kernels if row.note.startswith("Sends")]
     assert 0 < sum(row.instructions for row in sending) < halves * steps * (16 * 30 + 30)

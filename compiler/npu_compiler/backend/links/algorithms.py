@@ -42,7 +42,7 @@ class Algorithm(enum.Enum):
     STAGES = enum.auto()
     # The lines of a grid's first axis run a collective of their own, and so does the rest.
     PHASES = enum.auto()
-    # Bruck's: in each step, chips send to those 0, 1, 2, ... times a growing distance away.
+    # Bruck's: in each step, chips send to a few that are evenly spaced, ever farther apart.
     SHIFTS = enum.auto()
     # An all-reduce may gather every tensor and fold them, or else reduce, scatter and gather.
     WHOLE = enum.auto()
@@ -63,16 +63,6 @@ def radices_of(size: int) -> list[int]:
         radices.append(next((radix for radix in fitting if size % radix == 0), fitting[0]))
         size = divide_up(size, radices[-1])
     return radices
-
-
-def shifts_of(size: int, kind: Kind) -> list[Exchange]:
-    """A gather fetches from the members ahead, nearest first. The others send, farthest first."""
-    radices, scatters = radices_of(size), kind is not Kind.GATHER
-    steps = [
-        Exchange(radix, scatters, math.prod(radices[:number]) * (1 if scatters else -1))
-        for number, radix in enumerate(radices)
-    ]
-    return steps[::-1] if scatters else steps
 
 
 @functools.lru_cache(maxsize=256)
@@ -131,6 +121,17 @@ class Costs:
             cycles[Algorithm.PHASES] = sum(choice.cycles for choice in phases)
         return _fastest(cycles)
 
+    def shifts(self, kind: Kind) -> list[Exchange]:
+        """A gather fetches from other members, nearest first. The others send, farthest first."""
+        radices, scatters, steps = radices_of(self._size), kind is not Kind.GATHER, []
+        sign = 1 if scatters else -1
+        for number, radix in enumerate(radices):
+            distance = math.prod(radices[:number])
+            # Peers on both sides halve the hops. On a switch it is better to be one's own peer.
+            behind = 0 if self._topology.is_switch else (radix - 1) * distance // 2
+            steps.append(Exchange(radix, scatters, sign * distance, -sign * behind))
+        return steps[::-1] if scatters else steps
+
     def _is_small(self, block_bytes: int) -> bool:
         """Whether a step's worth of them would leave in less than the latency."""
         latency = self._target.link.latency_cycles + self._target.hbm.latency_cycles
@@ -185,7 +186,7 @@ class Costs:
         return outer + inner + 2 * self._kernel(2 * self._size * block_bytes)  # To transpose.
 
     def _shifts(self, kind: Kind, block_bytes: int) -> float:
-        steps, total = shifts_of(self._size, kind), self._size * block_bytes
+        steps, total = self.shifts(kind), self._size * block_bytes
         # Blocks go in the order of their distance, so the tensor is doubled and a window copied.
         rotating = self._kernel(3 * total) + self._kernel(2 * total)
         if kind is not Kind.ALL_TO_ALL:

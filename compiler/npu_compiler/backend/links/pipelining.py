@@ -149,7 +149,11 @@ class _Builder:
 
     def build(self, trips: int) -> Pipeline:
         loop, depth = self._loop, self._depth
-        given = {(passed, -1): value for passed, value in zip(loop.body.yields, loop.initial)}
+        given: dict[_Instance, Value] = {
+            (passed, -1): value
+            for passed, value in zip(loop.body.yields, loop.initial)
+            if isinstance(passed, Tensor) and isinstance(value, Tensor)
+        }
         before = _Stretch(self._flow, 0, loop.initial, given.__getitem__)
         rounds = (trips - depth) // _STEPS_IN_BODY
         if rounds < 2:

@@ -221,20 +221,21 @@ def direct(topology: Topology, messages: np.ndarray) -> Plan[Direct]:
 class Exchange(NamedTuple):
     """Who sends what to whom, in each group: a block to each of `peers` members.
 
-    With no `step` the peers are all the members, and blocks are numbered by member. Otherwise
-    they are 0, 1, 2, ... steps away, and blocks are numbered by that count.
+    With no `step` the peers are all the members, and blocks are numbered by member. Otherwise peer
+    j is `first + j * step` places ahead, and blocks are numbered by j.
     """
 
     peers: int
     # Whether each peer gets a block of its own, or else all get the only one.
     scatters: bool
     step: int = 0
+    first: int = 0
 
     def messages(self, groups: Sequence[Group]) -> np.ndarray:
         """As `direct` takes them."""
         members, size = np.array(groups), len(groups[0])
         i, j = np.divmod(np.arange(size * self.peers), self.peers)
-        to, block = ((i + j * self.step) % size, j) if self.step else (j, i)
+        to, block = ((i + self.first + j * self.step) % size, j) if self.step else (j, i)
         fields = np.broadcast_arrays(members[:, i], members[:, to], j * self.scatters, block)
         return np.stack(fields, axis=-1).reshape(-1, len(fields))
 

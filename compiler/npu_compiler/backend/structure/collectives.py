@@ -6,7 +6,7 @@ A reduction that goes directly is an exchange and then an ordinary kernel, which
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from npu_compiler.backend.dialect.bits import identity_of
 from npu_compiler.backend.dialect.collective import Blocks, Collective, Spacing
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.links import routes
-from npu_compiler.backend.links.algorithms import Algorithm, Kind, costs_of, shifts_of
+from npu_compiler.backend.links.algorithms import Algorithm, Kind, costs_of
 from npu_compiler.backend.links.routes import Exchange, Groups, Plan, Rings
 from npu_compiler.backend.links.topology import Topology
 from npu_compiler.backend.rounding import divide_up
@@ -95,25 +95,25 @@ class _Group:
                     y = phase.all_to_all(y).transpose(_to_front(1, len(y.shape)))
                 return dense(y, x.shape)
             case Algorithm.SHIFTS:
-                steps = shifts_of(self._size, Kind.ALL_TO_ALL)
+                steps = self._costs.shifts(Kind.ALL_TO_ALL)
                 y = self._by_distance(x, steps, 0)
                 for step in steps:
                     y = self._exchange(step, dense(y, (step.peers, y.size // step.peers)))
                     y = y.split(1, y.shape[1] * self._size // x.size).transpose([1, 0, 2])
-                # Block d has come from the member d places behind.
+                # Each block has come from the member before that of the block before it.
                 y = _head(dense(y, (y.shape[0] * y.shape[1], *x.shape[1:])), self._size)
-                return self._rotated(y.reverse([0]), self._place(lambda own: -1 - own))
+                return self._rotated(y.reverse([0]), self._place(steps, -1, -1))
         return self._exchange(Exchange(self._size, scatters=True), x)
 
     def all_gather(self, x: View, axis: int) -> View:
         """In memory, the members' axis lies before `axis` if it can, so that the two merge."""
         dense, algorithm = self._lowering.dense, self._choose(Kind.GATHER, x)
         if algorithm is Algorithm.SHIFTS:
-            y = x
-            for step in shifts_of(self._size, Kind.GATHER):
+            y, steps = x, self._costs.shifts(Kind.GATHER)
+            for step in steps:
                 y = self._gather(self._direct(step), step.peers, y, 0)
             y = _head(dense(y, (y.size // x.size, *x.shape)), self._size)
-            return self._rotated(y, self._place(lambda own: -own))
+            return self._rotated(y, self._place(steps, -1))
         axis = axis if self._has_long_rows(x, axis) else 0
         shape = (*x.shape[:axis], self._size, *x.shape[axis:])
         match algorithm:
@@ -145,7 +145,7 @@ class _Group:
                 x = outer.reduce_scatter(x.split(0, outer._size).transpose(order), axis, fold)
                 return inner.reduce_scatter(x.transpose(_to_front(axis, len(x.shape))), axis, fold)
             case Algorithm.SHIFTS:
-                steps = shifts_of(self._size, Kind.SCATTER)
+                steps = self._costs.shifts(Kind.SCATTER)
                 x = self._by_distance(x, steps, identity_of(fold, x.dtype))
                 for step in steps:
                     slabs = lowering.dense(x, (step.peers, x.size // step.peers))
@@ -221,10 +221,11 @@ class _Group:
         )
         return result
 
-    def _place(self, function: Callable[[np.ndarray], np.ndarray]) -> Integer:
-        """A function of this chip's place in its group, modulo the group's size."""
+    def _place(self, steps: list[Exchange], sign: int, offset: int = 0) -> Integer:
+        """This chip's place in its group times `sign`, plus the offset and each step's `first`."""
         lowering, table = self._lowering, np.empty(self._topology.chips, I16.numpy)
-        table[np.array(self._groups)] = function(np.arange(self._size)) % self._size
+        offset += sum(step.first for step in steps)
+        table[np.array(self._groups)] = (sign * np.arange(self._size) + offset) % self._size
         places = lowering.constant(I16, table.shape, table.tobytes())
         return lowering.scalar(places.slice([lowering.arithmetic("chipid")], (1,)))
 
@@ -235,8 +236,8 @@ class _Group:
         return flat.slice([first], x.shape)
 
     def _by_distance(self, x: View, steps: list[Exchange], fill: int) -> View:
-        """Block d is that for the member d places ahead. There are as many as the steps reach."""
-        x = self._rotated(x, self._place(lambda own: own))
+        """Its blocks from that of the first member that the steps reach, and as many as they do."""
+        x = self._rotated(x, self._place(steps, 1))
         return _padded(self._lowering, x, math.prod(step.peers for step in steps), fill)
 
     def _has_long_rows(self, block: View, axis: int) -> bool:
