@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,6 +33,8 @@ NEXT, NEXT_LINK, PREVIOUS, PREVIOUS_LINK, RING_FIELDS = range(5)
 LINE_FIELDS = 3
 # A piece of a block that is shorter than this many bursts wastes bandwidth.
 MIN_RUN_BURSTS = 4
+# Up to so many routes from a chip cross least if they simply go in the order of their offsets.
+_FEW_SENDS = 16
 
 
 class Direct(NamedTuple):
@@ -155,7 +157,7 @@ def _first_links(topology: Topology) -> np.ndarray:
     return np.array([topology.first_links(0, chip)[0] for chip in range(topology.chips)])
 
 
-def _spread(topology: Topology, offsets: Iterable[int]) -> tuple[list[int], Counter[Hop]]:
+def _spread(topology: Topology, offsets: Sequence[int]) -> tuple[list[int], Counter[Hop]]:
     """The link by which chip 0 sends to each of these, and how often each link is crossed."""
     chosen: list[int] = []
     loads: Counter[Hop] = Counter()
@@ -164,10 +166,10 @@ def _spread(topology: Topology, offsets: Iterable[int]) -> tuple[list[int], Coun
     for offset in offsets:
         ways = {link: topology.route(0, link, offset) for link in topology.first_links(0, offset)}
         # Chips that each balance their own use of the directions load all links alike. A queue
-        # sends one block at a time, so the queues must be balanced too.
+        # sends one block at a time, so many sends must be balanced among the queues too.
         link = min(ways, key=lambda k: (sum(used[hop.link] for hop in ways[k]), queued[k]))
         chosen.append(link)
-        queued[link] += len(ways[link])
+        queued[link] += len(ways[link]) if len(offsets) > _FEW_SENDS else 0
         used.update(hop.link for hop in ways[link])
         loads.update(ways[link])
     return chosen, loads
@@ -181,10 +183,13 @@ def _places(chips: np.ndarray) -> np.ndarray:
 def direct(topology: Topology, messages: np.ndarray) -> Plan[Direct]:
     """A message is a row: its origin, its destination, and the block that it is on each."""
     chips, offsets = topology.chips, topology.offsets(messages[:, 0], messages[:, 1])
-    # The farthest go first, and a chip's own block last. Opposite routes share no link, so they go
-    # together. Going by offset keeps all from sending to the same chip at once.
-    pairs = np.minimum(offsets, topology.offsets(messages[:, 1], messages[:, 0]))
-    order = np.lexsort((offsets, pairs, -topology.distances(offsets), messages[:, 0]))
+    # Going by offset keeps all from sending to the same chip at once. A chip's own block is last.
+    keys = [(offsets - 1) % chips]
+    if np.bincount(messages[:, 0]).max() > _FEW_SENDS:
+        # Routes of a length then go together, each beside its opposite, which shares no link.
+        opposites = topology.offsets(messages[:, 1], messages[:, 0])
+        keys += np.minimum(offsets, opposites), (topology.distances(offsets) - 1) % chips
+    order = np.lexsort((*keys, messages[:, 0]))
     (origins, destinations, *blocks), offsets = messages[order].T, offsets[order]
     sends, receives = (np.bincount(ends, minlength=chips) for ends in (origins, destinations))
 
