@@ -14,11 +14,15 @@ from npu_visa.target import KEYS, built_in_targets, load_target, make_target
 TINY = load_target("tiny")
 # The keys that others bound are drawn from where any chip may have them.
 BOUND = {"noc.columns": st.integers(1, 1024), "l2.bytes": st.just(0) | st.integers(2**26, 2**40)}
+SHAPELESS = {"link.dimensions": 2, "link.columns": 0, "link.rows": 0, "link.planes": 0}
+SLICE = {"link.columns": 4, "link.rows": 4, "link.planes": 8, "chips": 128}
+TORUS = {"link.torus": 1, "link.switch": 0}
+WIRINGS = [SHAPELESS, SHAPELESS | TORUS | {"link.dimensions": 3}, TORUS | SLICE]
 DRAWN = {name: st.integers(+k.least, +k.most) for name, k in KEYS.items() if not k.is_per_second}
 VALUES = st.fixed_dictionaries(
     {name: each for name, each in DRAWN.items() if not KEYS[name].is_optional} | BOUND,
     optional={name: each for name, each in DRAWN.items() if KEYS[name].is_optional},
-)
+).flatmap(lambda values: st.sampled_from(WIRINGS).map(lambda wiring: values | wiring))
 
 
 @pytest.fixture(scope="module")
