@@ -14,7 +14,10 @@ from npu_visa.target import KEYS, Target
 from npu_visa.target_keys import DRAM_KEYS, without_derived
 
 # These change no cycles, or are not a matter of more and less.
-_LEFT_OUT = ("clock_mhz", "chips", "hbm.bytes", "noc.columns", "hbm.refresh_interval_ps")
+_LEFT_OUT = (
+    *("clock_mhz", "chips", "hbm.bytes", "hbm.refresh_interval_ps", "noc.columns"),
+    *("link.dimensions", "link.columns", "link.rows", "link.planes"),
+)
 # These are costs, so the better chip has half.
 _COSTS = ("_cycles", "_ps", "_passes", "_penalty", "_factor", "burst_bytes")
 
