@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "simulator/memory/dram_load.h"
 #include "simulator/operations/operation.h"
+#include "visa/native/topology.h"
 
 namespace npu::links {
 
@@ -20,6 +22,7 @@ struct Payload {
   int64_t bytes = 0;
   int64_t read_bytes = 0;  // This and the next are in whole bursts.
   int64_t written_bytes = 0;
+  DramAccess read_in_dram, written_in_dram;
   uint32_t src_buffer = 0;
   Place dst = {};
   std::unique_ptr<Tiles> tiles;  // Null if the launch computes no values.
@@ -29,7 +32,7 @@ struct Payload {
 struct Command {
   // Throws if a chip, a link, a counter or a count is out of range. Leaves the payload empty.
   static Command Of(const Operation& operation, uint32_t instruction, const Target& target,
-                    int sender);
+                    const Topology& topology, int sender);
 
   Opcode opcode{};
   uint32_t instruction = 0;

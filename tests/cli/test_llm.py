@@ -4,13 +4,18 @@ import json
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 from language_models import LLAMA, MIXTRAL, save_as_gguf, save_random
 
+from libnpu._llm.engine import Engine
 from libnpu._llm.gguf_file import GgufFile
+from libnpu.cli._llm import serve
 
 PROMPT = "--prompt-ids " + ",".join(map(str, range(3, 24)))
 HEADING = "arrival_ns,input_tokens,output_tokens\n"
+YARN = {"type": "yarn", "factor": 4}
 FAST = "--target server --batch-tokens 16"
 
 
@@ -84,7 +89,7 @@ def test_a_vocabulary_of_sentence_pieces(llm):
         writer.add_chat_template("{{ bos_token }}b{{ messages[0].content }}")
 
     save_as_gguf(Path("m"), "m.gguf", "F16", vocabulary)
-    text = GgufFile("m.gguf").text()
+    text = GgufFile("m.gguf").tokenizer()
     tokens = text.encode("ab aé", is_raw=True)
     assert [pieces[i] for i in tokens] == ["<s>", "▁ab", "▁a", "<0xC3>", "<0xA9>"]
     assert text.decode(tokens) == " ab aé"
@@ -92,10 +97,16 @@ def test_a_vocabulary_of_sentence_pieces(llm):
 
 
 @pytest.mark.parametrize("more", ["", "--draft m --acceptance 0.6 --speculate 2"])
-def test_the_simulated_timeline_is_that_of_a_real_run(llm, more):
+def test_the_simulated_timeline_is_that_of_a_real_run(llm, npu, monkeypatch, more):
+    def engine(model, limits, target):
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), model.weights)
+        return Engine(model._replace(weights=zeros), limits, [npu])
+
     Path("r.csv").write_text(f"{HEADING}0,40,6\n5,3,9\n900000,21,1\n3000000,17,5\n")
     line = f"m --requests r.csv --batch-tokens 16 {more}"
-    simulated, real = llm(line), llm(f"{line} --execute")
+    simulated = llm(line)
+    monkeypatch.setattr(serve, "Timer", engine)
+    real = llm(line)
     assert simulated["steps"] == real["steps"] and simulated["timeline"] == real["timeline"]
     assert max(step["sequences"] for step in real["steps"]) > 1
     assert simulated["joules_per_token"] == pytest.approx(real["joules_per_token"])
@@ -149,6 +160,11 @@ def test_the_highest_rate_meets_the_latency_and_a_higher_one_does_not(llm):
         ({"model_type": "gpt2"}, "--rate 1", "its model_type is 'gpt2'"),
         ({"hidden_size": "64"}, "--rate 1", "its hidden_size is '64'"),
         ({"rope_scaling": {"type": "dynamic"}}, "--rate 1", "'dynamic' rotary"),
+        ({"head_dim": None, "hidden_size": 2}, "--rate 1", "its head_dim is 0"),
+        ({"mlp_bias": "no"}, "--rate 1", "its mlp_bias is 'no', and must be true or false"),
+        ({"rope_scaling": {"type": "linear", "factor": 1e-320}}, "--rate 1", "its factor is"),
+        ({"rope_scaling": YARN | {"mscale": 1, "mscale_all_dim": 1}}, "--rate 1", "has mscale"),
+        ({"intermediate_size": 63}, "--rate 1 --chips 2", "share its intermediate size, 63"),
         ({"vocab_size": 2**30}, "--rate 1", "does not fit: its weights take"),
         ({"vocab_size": 97}, "--prompt-ids 1", "its config.json says (97, 64)"),
         ({"num_hidden_layers": 3}, "--prompt-ids 1", "lack model.layers.2"),

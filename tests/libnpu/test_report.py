@@ -54,7 +54,7 @@ def statistics(program, cycles, peak, scope="mlp"):
             kernel
             | {"index": 0, "name": "dot", "note": "", "busy": {"matrix": 50}}
             | place
-            | {"communicates": False, "runs": 1, "cores": 2}
+            | {"communicates": False, "runs": 1, "cores": 2, "dram_busy": 0}
             | {"total_busy": {"matrix": 100, "vector": 0, "dma_in": 0, "dma_out": 0}},
         ],
         "sources": [
@@ -117,7 +117,7 @@ def test_json_has_its_version_and_target_and_reads_back(report):
     ("change", "message"),
     [
         ({"format": "other"}, "not a report"),
-        ({"version": 2}, "has format version 2, and this libnpu reads up to 1"),
+        ({"version": 2}, "has format version 2, and this release reads up to 1"),
         ({"cycles": "many"}, "'cycles' is 'many'"),
         ({"kernels": [{}]}, "has no 'cycles'"),
         ({"target": None}, "damaged"),

@@ -35,14 +35,14 @@ from npu_compiler.backend.dialect.scheduled import (
     replace_registers,
 )
 from npu_compiler.backend.dialect.values import Register, Tensor, Value, Variable
-from npu_compiler.backend.place_barriers import settled_reads
+from npu_compiler.backend.place_barriers import race_free_reads
 from npu_compiler.backend.rounding import divide_up
 from npu_compiler.job import Job
 from npu_visa.target import Target
 
 # HBM would idle for about so many of its latencies, between one kernel's loads and the next one's.
 _GAP = 3
-# Where a multicast has it among its operands.
+# Where a multicast has its group's size among its operands.
 _GROUP_SIZE = -2
 
 # An op and those around it, outermost first.
@@ -50,24 +50,26 @@ Path = tuple[Op, ...]
 
 
 def prefetch(graph: Graph, job: Job) -> None:
-    settled = settled_reads(graph, job.target.cores)
+    race_free = race_free_reads(graph, job.target.cores)
     for block in [*all_blocks(graph.main)]:
         ops = block.ops[:1]
         for before, op in itertools.pairwise(block.ops):
             if (
                 isinstance(before, Barrier)
                 and isinstance(op, Section)
-                and _load_early(op, settled.get(op, ()), job.target)
+                and _load_early(op, race_free.get(op, ()), job.target)
             ):
                 ops[-1:] = Arrive(before.source), op
                 # Cores that sit the section out must wait too.
-                ops += [Await()] if op.cores < job.target.cores else []
+                if op.cores < job.target.cores:
+                    ops.append(Await())
             else:
                 ops.append(op)
         block.ops = ops
 
 
 def _load_early(section: Section, tensors: Collection[Tensor], target: Target) -> bool:
+    """Move the section's first loads of `tensors` ahead of an `await`. Say whether any moved."""
     paths = [*_paths(section.body, ())]
     allocations = {op.buffer: op for op in section.body.ops if isinstance(op, Allocate)}
     writers: dict[Value, list[Path]] = defaultdict(list)
@@ -109,7 +111,7 @@ def _paths(block: Block, around: Path) -> Iterator[Path]:
 
 
 def _slice(load: Path, writers: dict[Value, list[Path]]) -> set[Op] | None:
-    """The ops that it takes to find the load's addresses, unless they do more than count."""
+    """The ops that compute the load's addresses, or None if any does more than arithmetic."""
     needed: set[Op] = set()
     pending = [load]
     while pending:
@@ -134,12 +136,12 @@ def _slice(load: Path, writers: dict[Value, list[Path]]) -> set[Op] | None:
 
 
 def _starts_within(variable: Variable, writers: dict[Value, list[Path]]) -> bool:
-    """Otherwise a copy of it would lack its first value."""
+    """Whether the section itself gives the variable its first value, as a copy of it needs."""
     return any(isinstance(path[0], Arithmetic) for path in writers.get(variable, [])[:1])
 
 
 def _rotates(load: Path, allocation: Allocate) -> bool:
-    """Whether each time that it runs, it has a slot of its own."""
+    """Whether the load fills another slot each time that it runs."""
     beside = load[-2].regions()[0].ops if len(load) > 1 else []
     rotations = [op for op in beside if isinstance(op, Rotate) and op.buffer is allocation.buffer]
     return [op.condition for op in rotations] == [1]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from npu_compiler.backend.dialect.folding import known_result
 from npu_compiler.backend.dialect.graph import Arithmetic
+from npu_compiler.backend.dialect.kernel import Access
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.scheduled import (
     Advance,
@@ -49,7 +50,11 @@ class CodeBuilder:
         return self._values.get(old, old)
 
     def define(self, register: Register) -> Register:
-        """A register that is computed again becomes another, so it is free in between."""
+        """Bind a register of the program to a new one, and give that.
+
+        An op that `limit_registers` repeats thus gets a new one each time, and none is live in
+        between.
+        """
         new = self._values[register] = Register()
         return new
 
@@ -131,6 +136,23 @@ class CodeBuilder:
         register, constant = self.linear(constant, terms)
         return self.compute("add", register or 0, constant)
 
+    def shifts(self, access: Access, unit: int = 1) -> list[tuple[Integer, int]]:
+        """What an access's registers add to it, as terms for `linear`, scaled by `unit`."""
+        return [(self.value(register), step * unit) for register, step in access.shifts]
+
+    def clip(self, size: Integer, extent: Integer, start: Integer) -> Integer:
+        """The size of a tile that begins at `start`, and is cut short where the extent ends."""
+        return self.compute("min", self.compute("sub", extent, start), size)
+
+    def divide_up(self, count: Integer, divisor: Integer) -> Integer:
+        raised = self.compute("add", count, self.compute("sub", divisor, 1))
+        return self.compute("div", raised, divisor)
+
+    def even_range(self, total: int, number: Integer, parts: int) -> tuple[Integer, Integer]:
+        """The first and the end of the `number`th of `parts` near-equal ranges of `total`."""
+        first = self.compute("div", self.sum(0, [(number, total)]), parts)
+        return first, self.compute("div", self.sum(total, [(number, total)]), parts)
+
     @contextmanager
     def when(self, lhs: Integer, predicate: Predicate, rhs: Integer) -> Iterator[None]:
         if isinstance(lhs, int) and isinstance(rhs, int) and getattr(operator, predicate)(lhs, rhs):
@@ -149,7 +171,7 @@ class CodeBuilder:
 
     @contextmanager
     def each(self, first: int, end: Integer) -> Iterator[Integer]:
-        """Likewise, but maybe not at all, and with no loop if it is known to be once."""
+        """Like `counting`, but the range may be empty, and a single known trip makes no loop."""
         if end == first + 1:
             yield first
             return

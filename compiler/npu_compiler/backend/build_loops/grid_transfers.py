@@ -6,6 +6,7 @@ count. Those that other chips signal are the links' counters.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -36,11 +37,12 @@ from npu_visa.dtypes import I64, U8
 # A memory, and an offset in it.
 Place = tuple[SramBuffer | Tensor, int]
 
+# The counter by which chips tell each other that they have come to the kernel.
 _ENTERED = FIRST_SHARED_COUNTER + SHARED_SEMAPHORES
 
 
 class GridTransfers:
-    """Make one where a core starts on its steps."""
+    """Lowers a grid's transfers. Making one writes the code that must precede a core's steps."""
 
     def __init__(self, code: CodeBuilder, grid: Grid) -> None:
         self._code, self._grid = code, grid
@@ -115,11 +117,9 @@ class GridTransfers:
             for extent, size, to_stride, from_stride in zip(
                 map(code.value, op.extents), op.piece, op.to_strides, op.from_strides
             ):
-                count = compute("div", compute("add", extent, size - 1), size)
+                count = code.divide_up(extent, size)
                 index = loops.enter_context(code.each(0, count))
-                extents.append(
-                    compute("min", compute("sub", extent, compute("mul", index, size)), size)
-                )
+                extents.append(code.clip(size, extent, compute("mul", index, size)))
                 to = compute("add", to, compute("mul", index, size * to_stride))
                 origin = compute("add", origin, compute("mul", index, size * from_stride))
                 turn = compute("add", compute("mul", turn, count), index)
@@ -140,19 +140,17 @@ class GridTransfers:
 
     def _link_to(self, chip: Integer) -> Integer:
         """The first of a shortest route."""
-        compute, (columns, rows) = self._code.compute, Topology.of(self._code.target)
-
-        def way(origin: Integer, destination: Integer, size: int) -> tuple[Integer, Integer]:
-            steps = compute("sub", compute("add", destination, size * rows), origin)
-            ahead = compute("rem", steps, size)
-            return ahead, compute("slt", size // 2, ahead)
-
-        own = compute("chipid")
-        across, along_row = way(own, chip, columns)
-        if rows == 1:
-            return along_row
-        _, along_column = way(compute("div", own, columns), compute("div", chip, columns), rows)
-        return compute("select", across, along_row, compute("add", along_column, 2))
+        compute, topology = self._code.compute, Topology.of(self._code.target)
+        link: Integer | None = None
+        for axis, side in reversed([*enumerate(topology.sides)]):
+            if side == 1 or topology.is_switch:
+                continue
+            stride = math.prod(topology.sides[:axis])
+            own, other = (compute("div", each, stride) for each in (compute("chipid"), chip))
+            ahead = compute("rem", compute("sub", compute("add", other, topology.chips), own), side)
+            along = compute("add", compute("slt", side // 2, ahead), 2 * axis)
+            link = along if link is None else compute("select", ahead, along, link)
+        return link or 0
 
     def _meet_other_chips(self) -> None:
         """Until a chip comes to the kernel, other tensors may have the memory that puts write."""

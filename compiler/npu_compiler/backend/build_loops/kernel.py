@@ -16,7 +16,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
-from npu_compiler.backend.build_loops.steps import Group, Position, StepLowering
+from npu_compiler.backend.build_loops.steps import MulticastGroup, Position, StepLowering
 from npu_compiler.backend.dialect.affine import Axes
 from npu_compiler.backend.dialect.explain import explain, name_of
 from npu_compiler.backend.dialect.kernel import STORE, Kernel
@@ -31,7 +31,7 @@ from npu_compiler.backend.rounding import divide_up
 
 
 def lower_kernel(code: CodeBuilder, kernel: Kernel, part: Integer = 0, parts: int = 1) -> None:
-    """Each core does only the given one of so many slices of its tiles."""
+    """Write out a kernel. If it runs in `parts` slices, each core does its slice number `part`."""
     schedule = kernel.schedule
     assert schedule is not None
     section = section_of(kernel, name_of(kernel), schedule.cores, explain(kernel))
@@ -43,7 +43,9 @@ def lower_kernel(code: CodeBuilder, kernel: Kernel, part: Integer = 0, parts: in
 def _partitions(kernel: Kernel) -> dict[Tensor, Partition]:
     """The tensors in HBM of which each core touches only its own part."""
     split, found = split_of(kernel), defaultdict(set)
-    for node in kernel.nodes() if split and split.cores > 1 else ():
+    if split is None or split.cores == 1:
+        return {}
+    for node in kernel.nodes():
         if node.reaches_hbm and not node.dtype.is_packed:
             found[node.tensor].add(partition_of(node, kernel.extents, split))
     agreed = {tensor: each.pop() for tensor, each in found.items() if len(each) == 1}
@@ -66,12 +68,13 @@ class _KernelLowering:
         self._cuts = schedule.cuts
         # Where this core stands along each.
         self._coordinates: dict[Cut, Integer] = {}
-        self._nest = build_nest(kernel, kernel.split_by(schedule.tiles))
+        self._nest = build_nest(kernel, kernel.looped_axes(schedule.tiles))
         self._trim = trim_of(self._nest)
         self._uneven: set[int] = set()
         self._steps = StepLowering(code, self._nest, kernel.extents, schedule)
 
     def share(self, cores: int, part: Integer, parts: int) -> None:
+        """Write the outer loop, over this core's share of the tiles."""
         code, total = self._code, math.prod(self._counts[axis] for axis in self._order)
         start = Position([0] * len(self._tiles), list(self._extents))
         if self._cuts:
@@ -91,10 +94,7 @@ class _KernelLowering:
         elif cores == total:
             self._iteration(self._nest.items, walks, core, core, start)
         else:
-            first, end = (
-                code.compute("div", code.sum(total * i, [(core, total)]), cores) for i in (0, 1)
-            )
-            self._loop(self._nest, walks, first, end, start)
+            self._loop(self._nest, walks, *code.even_range(total, core, cores), start)
 
     def _share_by_cuts(self, start: Position) -> None:
         compute, (major, *minor) = self._code.compute, self._cuts
@@ -164,7 +164,10 @@ class _KernelLowering:
     def _position(
         self, order: Sequence[_Walk], counter: Integer, outside: Position, guards: ExitStack
     ) -> Position:
-        """The last core along a cut may have fewer tiles. It sits out the other trips."""
+        """Find the tile that a loop's counter stands for.
+
+        The last core along a cut may have fewer tiles, so `guards` has it sit out the other trips.
+        """
         code = self._code
         here = Position([*outside.indices], [*outside.sizes], groups := [*outside.groups])
         for walk, index in zip(order[::-1], self._digits(counter, [w.trips for w in order])):
@@ -180,7 +183,7 @@ class _KernelLowering:
         return here
 
     def _digits(self, number: Integer, counts: Sequence[int]) -> Iterator[Integer]:
-        """The last first."""
+        """The digits of a number whose radices are `counts`, the least significant first."""
         for count in counts[:0:-1]:
             digit = self._code.compute("rem", number, count) if count > 1 else 0
             number = self._code.compute("div", number, count)
@@ -188,16 +191,18 @@ class _KernelLowering:
         yield number if counts[0] > 1 else 0
 
     def _move(self, here: Position, axis: int, index: Integer) -> None:
-        compute, extent, tile = self._code.compute, self._extents[axis], self._tiles[axis]
+        code, extent, tile = self._code, self._extents[axis], self._tiles[axis]
         if axis in self._uneven:
             index = self._from_both_ends(index, self._counts[axis])
         here.indices[axis], here.sizes[axis] = index, tile
         if extent % tile:
-            remaining = compute("sub", extent, compute("mul", index, tile))
-            here.sizes[axis] = compute("min", remaining, tile)
+            here.sizes[axis] = code.clip(tile, extent, code.compute("mul", index, tile))
 
-    def _group(self, cut: Cut, share: int, trip: Integer) -> Group:
-        """Each group has another of its members send, which spreads the load on the links."""
+    def _group(self, cut: Cut, share: int, trip: Integer) -> MulticastGroup:
+        """The cores that multicast along a cut on this trip.
+
+        The sender is another member in each group, which spreads the load on the links.
+        """
         code, total = self._code, self._total(cut)
         other = next((each for each in self._cuts if each != cut), None)
         place = self._coordinates[other] if other else 0
@@ -207,7 +212,7 @@ class _KernelLowering:
         count: Integer = cut.ways
         if total % share:
             count = code.compute("div", code.compute("sub", total + share - 1, trip), share)
-        return Group(cut, (sender, first, count, stride))
+        return MulticastGroup(cut, (sender, first, count, stride))
 
     def _from_both_ends(self, index: Integer, count: int) -> Integer:
         """0, count - 1, 1, count - 2, ..., so that any core's range has about as much to skip."""
@@ -230,7 +235,7 @@ class _KernelLowering:
         return code.sum(0, [(first, inner)]), code.sum(inner, [(last, inner)])
 
     def _rest_of(self, band: Band, here: Position, direction: int) -> Integer:
-        """Its greatest within the tile, or its least."""
+        """The band's `rest` at its greatest within the tile, or with -1, at its least."""
         code, terms = self._code, band.rest.terms
         corner = [(here.indices[axis], self._tiles[axis] * scale) for axis, scale in terms]
         far = [(code.compute("sub", here.sizes[a], 1), s) for a, s in terms if s * direction > 0]
@@ -251,6 +256,7 @@ class _KernelLowering:
         return replace(here, sizes=sizes)
 
     def _period(self, order: Sequence[_Walk], varies: Axes) -> int:
+        """How many trips in a row share one value that varies along these axes."""
         period = 1
         for walk in reversed(order):
             if walk.trips > 1 and not varies.isdisjoint(walk.axes):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, values_among
 from npu_compiler.backend.dialect.schema import (
@@ -297,7 +299,7 @@ class Graph(Function):
 
 
 def own_target(graph: Graph, target: Target) -> Target:
-    """The chip, with only the SRAM that its cores have not lent."""
+    """The chip as kernels see it, without the SRAM that its cores have lent to shared tensors."""
     return without_sram(target, graph.lent_bytes)
 
 
@@ -306,7 +308,10 @@ def without_sram(target: Target, lent: int) -> Target:
 
 
 def overwritten_by(op: Op) -> list[Value]:
-    """What it could update in place. A read of one that moved past it would force a copy."""
+    """The values that the op could update in place.
+
+    A pass that moved a read of one of them past the op would force a copy.
+    """
     if isinstance(op, Kernel):
         return [prior for prior in op.updates.values() if prior is not None]
     if isinstance(op, Transfer):
@@ -318,6 +323,12 @@ def all_kernels(block: Block) -> Iterator[Kernel]:
     return (op for inner in all_blocks(block) for op in inner.ops if isinstance(op, Kernel))
 
 
+def sliced_kernels(block: Block) -> dict[Op, Collective]:
+    """The block's kernels that run in slices, each with the collective that comes between them."""
+    pairs = itertools.pairwise(block.ops)
+    return {op: after for op, after in pairs if isinstance(after, Collective) and after.slices > 1}
+
+
 def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:
     """Drop ops that nothing needs. Return what the rest use, and whether any has an effect."""
     live = set(values_among(block.yields))
@@ -325,13 +336,14 @@ def remove_dead_ops(block: Block) -> tuple[set[Value], bool]:
     any_effect = False
     for op in reversed(block.ops):
         has_effect = op.has_effect
+        needs: set[Value] | None = None
         if isinstance(op, While | Case):
             inner = [remove_dead_ops(nested) for nested in op.regions()]
             has_effect = any(effect for _, effect in inner)
             own = op.initial if isinstance(op, While) else [op.index]
             needs = set(values_among(own)).union(*(used for used, _ in inner))
         if has_effect or not live.isdisjoint(op.results()):
-            live.update(needs if isinstance(op, While | Case) else op.operands())
+            live.update(op.operands() if needs is None else needs)
             kept.append(op)
             any_effect |= has_effect
     block.ops = kept[::-1]

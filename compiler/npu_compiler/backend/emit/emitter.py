@@ -36,14 +36,15 @@ _UNLESS = {"eq": "bne", "ne": "beq", "lt": "bge", "ge": "blt"}
 
 
 class Emitter:
-    """Instructions outside any section count towards the kernel before them."""
+    """Collects the program's kernels. Instructions outside any section join the one before."""
 
     def __init__(self, target: Target, placements: Mapping[Tensor, Placement]) -> None:
         self.kernels: list[Kernel] = []
         self._target, self._placements = target, placements
         self._allocations: dict[SramBuffer, Allocate] = {}
-        self._numbers = itertools.count()
-        self._names: dict[Register, str] = defaultdict(lambda: self._fresh("v"))
+        # A cycle through `self` would leave the whole program for the collector to find.
+        self._numbers = numbers = itertools.count()
+        self._names: dict[Register, str] = defaultdict(lambda: f"v{next(numbers)}")
         # An op that has none goes with the op before it.
         self._source: Source | None = None
         self._is_in_section = False
@@ -131,7 +132,7 @@ class Emitter:
             _check_registers(op, kernel)
 
     def _rotate(self, op: Rotate) -> None:
-        """It has no branch, so a timing-only run can take it without knowing the condition."""
+        """Move on a slot with no branch, so that a timing-only run need not know the condition."""
         allocation = self._allocations[op.buffer]
         step: Any = allocation.pitch
         if op.condition != 1:
@@ -191,7 +192,7 @@ class Emitter:
 
 
 def _check_registers(section: Section, kernel: Kernel) -> None:
-    """The finalizer would refuse it too, but could not name the user's op."""
+    """Refuse a section that needs too many. The finalizer would, but could not name the op."""
     try:
         registers.allocate([kernel])
     except ProgramError:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npu_compiler.backend.allocation.first_fit import first_fit
+from npu_compiler.backend.allocation.homes import Home, placements_of, share_homes
+from npu_compiler.backend.dialect.explain import at_line
 from npu_compiler.backend.dialect.graph import Move, all_kernels
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.kernel import LOAD
 from npu_compiler.backend.dialect.op import Block
-from npu_compiler.backend.plan_hbm.first_fit import first_fit
-from npu_compiler.backend.plan_hbm.homes import Home, placements_of, share_homes
 from npu_compiler.backend.rounding import round_up
 from npu_compiler.errors import OutOfSramError
 from npu_visa.program import TILE_ALIGNMENT, Buffer, Role
@@ -32,8 +33,7 @@ def place_in_sram(grid: Grid, target: Target) -> None:
         _place(grid.body, body, delay)
         if grid.sram_bytes <= target.sram.bytes:
             return
-    source = grid.source
-    where = f" at {source.file}:{source.line}" if source and source.file else ""
+    where = at_line(grid.source)
     sizes = [_describe(ref) for ref in sorted(grid.refs, key=lambda ref: -ref.bytes)]
     raise OutOfSramError(
         f"the Pallas kernel {grid.name}{where} needs {grid.sram_bytes} bytes of SRAM, and a core "
@@ -48,7 +48,10 @@ def _describe(ref: Ref) -> str:
 
 
 def _homes_of(function: GridFunction, grid: Grid, state: list[Ref]) -> list[Home]:
-    """Refs are to a function what buffers are to a program. Those that it writes are donated."""
+    """Coalesce a function's tensors, as `plan_hbm` does a program's.
+
+    The grid's refs play the part of the program's buffers, and those in `state` are donated.
+    """
     numbers = {ref: str(number) for number, ref in enumerate(grid.refs[: len(function.arguments)])}
     arguments = [
         Buffer(number, Role.INPUT, ref.dtype, ref.shape, donated=ref in state)
@@ -62,7 +65,9 @@ def _in_place(main: Block) -> Iterator[Move]:
     """The pairs of tensors where a map could write its result over its operand."""
     for kernel in all_kernels(main):
         result, value = kernel.stores[0].tensor, kernel.stores[0].args[0]
-        for arg in () if value.folded or kernel.updates else value.args:
+        if value.folded or kernel.updates:
+            continue
+        for arg in value.args:
             is_alike = (arg.tensor.size, arg.tensor.dtype.bits) == (result.size, result.dtype.bits)
             if arg.op == LOAD and is_alike:
                 yield Move(result, arg.tensor, None)
@@ -75,4 +80,5 @@ def _place(function: GridFunction, homes: list[Home], delay: int) -> None:
         if home.buffer is None
     }
     offsets, function.temporary_bytes = first_fit(lengths, delay)
-    function.placements = placements_of(homes, offsets, TEMPORARIES)
+    places = {home: (TEMPORARIES, offset) for home, offset in offsets.items()}
+    function.placements = placements_of(homes, places)

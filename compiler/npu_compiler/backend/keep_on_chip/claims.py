@@ -6,15 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from npu_compiler.backend.allocation.capacities import length_of
+from npu_compiler.backend.allocation.timeline import ASSUMED_TRIPS, Life
 from npu_compiler.backend.dialect.collective import Collective
-from npu_compiler.backend.dialect.graph import Call, Case, Graph, Receive, Send, Transfer, While
+from npu_compiler.backend.dialect.graph import (
+    Call,
+    Case,
+    Graph,
+    Receive,
+    Send,
+    Transfer,
+    While,
+    sliced_kernels,
+)
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Tensor, Value
-from npu_compiler.backend.keep_on_chip.room import Room
-from npu_compiler.backend.keep_resident.uses import TRIPS
-from npu_compiler.backend.lives import Life
-from npu_compiler.backend.plan_hbm.capacities import length_of
+from npu_compiler.backend.keep_on_chip.free_space import FreeSpace
 from npu_compiler.backend.tile.search import is_chosen_by_search
 from npu_visa.program import Space
 from npu_visa.target import Target
@@ -35,13 +43,15 @@ class _Claim(NamedTuple):
 
 
 class Claims:
+    """Finds the tensors that could stay on the chip, and how much traffic each would save."""
+
     def __init__(self, graph: Graph, target: Target) -> None:
         self._target = target
         # In order, without the loops and branches around them.
         self.ops: list[Op] = []
         self.lives_of_ops: dict[Op, Life] = {}
         # The kernels whose schedules may change.
-        self.free: set[Op] = set()
+        self.retilable: set[Op] = set()
         # Tensors that pass their contents on to each other share a list.
         self._homes: dict[Tensor, list[Tensor]] = {}
         self._uses: dict[Tensor, list[tuple[int, tuple[While, ...]]]] = defaultdict(list)
@@ -53,14 +63,14 @@ class Claims:
         self._claims = [*self._intermediates(), *self._invariants()]
         self._claims.sort(key=lambda each: -each.crossings / (each.life.last + 1 - each.life.first))
 
-    def grant(self, room: Room) -> tuple[dict[Tensor, Space], Hoisted]:
-        """First to those that save the most for their room."""
+    def grant(self, free_space: FreeSpace) -> tuple[dict[Tensor, Space], Hoisted]:
+        """Hand out the free space, first to the claims that save the most for their room."""
         spaces: dict[Tensor, Space] = {}
         hoisted: Hoisted = defaultdict(dict)
         for tensors, life, _, loop in self._claims:
             if tensors[0] in spaces:
                 continue
-            if space := room.take(length_of(tensors[0], self._target), life):
+            if space := free_space.take(length_of(tensors[0], self._target), life):
                 (hoisted[loop] if loop else spaces).update(dict.fromkeys(tensors, space))
         # What has since got a place for all its life needs no copy.
         for copies in hoisted.values():
@@ -69,34 +79,34 @@ class Claims:
         return spaces, hoisted
 
     def _walk(self, block: Block, loops: tuple[While, ...]) -> None:
-        for op, following in zip(block.ops, [*block.ops[1:], None]):
+        sliced = sliced_kernels(block)
+        for op in block.ops:
             first = len(self.ops)
             self._defined |= dict.fromkeys(
                 op.results(), (*loops, op) if isinstance(op, While) else loops
             )
             if isinstance(op, While):
-                self._pass_on(op.carried, op.initial, loops)
+                self._pass_on(op.carried, op.initial)
                 for inner in op.regions():
                     self._walk(inner, (*loops, op))
-                self._pass_on(op.carried, op.body.yields, loops)
+                self._pass_on(op.carried, op.body.yields)
             elif isinstance(op, Case):
                 for branch in op.branches:
                     self._walk(branch, loops)
-                    self._pass_on(op.outputs, branch.yields, loops)
+                    self._pass_on(op.outputs, branch.yields)
             else:
-                self._visit(op, following, loops)
+                self._visit(op, loops, is_sliced=op in sliced)
             self.lives_of_ops[op] = Life(first, max(len(self.ops) - 1, first))
 
-    def _visit(self, op: Op, following: Op | None, loops: tuple[While, ...]) -> None:
+    def _visit(self, op: Op, loops: tuple[While, ...], is_sliced: bool) -> None:
         if isinstance(op, Kernel):
-            is_sliced = isinstance(following, Collective) and following.slices > 1
             if not is_sliced and is_chosen_by_search(op, self._target):
-                self.free.add(op)
+                self.retilable.add(op)
                 self._note_rereads(op, loops)
-            self._pass_on(op.updates.keys(), op.updates.values(), loops)
+            self._pass_on(op.updates.keys(), op.updates.values())
         elif isinstance(op, Call):
             outputs, inputs = op.aliases.keys(), op.aliases.values()
-            self._pass_on([op.outputs[i] for i in outputs], [op.inputs[i] for i in inputs], loops)
+            self._pass_on([op.outputs[i] for i in outputs], [op.inputs[i] for i in inputs])
         values = [*op.operands(), *op.results()]
         if isinstance(op, Send | Receive | Collective):
             self._barred.update(values)
@@ -107,9 +117,8 @@ class Claims:
                 self._uses[value].append((len(self.ops), loops))
         self.ops.append(op)
 
-    def _pass_on(
-        self, targets: Iterable[object], values: Iterable[object], loops: tuple[While, ...]
-    ) -> None:
+    def _pass_on(self, targets: Iterable[object], values: Iterable[object]) -> None:
+        """Record that each value and its target will share their memory."""
         for pair in zip(targets, values):
             tensors = [each for each in pair if isinstance(each, Tensor)]
             if len(tensors) == 2:
@@ -125,9 +134,11 @@ class Claims:
             if around and not load.args and not tensor.dtype.is_packed:
                 # With a shift, each trip of the innermost loop reads another slice.
                 share = (
-                    1 / TRIPS if load.access.shifts else kernel.size(load.access.axes) / tensor.size
+                    1 / ASSUMED_TRIPS
+                    if load.access.shifts
+                    else kernel.size(load.access.axes) / tensor.size
                 )
-                self._rereads[around[0], tensor] += min(share, 1) * TRIPS ** len(around)
+                self._rereads[around[0], tensor] += min(share, 1) * ASSUMED_TRIPS ** len(around)
 
     def _intermediates(self) -> Iterable[_Claim]:
         homes: dict[int, list[Tensor]] = {}
@@ -148,7 +159,7 @@ class Claims:
                 for at, loops in uses
             ]
             life = Life(min(lives).first, max(each.last for each in lives))
-            yield _Claim(home, life, sum(TRIPS ** len(loops) for _, loops in uses))
+            yield _Claim(home, life, sum(ASSUMED_TRIPS ** len(loops) for _, loops in uses))
 
     def _invariants(self) -> Iterable[_Claim]:
         for (loop, tensor), reads in self._rereads.items():

@@ -87,14 +87,14 @@ class SweepPlanner:
             yield Sweep(rows, held, held if run < length else wanted, height, 1, True, height, run)
 
     def _tiled(self, sweep: Sweep) -> tuple[float, Sweep]:
-        """With the width and the slots that are fastest, and its cycles."""
+        """The sweep's cycles, and the sweep with the width and the slots that are fastest."""
         cores, choices = self._target.cores, []
         for slots, capacity in self._capacities.items():
             width = min(capacity // sweep.height, sweep.columns)
             while width:
                 # Of the widths that give each core so many tiles, the least wastes least.
-                trips = divide_up(sweep.bands * divide_up(sweep.columns, width), cores)
-                even = divide_up(sweep.columns, trips * cores // sweep.bands)
+                trips = divide_up(sweep.strips * divide_up(sweep.columns, width), cores)
+                even = divide_up(sweep.columns, trips * cores // sweep.strips)
                 choices.append(sweep._replace(width=even, slots=slots))
                 width = 0 if trips >= _AMPLE_TILES else even // 2
         return min((self._cycles(choice), choice) for choice in choices)

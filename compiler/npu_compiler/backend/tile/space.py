@@ -34,7 +34,7 @@ Lattice = list[list[int]]
 
 class Found(NamedTuple):
     schedule: Schedule
-    space: Space
+    space: SearchSpace
     # The choice that it took on each side of the lattice.
     picks: list[int]
 
@@ -44,9 +44,9 @@ class Found(NamedTuple):
 
 
 def nest_lattices(families: list[Family]) -> list[Lattice]:
-    """One for each nest: a folded family that is split has a loop, which a whole one has not.
+    """A lattice for each loop nest. A folded family has a loop unless its tile is whole.
 
-    Of too many, these are the ones that split the least and the most.
+    If there are too many, these are the ones with the fewest loops and with the most.
     """
     options = []
     for family in families:
@@ -64,7 +64,7 @@ def nest_lattices(families: list[Family]) -> list[Lattice]:
 def cut_axes(
     kernel: Kernel, target: Target, families: list[Family], limits: Limits
 ) -> list[CutAxes]:
-    """The cuts that would let cores share some load. The first has none."""
+    """The axes of each way to cut that would let cores share some load. The first is no cut."""
     if not may_be_cut(kernel, target):
         return [()]
     if limits.split:
@@ -80,10 +80,10 @@ def cut_axes(
 
 def spaces_of(
     kernel: Kernel, target: Target, limits: Limits, families: list[Family]
-) -> Iterator[Space]:
+) -> Iterator[SearchSpace]:
     cuttings = cut_axes(kernel, target, families, limits)
     for lattice, axes in itertools.product(nest_lattices(families), cuttings):
-        yield Space(kernel, target, limits, families, lattice, axes)
+        yield SearchSpace(kernel, target, limits, families, lattice, axes)
 
 
 def _thin(lattice: Lattice) -> Lattice:
@@ -100,7 +100,7 @@ def _thin(lattice: Lattice) -> Lattice:
     ]
 
 
-class Space:
+class SearchSpace:
     """The candidates that share a loop nest. Its lattices have a last side, for the cores."""
 
     def __init__(
@@ -120,13 +120,14 @@ class Space:
         self.lattice = [*lattice, [*range(len(self._cores))]]
         self._tiles = [np.array(family.choices, float).T for family in families]
         self.orders = loop_orders(families, limits.split)
-        split = frozenset(
+        looped = frozenset(
             axis for family, side in zip(families, lattice) if side[0] for axis in family.axes
         )
-        self._pricer = Pricer(kernel, target, split, limits.room)
+        self._pricer = Pricer(kernel, target, looped, limits.room)
 
     @property
     def likely(self) -> Lattice:
+        """A lattice of the round sizes, which are priced first."""
         pairs = zip(self._families, self.lattice)
         sides = [[i for i in side if i in family.likely] or side for family, side in pairs]
         return _thin([*sides, self.lattice[-1]])
@@ -167,7 +168,7 @@ class Space:
         return Cutting(self._cuts, counts, ways)
 
     def _on_fewest_cores(self, schedule: Schedule) -> Schedule:
-        """More cores than shorten the longest share would only load the same tiles again."""
+        """Drop the cores that do not shorten the longest share, as they only add loads."""
         if self._cuts:
             return schedule
         tiles = math.prod(divide_up(self._extents[a], schedule.tiles[a]) for a in schedule.order)

@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from libnpu._llm.text import Text
+from libnpu._llm.tokenizer import Tokenizer
+from npu_visa.errors import shown
 
 # Types of token.
 _UNKNOWN, _CONTROL, _USER = 2, 3, 4
@@ -34,15 +35,17 @@ _CUTS = {
 }
 
 
-def read(fields: Mapping[str, Any]) -> Text | None:
+def read(fields: Mapping[str, Any]) -> Tokenizer | None:
     def field(name: str, default: Any = None) -> Any:
         return fields.get(f"tokenizer.ggml.{name}", default)
 
-    kind, cut, tokens = field("model"), field("pre", "default"), field("tokens")
+    kind, cut, tokens = str(field("model")), str(field("pre", "default")), field("tokens")
     if not tokens:
         return None
     if kind != "llama" and (kind != "gpt2" or cut not in _CUTS):
-        raise ValueError(f"its tokenizer is {kind!r} with {cut!r} words; give --prompt-ids")
+        raise ValueError(
+            f"its tokenizer is {shown(kind)} with {shown(cut)} words; give --prompt-ids"
+        )
     try:
         vocabulary = {token: number for number, token in enumerate(tokens)}
         if kind == "llama":
@@ -62,7 +65,7 @@ def read(fields: Mapping[str, Any]) -> Text | None:
     has_start = "bos_token" in named and field("add_bos_token", kind == "llama" or "llama" in cut)
     description = json.dumps({"version": "1.0", "added_tokens": added, **parts})
     start = [numbers["bos_token"]] if has_start else []
-    return Text(description, fields.get("tokenizer.chat_template"), named, start)
+    return Tokenizer(description, fields.get("tokenizer.chat_template"), named, start)
 
 
 def _bytes(vocabulary: dict[str, int], merges: Sequence[str], cut: str) -> dict[str, Any]:

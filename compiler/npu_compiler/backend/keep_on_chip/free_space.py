@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from npu_compiler.backend.lives import Life
+from npu_compiler.backend.allocation.tight_fit import tight_fit
+from npu_compiler.backend.allocation.timeline import Life
 from npu_compiler.backend.memories import bandwidth_of
-from npu_compiler.backend.plan_hbm.tight_fit import tight_fit
 from npu_visa.program import Space
 from npu_visa.target import Target
 
-# Far fewer than `plan_hbm` makes, whose lives differ a little.
+# This is far fewer tries than `plan_hbm` has, whose lives differ a little from these.
 _MAX_TRIES = 4
 
 
-class Room:
+class FreeSpace:
     def __init__(self, capacities: dict[Space, int], positions: int, target: Target) -> None:
         fastest = sorted(capacities, key=lambda space: -bandwidth_of(target, space))
         self._free = {space: np.full(positions, capacities[space], np.int64) for space in fastest}
         self._taken: dict[Space, list[tuple[int, Life]]] = {space: [] for space in fastest}
 
     def take(self, size: int, life: Life) -> Space | None:
-        """From the fastest memory that has it."""
+        """Take so many bytes from the fastest memory that has them, and say which that is."""
         for space, free in self._free.items():
             if free[life.first : life.last + 1].min() >= size:
                 self.take_from(space, size, life)

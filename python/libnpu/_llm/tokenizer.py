@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from libnpu import _extras
 
 
-class Text:
+class Tokenizer:
     def __init__(
         self,
         description: str,
@@ -52,5 +52,5 @@ class Text:
             return str(
                 environment.from_string(self._template).render(**self._named_tokens, **given)
             )
-        except (jinja2.TemplateError, TypeError) as error:
+        except Exception as error:  # A template is a program, and may raise anything.
             raise ValueError(f"its template for chat fails ({error}); give --raw") from None
