@@ -13,7 +13,7 @@ import re
 import sys
 
 # As in pyproject.toml.
-OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.1"
+OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"
 
 
 def installed(package: str) -> str:

@@ -21,7 +21,7 @@ def register(platform: str) -> None:
         if not config.compilation_cache_dir.value:  # Or JAX would still work out every key.
             return False
         # JAX has a fixed list of the platforms whose executables can be stored.
-        stand_in: Any = types.SimpleNamespace(platform="cpu")
+        stand_in: Any = types.SimpleNamespace(platform="cpu", runtime_type=backend.runtime_type)
         return stock_is_used(stand_in) and not is_compile_only(backend) and _may_store()
 
     def get_cache_key(

@@ -63,7 +63,9 @@ class Signals:
         self._act("signal", semaphore, number(amount), chip, chip)
 
     def wait(self, eqn: Any, *args: Any) -> None:
-        ref, transforms, amount, decrement = eqn.params["args_tree"].unflatten(args)
+        ref, transforms, amount, *rest = eqn.params["args_tree"].unflatten(args)
+        # Later releases of JAX give it as a parameter.
+        decrement = rest[0] if rest else eqn.params["decrement"]
         semaphore = Ref(ref, transforms)
         self._lower(semaphore, number(amount))
         if isinstance(decrement, jax.core.Tracer) or not decrement:
