@@ -1,4 +1,4 @@
-"""A report that an earlier release wrote opens whole. Never change the files in v1/."""
+"""A report that an earlier release wrote opens whole. Never edit `v1/` or `v2/`."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,8 @@ import libnpu
 from libnpu.cli import main
 
 STORED = Path(__file__).parent / "v1/report.json"
+# It is of version 1 too, with the keys that the second release added.
+SECOND = Path(__file__).parent / "v2/report.json"
 
 
 def kept(old, new):
@@ -29,9 +31,16 @@ def test_its_figures():
     assert [row.bytes for row in report.links] == [64] * 4
 
 
-def test_saving_it_again_loses_nothing():
-    old = json.loads(STORED.read_bytes())
-    new = json.loads(libnpu.Report.from_json(STORED.read_bytes()).to_json())
+def test_the_figures_that_the_second_release_added():
+    report = libnpu.Report.from_json(SECOND.read_bytes())
+    assert (report.target.name, report.chips, len(report.ignored)) == ("Mark 2", 2, 1)
+    assert report.l2_bytes and report.noc_links and report.host_bytes and report.transfer_cycles
+
+
+@pytest.mark.parametrize("path", [STORED, SECOND], ids=["first", "second"])
+def test_saving_it_again_loses_nothing(path):
+    old = json.loads(path.read_bytes())
+    new = json.loads(libnpu.Report.from_json(path.read_bytes()).to_json())
     del old["version"]
     assert kept(old, new) == old
 
