@@ -87,6 +87,8 @@ class _Decomposer:
                 continue
             if op.name == "stablehlo.set_dimension_size" and absorb_into_scatters(op):
                 continue
+            if op.name == "stablehlo.dot_general" and len(op.operands) > 2:
+                raise unsupported(op, "the NPU has no block scaling or sparsity; expand them first")
             for result in op.results:
                 if result.type not in self._types:
                     self.note_type(result.type, op)

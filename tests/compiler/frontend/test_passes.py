@@ -79,6 +79,16 @@ def test_an_unknown_op_is_named_with_its_types_and_line(front, normal):
     assert f"{__file__}:{call.__code__.co_firstlineno + 1}" in str(error.value)
 
 
+@pytest.mark.skipif(not hasattr(lax, "dot_general_ext"), reason="this JAX cannot write one")
+def test_a_dot_with_scales_is_refused_by_name(front, normal):
+    def scaled(x, scales):
+        numbers = ((1,), (1,)), ((), ())
+        return lax.dot_general_ext(x, x, numbers, lhs_block_scaling=lax.BlockScaling(scales))
+
+    with pytest.raises(CompileError, match=r"dot_general .* no block scaling"):
+        front.transform(front.lower(scaled, normal(4, 64), normal(4, 2)))
+
+
 @pytest.mark.parametrize(
     ("op", "message"),
     [

@@ -112,7 +112,8 @@ def expand_dot_algorithms(module: ir.Module) -> None:
 
 
 def _has_algorithm(op: ir.Operation) -> bool:
-    return "algorithm" in op.attributes and op.name in qualified(_DOTS)
+    """A dot with more operands is left for `decompose` to refuse."""
+    return "algorithm" in op.attributes and op.name in qualified(_DOTS) and len(op.operands) == 2
 
 
 def _tolerated_ulps(op: ir.Operation, dtype: DType) -> float:
