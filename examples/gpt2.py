@@ -13,9 +13,13 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from safetensors.numpy import load_file
 
 import libnpu
+
+try:
+    from safetensors.numpy import load_file
+except ModuleNotFoundError:
+    sys.exit('This needs libnpu\'s extra `examples`: pip install "libnpu[examples]"')
 
 MODEL = "distilbert/distilgpt2"
 FILES = ("config.json", "model.safetensors", "tokenizer.json")

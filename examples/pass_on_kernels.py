@@ -14,7 +14,7 @@ import libnpu
 
 def emit(name: str, operands: list[ir.Value], like: ir.Operation) -> ir.Value:
     """The dialect's ops are generic ones. This keeps the type and the source line of another."""
-    attributes = {name: like.attributes[name] for name in like.attributes}
+    attributes = {key: like.attributes[key] for key in like.attributes}
     return ir.Operation.create(name, [like.result.type], operands, attributes).result
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     libnpu.register_pass(use_reciprocal_roots, after="fuse")
     with libnpu.profile() as profile:
         y = jax.jit(model)(jax.device_put(x, jax.devices("npu")[0]))
-    error = jnp.abs(np.asarray(y) / model(x) - 1).max()
+    error = np.abs(np.asarray(y) / model(jax.device_put(x, jax.devices("cpu")[0])) - 1).max()
     after = profile.report.cycles
     print(f"{before:,} cycles become {after:,}; results differ from CPU by {error:.1e}")
 

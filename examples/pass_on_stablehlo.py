@@ -5,7 +5,6 @@ the product can differ in its last bit. This script accepts that.
 """
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -48,7 +47,7 @@ def main() -> None:
     libnpu.register_pass(multiply_by_reciprocals, after="inline_calls")
     with libnpu.profile() as profile:
         y = jax.jit(model)(jax.device_put(x, jax.devices("npu")[0]))
-    error = jnp.abs(np.asarray(y) / model(x) - 1).max()
+    error = np.abs(np.asarray(y) / model(jax.device_put(x, jax.devices("cpu")[0])) - 1).max()
     after = profile.report.cycles
     print(f"{before:,} cycles become {after:,}; results differ from CPU by {error:.1e}")
 

@@ -13,9 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from safetensors.numpy import load_file
 
 import libnpu
+
+try:
+    from safetensors.numpy import load_file
+except ModuleNotFoundError:
+    sys.exit('This needs libnpu\'s extra `examples`: pip install "libnpu[examples]"')
 
 MODEL = "timm/resnet18.a1_in1k"
 SIZE, MEAN, DEVIATION = 224, np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])

@@ -32,10 +32,14 @@ def config_path(tmp_path):
 
 
 def test_an_estimate_needs_only_the_configuration(config_path, monkeypatch, capsys):
-    options = ["--estimate", "--precision=int8", "--prompt-tokens=1", f"--model={config_path}"]
-    monkeypatch.setattr("sys.argv", ["llm.py", *options])
+    small = config_path.with_name("small.toml")
+    small.write_text('extends = "tiny"\nhbm.bytes = "4 KiB"')
+    monkeypatch.setenv("NPU_TARGET", str(small))
+    options = ["--estimate", "--precision=int8", "--prompt-tokens=1", "--tokens=1"]
+    monkeypatch.setattr("sys.argv", ["llm.py", *options, f"--model={config_path}"])
     example("llm.py").main()
-    assert "Tokens per second" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Tokens per second" in printed and "so it does not fit" in printed
 
 
 def test_the_integer_resnet_has_the_bits_of_cpu_and_follows_f32(npu):
