@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from npu_visa.target import Target, load_target
 
 __all__ = ["Report", "Target", "estimate", "load_target", "profile", "register_pass"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Every JAX process imports this package, so a name is loaded only when it is used.
 _HOMES = {
