@@ -71,7 +71,7 @@ names_missing_extras() {
   local sweep=(npu sweep "$checkout/examples/softmax.visa" --vary cores=1,2,4)
   mkdir saved
   touch model/model.safetensors model.gguf saved/saved_model.pb
-  needs_extra llm npu llm model --prompt-ids 1,2,3
+  needs_extra llm npu llm model --prompt-ids 1,2,3 --tokens 2
   needs_extra llm npu llm model.gguf --rate 1
   needs_extra search "${sweep[@]}" --budget 2
   needs_extra dask "${sweep[@]}" --scheduler inproc://none

@@ -26,5 +26,6 @@ python -m pip install --quiet dist/libnpu-*.whl
 # This installs the last commit, without any changes that have been made since.
 url=$(python -c 'import pathlib, sys; print(pathlib.Path(sys.argv[1]).as_uri())' "$checkout")
 python -m pip uninstall --quiet --yes libnpu
-python -m pip install --quiet "libnpu[llm] @ git+$url"
+python -m pip install --quiet "git+$url"
+python -m pip install --quiet "libnpu[llm]"
 "$here/check_install.sh" llm
