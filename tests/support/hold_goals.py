@@ -1,6 +1,6 @@
 """Run a suite of cycle goals, of which a few are out of reach, and let none of them slip.
 
-    python tests/support/hold_goals.py cliffs SUITES/acceptance
+python tests/support/hold_goals.py cliffs SUITES/acceptance
 """
 
 import re

@@ -217,3 +217,10 @@ def test_the_later_of_two_ways_to_give_a_rate_stands():
     assert (chip.hbm_rate, chip.queue_rate) == (1000, 64)
     back = load_target(chip, {"hbm.bytes_per_cycle": 800, "dma.bytes_per_lane": 4})
     assert back == load_target("server")
+
+
+def test_a_target_can_be_made_from_the_fields_of_the_first_release():
+    names = "name clock_mhz cores chips launch_cycles barrier_cycles"
+    sections = "matrix vector dma scalar sram hbm link energy"
+    fields = {name: getattr(TINY, name) for name in f"{names} {sections}".split()}
+    assert type(TINY)(**fields) == TINY

@@ -22,6 +22,12 @@ from npu_visa.keys.memory import L2, Hbm, Noc, Sram
 FORMAT_VERSION = 1
 
 
+def _added(section: type) -> Any:
+    """A section that the first release lacked. Its callers do not pass one."""
+    defaults = {field.name: field.metadata["key"].default for field in dataclasses.fields(section)}
+    return dataclasses.field(default=section(**defaults))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """A chip. Make one with `load_target`, which validates it."""
@@ -37,13 +43,13 @@ class Target:
     dma: Dma
     scalar: ScalarUnit
     sram: Sram
-    l2: L2
-    noc: Noc
+    l2: L2 = _added(L2)
+    noc: Noc = _added(Noc)
     hbm: Hbm
     link: Link
-    host: Host
+    host: Host = _added(Host)
     energy: Energy
-    area: Area
+    area: Area = _added(Area)
 
     @property
     def has_noc(self) -> bool:

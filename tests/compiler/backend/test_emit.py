@@ -43,8 +43,7 @@ def test_a_grid_with_too_many_blocks_for_the_registers_is_named():
 
 
 def test_a_route_that_outgrows_sram_is_named():
-    program = exchange(
-        lambda x: lax.all_to_all(x, "x", 0, 0, tiled=True), 89, 89
-    )  # A prime has no phases.
+    # A prime has no phases, and large blocks go straight to every peer.
+    program = exchange(lambda x: lax.all_to_all(x, "x", 0, 0, tiled=True), 89, 89, 4096)
     with pytest.raises(CompileError, match=r"all_to_all .*test_emit.py:\d+: .* bytes of SRAM"):
         binary_of(*program, keys={"sram.bytes": 1024})

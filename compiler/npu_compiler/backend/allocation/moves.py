@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npu_compiler.backend.dialect.graph import Call, Case, Move, Reserve, Transfer, While
+from npu_compiler.backend.dialect.grid_ops import Fetch
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Block, Op
-from npu_compiler.backend.dialect.steps import Fetch
 from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_visa.program import Source, Space
 

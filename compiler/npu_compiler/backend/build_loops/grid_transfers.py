@@ -15,9 +15,7 @@ from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.graph import Receive, Send
 from npu_compiler.backend.dialect.grid import Grid
-from npu_compiler.backend.dialect.op import Op
-from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef
-from npu_compiler.backend.dialect.steps import (
+from npu_compiler.backend.dialect.grid_ops import (
     FIRST_SHARED_COUNTER,
     RELAY_SLOTS,
     SHARED_SEMAPHORES,
@@ -30,6 +28,8 @@ from npu_compiler.backend.dialect.steps import (
     Spill,
     Wait,
 )
+from npu_compiler.backend.dialect.op import Op
+from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor
 from npu_compiler.backend.links.topology import Topology
 from npu_visa.dtypes import I64, U8

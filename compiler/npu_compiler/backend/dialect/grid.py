@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from npu_compiler.backend.dialect.graph import Call, Function
+from npu_compiler.backend.dialect.grid_ops import RELAY_SLOTS, Relay
 from npu_compiler.backend.dialect.op import Block, all_ops, values_among
 from npu_compiler.backend.dialect.schema import Argument, Natural, Positive
-from npu_compiler.backend.dialect.steps import RELAY_SLOTS, Relay
 from npu_compiler.backend.dialect.values import Integer, Register, Value
 from npu_compiler.backend.rounding import round_up
 from npu_visa.dtypes import I64, DType

@@ -17,7 +17,7 @@ from npu_visa.program import Space
 from npu_visa.target import Target
 
 
-class Operand(NamedTuple):
+class LoadedRegion(NamedTuple):
     """All that a load reads, as dimensions in HBM's order. Each is an axis or a window."""
 
     position: int  # Among the kernel's loads.
@@ -43,7 +43,7 @@ class Operand(NamedTuple):
         return Preload(copy, load.tensor, Access(flat, (), load.access.shifts), load.source)
 
 
-def operands_of(kernel: Kernel) -> list[Operand]:
+def operands_of(kernel: Kernel) -> list[LoadedRegion]:
     """Those that a preload could bring."""
     found = []
     for position, load in enumerate(kernel.loads()):
@@ -55,7 +55,7 @@ def operands_of(kernel: Kernel) -> list[Operand]:
     return found
 
 
-def _operand(position: int, load: Node, extents: list[int]) -> Operand:
+def _operand(position: int, load: Node, extents: list[int]) -> LoadedRegion:
     terms, windows = load.access.flat.terms, load.access.windows
     dims = [(step, extents[axis]) for axis, step in terms]
     dims += [(window.stride, window.size) for window in windows]
@@ -64,11 +64,13 @@ def _operand(position: int, load: Node, extents: list[int]) -> Operand:
     dense = dict(zip(order, row_major_strides(shape)))
     flat = Affine(0, tuple([(axis, dense[i]) for i, (axis, _) in enumerate(terms)]))
     within = tuple([w._replace(stride=dense[i]) for i, w in enumerate(windows, len(terms))])
-    return Operand(position, load, shape, tuple([dims[i][0] for i in order]), Access(flat, within))
+    return LoadedRegion(
+        position, load, shape, tuple([dims[i][0] for i in order]), Access(flat, within)
+    )
 
 
 def with_preloads(
-    kernel: Kernel, operands: Iterable[Operand], space: Space
+    kernel: Kernel, operands: Iterable[LoadedRegion], space: Space
 ) -> tuple[Kernel, list[Preload]]:
     loads = (kernel := kernel.copy()).loads()
     preloads = []

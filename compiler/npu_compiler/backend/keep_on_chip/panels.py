@@ -17,7 +17,7 @@ from npu_compiler.backend.dialect.kernel import Kernel, free_axes
 from npu_compiler.backend.dialect.op import Block, Op
 from npu_compiler.backend.dialect.values import Register, Tensor
 from npu_compiler.backend.keep_on_chip.operands import (
-    Operand,
+    LoadedRegion,
     operands_of,
     scheduled,
     with_preloads,
@@ -64,7 +64,7 @@ def _is_wasteful(kernel: Kernel, target: Target) -> bool:
     return kernel.schedule.predicted.cycles > _WASTEFUL * least
 
 
-def _reread(kernel: Kernel) -> list[Operand]:
+def _reread(kernel: Kernel) -> list[LoadedRegion]:
     """The operands that several tiles of the result need, the largest first."""
     free = free_axes(kernel.nodes())
     outer = kernel.outer_axes(free)
@@ -92,7 +92,7 @@ def _panel_size(extent: int, most: int, target: Target) -> int:
 
 class _Panels(NamedTuple):
     kernel: Kernel
-    operand: Operand
+    operand: LoadedRegion
     axis: int
     size: int
     space: Space

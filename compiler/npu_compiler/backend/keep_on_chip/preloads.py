@@ -22,7 +22,7 @@ from npu_compiler.backend.dialect.values import Tensor, Value
 from npu_compiler.backend.keep_on_chip.claims import Claims, Hoisted
 from npu_compiler.backend.keep_on_chip.free_space import FreeSpace
 from npu_compiler.backend.keep_on_chip.operands import (
-    Operand,
+    LoadedRegion,
     operands_of,
     scheduled,
     with_copies,
@@ -178,7 +178,7 @@ class Planner:
     def _length(self, size: int) -> int:
         return round_up(size, alignment_of(self._target))
 
-    def _choices(self, kernel: Kernel, room: int) -> list[list[Operand]]:
+    def _choices(self, kernel: Kernel, room: int) -> list[list[LoadedRegion]]:
         """Sets of operands to preload: all that fit, the largest, and all that fit without it."""
         least = _WORTHWHILE * self._target.hbm.latency_cycles
         operands = [each for each in operands_of(kernel) if each.cycles(self._target) >= least]
@@ -189,7 +189,7 @@ class Planner:
         choices = [fitting, largest, others] if len(fitting) > 1 else [fitting, others]
         return [each for each in choices if each]
 
-    def _fitting(self, operands: list[Operand], room: int) -> list[Operand]:
+    def _fitting(self, operands: list[LoadedRegion], room: int) -> list[LoadedRegion]:
         fitting = []
         for operand in operands:
             if self._length(operand.bytes) <= room:
@@ -198,7 +198,7 @@ class Planner:
         return fitting
 
     def _starts(
-        self, operands: list[Operand], space: Space, position: int, stretch: _Stretch
+        self, operands: list[LoadedRegion], space: Space, position: int, stretch: _Stretch
     ) -> list[int]:
         """Where each preload starts: as early as its origin, the room and the queue allow."""
         depth, start, size, starts = self._target.scalar.scoreboard_entries, stretch.earliest, 0, []

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from npu_compiler.backend.dialect.graph import Function, Receive, Send, remove_dead_ops
 from npu_compiler.backend.dialect.grid import Grid, Ref
+from npu_compiler.backend.dialect.grid_ops import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.op import all_ops
-from npu_compiler.backend.dialect.steps import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.configs import BlockSpec, GridConfig, grid_config
 from npu_compiler.backend.structure.grid_functions import FunctionLowering

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from npu_compiler.backend.dialect.graph import remove_dead_ops
 from npu_compiler.backend.dialect.grid import GridFunction
-from npu_compiler.backend.dialect.steps import (
+from npu_compiler.backend.dialect.grid_ops import (
     RELAY_SLOTS,
     Count,
     Fetch,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from npu_compiler.backend.dialect import graph, kernel, scheduled, steps
+from npu_compiler.backend.dialect import graph, grid_ops, kernel, scheduled
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.grid import Grid, GridFunction
 from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
@@ -145,13 +145,13 @@ TABLE = (
     Row("ragged_dot", RaggedDot, _PROGRAM, irregular.check_ragged_dot),
     Row("grid", Grid, _PROGRAM, calls.check_grid),
     Row("function", GridFunction, (Parent.CALL,), functions.check_grid_function),
-    Row("fetch", steps.Fetch, (Parent.GRID,)),
-    Row("spill", steps.Spill, (Parent.GRID,)),
-    Row("relay", steps.Relay, (Parent.GRID,)),
-    Row("put", steps.Put, (Parent.GRID,)),
-    Row("count", steps.Count, (Parent.GRID,)),
-    Row("signal", steps.Signal, (Parent.GRID,)),
-    Row("wait", steps.Wait, (Parent.GRID,)),
+    Row("fetch", grid_ops.Fetch, (Parent.GRID,)),
+    Row("spill", grid_ops.Spill, (Parent.GRID,)),
+    Row("relay", grid_ops.Relay, (Parent.GRID,)),
+    Row("put", grid_ops.Put, (Parent.GRID,)),
+    Row("count", grid_ops.Count, (Parent.GRID,)),
+    Row("signal", grid_ops.Signal, (Parent.GRID,)),
+    Row("wait", grid_ops.Wait, (Parent.GRID,)),
 
     Row("update", Update, (Parent.KERNEL,)),
     _element("load", "", "The element at `access`, or `bits` outside its windows.",

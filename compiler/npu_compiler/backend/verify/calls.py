@@ -7,8 +7,8 @@ import math
 from npu_compiler.backend.dialect.collective import Blocks, Collective
 from npu_compiler.backend.dialect.graph import Call, Receive, Send, VisaCall
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
+from npu_compiler.backend.dialect.grid_ops import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.op import Op, all_ops
-from npu_compiler.backend.dialect.steps import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Rings

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from libnpu._jax.pallas.memories import Hbm, Memory, Sram
 from libnpu._jax.pallas.ops import Refusal
-from npu_compiler.backend.dialect.steps import SHARED_SEMAPHORES
+from npu_compiler.backend.dialect.grid_ops import SHARED_SEMAPHORES
 
 
 @dataclasses.dataclass(eq=False)

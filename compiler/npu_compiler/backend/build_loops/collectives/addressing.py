@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from npu_compiler.backend.build_loops.builder import CodeBuilder
 from npu_compiler.backend.build_loops.collectives.pieces import Piece
 from npu_compiler.backend.dialect.collective import Blocks, Collective
+from npu_compiler.backend.dialect.grid_ops import FIRST_SHARED_COUNTER
 from npu_compiler.backend.dialect.scheduled import MemRef
-from npu_compiler.backend.dialect.steps import FIRST_SHARED_COUNTER
 from npu_compiler.backend.dialect.values import Integer, Register
 from npu_compiler.backend.links.routes import ZERO_FIELDS
 

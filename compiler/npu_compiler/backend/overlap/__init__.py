@@ -5,8 +5,8 @@
     %b = kernel %a                  all_gather %v, %w {steps = [1, 2]}
                                     %y = kernel %x, %w
 
-`links.scheduler` does that within a block. In a loop, the kernels to put in between may be those of
-another trip, so `links.pipelining` moves collectives to the trip before or after their own.
+`scheduler` does that within a block. In a loop, the kernels to put in between may be those of
+another trip, so `pipelining` moves collectives to the trip before or after their own.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import Graph, While
 from npu_compiler.backend.dialect.op import Block
 from npu_compiler.backend.dialect.values import Value
-from npu_compiler.backend.links.pipelining import pipelined
-from npu_compiler.backend.links.scheduler import schedule
+from npu_compiler.backend.overlap.pipelining import pipelined
+from npu_compiler.backend.overlap.scheduler import schedule
 from npu_compiler.job import Job
 from npu_visa.target import Target
 

@@ -16,7 +16,7 @@ from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.op import Op, all_ops, values_among
 from npu_compiler.backend.dialect.values import Register, Tensor, Value
 from npu_compiler.backend.durations import predicted_cycles
-from npu_compiler.backend.links.scheduler import AHEAD_SHARE
+from npu_compiler.backend.overlap.scheduler import AHEAD_SHARE
 from npu_visa.target import Target
 
 Edges = Mapping[Op, Iterable[Op]]

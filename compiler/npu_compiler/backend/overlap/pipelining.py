@@ -21,8 +21,8 @@ from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import Arithmetic, While, overwritten_by
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
-from npu_compiler.backend.links.scheduler import schedule
-from npu_compiler.backend.links.stages import Dataflow
+from npu_compiler.backend.overlap.scheduler import schedule
+from npu_compiler.backend.overlap.stages import Dataflow
 from npu_compiler.backend.trips import Trip, count_trips
 from npu_visa.target import Target
 
