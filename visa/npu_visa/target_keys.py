@@ -22,10 +22,12 @@ from npu_visa.keys.memory import L2, Hbm, Noc, Sram
 FORMAT_VERSION = 1
 
 
-def _added(section: type) -> Any:
-    """A section that the first release lacked. Its callers do not pass one."""
-    defaults = {field.name: field.metadata["key"].default for field in dataclasses.fields(section)}
-    return dataclasses.field(default=section(**defaults))
+def _default_of(section: type) -> Any:
+    return section(**{f.name: f.metadata["key"].default for f in dataclasses.fields(section)})
+
+
+# The first release lacked these sections, so its callers do not pass them.
+_NO_L2, _NO_NOC, _NO_HOST, _AREA = map(_default_of, (L2, Noc, Host, Area))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +45,13 @@ class Target:
     dma: Dma
     scalar: ScalarUnit
     sram: Sram
-    l2: L2 = _added(L2)
-    noc: Noc = _added(Noc)
+    l2: L2 = _NO_L2
+    noc: Noc = _NO_NOC
     hbm: Hbm
     link: Link
-    host: Host = _added(Host)
+    host: Host = _NO_HOST
     energy: Energy
-    area: Area = _added(Area)
+    area: Area = _AREA
 
     @property
     def has_noc(self) -> bool:
