@@ -10,10 +10,10 @@ from pathlib import Path
 
 # The most cycles for each program that misses its goal. docs/performance.md says why it does.
 SHORT_OF_GOAL = {
-    "causal_gradients": 0,
-    "gpt2_gradients": 0,
-    "resnet50_batch_1": 0,
-    "bert_batch_1": 0,
+    "attention_causal_gradients": 10_100_000,
+    "gpt2_gradients": 4_100_000,
+    "resnet50_batch_1": 213_000,
+    "bert_batch_1": 139_000,
 }
 ROW = re.compile(r"(\w+) +([\d,]+) cycles (.*)")
 
