@@ -81,6 +81,16 @@ def nested(x, weights):
     return lax.fori_loop(0, count, lambda _, y: jnp.cos(y), layers(x, weights))
 
 
+def ring_in_layers(x, weights):
+    """Both loops have a collective to move."""
+
+    def layer(x, w):
+        x = jnp.tanh(x @ lax.all_gather(w, "x", tiled=True))
+        return pass_the_sum(x, weights[:4])[1] / 4, None
+
+    return lax.scan(layer, x, weights)[0]
+
+
 LOOPS = [layers, gradients, summed_products, pass_then_multiply, multiply_then_pass, pass_the_sum]
 
 
@@ -97,6 +107,7 @@ def pipelines(monkeypatch):
         *((layers, trips) for trips in (0, 1, 2, 3, 6, 7)),
         *((body, trips) for body in LOOPS[1:] for trips in (8, 9)),
         (nested, 6),
+        (ring_in_layers, 6),
     ],
 )
 def test_values_do_not_change(pipelines, body, trips):
@@ -120,6 +131,24 @@ def test_the_links_work_behind_the_products(monkeypatch, body):
     assert overlapped.exposed_communication_cycles < 0.06 * overlapped.cycles
     monkeypatch.setattr(overlap, "pipelined", lambda loop, target: None)
     assert overlapped.cycles < 0.97 * estimate(body).cycles
+
+
+def test_a_loop_in_a_pipelined_loop_is_pipelined_too(pipelines):
+    report = estimate(ring_in_layers)
+    assert len(pipelines) > 1 and all(pipelines)
+    assert report.exposed_communication_cycles < 0.12 * report.cycles
+
+
+def test_a_gain_is_weighed_against_the_inner_loops_too(pipelines):
+    def microbatches(x, weights):
+        def step(total, scale):
+            return total + lax.psum(layers(x * scale, weights)[:512], "x"), None
+
+        return lax.scan(step, x[:512], x[0, :8])[0]
+
+    report = estimate(microbatches)
+    assert [bool(each) for each in pipelines] == [False, True]
+    assert report.exposed_communication_cycles < 0.02 * report.cycles
 
 
 def test_a_product_is_not_fused_with_a_sum_that_is_on_its_way():

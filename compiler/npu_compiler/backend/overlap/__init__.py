@@ -14,7 +14,7 @@ from __future__ import annotations
 from npu_compiler.backend.dialect.cloning import substituted
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import Graph, While
-from npu_compiler.backend.dialect.op import Block
+from npu_compiler.backend.dialect.op import Block, values_among
 from npu_compiler.backend.dialect.values import Value
 from npu_compiler.backend.overlap.pipelining import pipelined
 from npu_compiler.backend.overlap.scheduler import schedule
@@ -27,19 +27,27 @@ def overlap(graph: Graph, job: Job) -> None:
 
 
 def _overlap(block: Block, target: Target) -> None:
-    ops = schedule(block.ops, target).ops if _communicates(block) else block.ops
-    block.ops, renamed = [], dict[Value, Value]()
-    for op in ops:
-        if renamed and not renamed.keys().isdisjoint(op.operands()):
-            op = substituted(op, renamed)
-        if isinstance(op, While) and _communicates(op.body) and (found := pipelined(op, target)):
-            for inner in found.regions:
-                _overlap(inner, target)
-            block.ops += found.ops
-            renamed |= zip(op.carried, found.results)
+    if _communicates(block):
+        block.ops = schedule(block.ops, target).ops
+    _overlap_inside(block, target)
+
+
+def _overlap_inside(block: Block, target: Target, steady: While | None = None) -> None:
+    """The loops and branches of a scheduled block. Its `steady` loop is pipelined already."""
+    ops, block.ops, renamed = block.ops, [], dict[Value, Value]()
+    for old in ops:
+        is_renamed = renamed and not renamed.keys().isdisjoint(old.operands())
+        op = substituted(old, renamed) if is_renamed else old
+        if isinstance(op, While) and old is steady:
+            _overlap_inside(op.body, target)
+        elif isinstance(op, While) and _communicates(op.body) and (found := pipelined(op, target)):
+            _overlap_inside(found.block, target, found.steady)
+            block.ops += found.block.ops
+            renamed |= zip(op.carried, values_among(found.block.yields), strict=True)
             continue
-        for inner in op.regions():
-            _overlap(inner, target)
+        else:
+            for inner in op.regions():
+                _overlap(inner, target)
         block.ops.append(op)
     block.yields = substituted(block.yields, renamed)
 

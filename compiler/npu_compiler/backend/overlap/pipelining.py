@@ -21,6 +21,7 @@ from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.graph import Arithmetic, While, overwritten_by
 from npu_compiler.backend.dialect.op import Block, Op, all_ops
 from npu_compiler.backend.dialect.values import Integer, Register, Tensor, Value
+from npu_compiler.backend.durations import predicted_cycles
 from npu_compiler.backend.overlap.scheduler import schedule
 from npu_compiler.backend.overlap.stages import Dataflow
 from npu_compiler.backend.trips import Trip, count_trips
@@ -35,11 +36,12 @@ _Instance = tuple[Value, int]
 
 
 class Pipeline(NamedTuple):
-    """What takes a loop's place. Its steps are scheduled, but not yet their ops' `regions`."""
+    """What takes a loop's place. Its steps are scheduled, but not yet their ops' regions."""
 
-    ops: list[Op]
-    results: list[Value]
-    regions: list[Block]
+    # It yields the loop's results.
+    block: Block
+    # The new loop in it, unless the trips are so few that all stand outside.
+    steady: While | None
     cycles: float
 
 
@@ -66,7 +68,17 @@ def pipelined(loop: While, target: Target) -> Pipeline | None:
     best, staging = fastest([_Staging(set(), set()), *early])
     if late := [staging._replace(behind=ops) for ops in flow.behind(staging.ahead)]:
         best = min(best, fastest(late)[0], key=lambda pipeline: pipeline.cycles)
-    return best if best.cycles < (1 - _MIN_GAIN) * plain else None
+    whole = plain + trips * _inner_loop_cycles(loop.body, target)
+    return best if plain - best.cycles > _MIN_GAIN * whole else None
+
+
+def _inner_loop_cycles(block: Block, target: Target) -> float:
+    """A schedule leaves these out. A loop of unknown length counts as one trip."""
+    cycles = 0.0
+    for loop in (op for op in block.ops if isinstance(op, While)):
+        trip = sum(predicted_cycles(op, target) for op in loop.body.ops)
+        cycles += (count_trips(loop) or 1) * (trip + _inner_loop_cycles(loop.body, target))
+    return cycles
 
 
 def _copy_cycles(loop: While, ops: list[Op], target: Target) -> float:
@@ -100,7 +112,6 @@ class _Stretch:
         self._flow, self._first, self._outside = flow, first, outside
         self.ops: list[Op] = []
         self.cycles = 0.0
-        self.regions: list[Block] = []
         self._made: dict[_Instance, Value] = {}
         self._trips = [Trip(flow.loop, values, self.ops)]
 
@@ -125,7 +136,6 @@ class _Stretch:
         order = schedule(copies, target)
         self.ops += order.ops
         self.cycles += order.cycles
-        self.regions += [block for op in copies for block in op.regions()]
 
     def _copy(self, op: Op, trip: int) -> Op:
         own = {value: fresh(value) for each in all_ops(Block([op])) for value in each.results()}
@@ -158,7 +168,7 @@ class _Builder:
         rounds = (trips - depth) // _STEPS_IN_BODY
         if rounds < 2:
             results = self._finish(before, range(trips + depth), trips)
-            return Pipeline(before.ops, results, before.regions, before.cycles)
+            return Pipeline(Block(before.ops, results), None, before.cycles)
 
         # Trips are numbered as if the new loop went round once.
         trips -= (rounds - 1) * _STEPS_IN_BODY
@@ -178,15 +188,14 @@ class _Builder:
         steady = self._steady(before, body, counters, rounds)
         each_round = body.cycles + _copy_cycles(steady, body.ops, self._target)
         cycles = before.cycles + rounds * each_round + after.cycles
-        regions = [*before.regions, *body.regions, *after.regions]
-        return Pipeline([*before.ops, steady, *after.ops], results, regions, cycles)
+        return Pipeline(Block([*before.ops, steady, *after.ops], results), steady, cycles)
 
     def _run(self, stretch: _Stretch, steps: range, trips: int) -> None:
         for step in steps:
             each = ((op, step - stage) for op, stage in self._stages.items())
             stretch.add_step({op: trip for op, trip in each if 0 <= trip < trips}, self._target)
 
-    def _finish(self, stretch: _Stretch, steps: range, trips: int) -> list[Value]:
+    def _finish(self, stretch: _Stretch, steps: range, trips: int) -> list[Any]:
         self._run(stretch, steps, trips)
         return [stretch.get(value, trips) for value in self._loop.carried]
 
