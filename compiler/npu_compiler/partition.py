@@ -32,6 +32,7 @@ from npu_compiler.frontend.blocks import (
 from npu_compiler.frontend.device_counts import (
     PARTITIONED,
     PARTITIONS,
+    REPLICAS,
     check_chip_count,
     count_of,
     set_count,
@@ -97,7 +98,7 @@ def split(module: ir.Module, count: int, framework_options: bytes = b"") -> ir.M
         raise CompileError(f"the program has {count} partitions, but is sharded over {spanned}")
     main = mlir.main_of(module)
     settings = _settings(module, count, framework_options)
-    ignored = ignored_in(module)
+    ignored, replicas = ignored_in(module), count_of(module, REPLICAS)
     expand_dot_algorithms(module)
     donors = take_donors(main)  # XLA would drop some.
     layouts = take_layouts(module)
@@ -116,6 +117,7 @@ def split(module: ir.Module, count: int, framework_options: bytes = b"") -> ir.M
     mark_donors(mlir.main_of(local), donors)
     put_layouts(local, layouts)
     mark_kinds(local, kinds)
+    set_count(local, REPLICAS, replicas)
     set_count(local, PARTITIONS, count)
     local.operation.attributes[PARTITIONED] = ir.UnitAttr.get()
     return local

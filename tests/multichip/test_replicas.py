@@ -68,6 +68,13 @@ def test_replicas_of_partitions_must_be_independent(chips):
         launch(module(ID), [chips[:2], chips[2:4]])
 
 
+def test_so_must_those_that_the_module_states(chips):
+    counts = {"replicas": 2, "partitions": 2}
+    assert launch(module(DOUBLE, **counts), [chips[:2], chips[2:4]]) == [2, 4, 6, 8]
+    with pytest.raises(npu_compiler.CompileError, match="2 replicas of 2 partitions"):
+        npu_compiler.compile(module(ID, **counts), load_target("tiny"))
+
+
 def test_a_send_crosses_a_link():
     binary = npu_compiler.compile(module(f"{SEND}\n{RECV}", replicas=3), load_target("tiny"))
     run = _runtime.run(binary, [np.uint32([[5], [6], [7]])], check=True)

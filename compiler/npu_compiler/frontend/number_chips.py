@@ -79,9 +79,9 @@ def number_chips(module: ir.Module, job: Job) -> None:
 def _replicas_launched_together(
     module: ir.Module, ops: list[ir.Operation], partitions: int, options: Options
 ) -> int:
-    """Where only the options have several, and they are independent, each is a launch alone."""
+    """Independent ones are each a launch alone, unless the module itself states only those."""
     replicas, stated = (count_of(module, REPLICAS, given) for given in (options.replicas, None))
-    if replicas == stated:
+    if replicas == stated and partitions == 1:
         return replicas
     return replicas if any(_depends_on_replicas(op, partitions) for op in ops) else 1
 

@@ -3,6 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from npu_compiler.errors import CompileError
+
 
 @pytest.mark.parametrize("length", [1, 2, 17, 64, 65, 67, 134, 4100])
 def test_any_length(front, normal, length):
@@ -32,3 +34,9 @@ def test_a_long_transform_is_a_few_short_ones(front):
         front.lower(jnp.fft.fft, jax.ShapeDtypeStruct((64**2,), np.complex64))
     )
     assert text.count("stablehlo.dot_general") == 2 * 4
+
+
+def test_a_transform_whose_tables_would_fill_the_host_is_refused(front):
+    module = front.lower(jnp.fft.fft, jax.ShapeDtypeStruct((10**9,), np.complex64))
+    with pytest.raises(CompileError, match="268,435,456 points"):
+        front.transform(module)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from npu_compiler.errors import unsupported
 from npu_compiler.frontend import builder as b
 from npu_compiler.frontend.attributes import enum_of, integers_of
 from npu_compiler.frontend.builder import Tensor
@@ -12,6 +13,8 @@ from npu_compiler.mlir import dtype_of, ir
 
 # The longest transform that is one product. Longer would round worse.
 _MAX_RADIX = 64
+# The host works out a table of roots as long as the transform.
+_MAX_LENGTH = 2**28
 
 
 @decomposes("fft")
@@ -19,6 +22,8 @@ def fft(op: ir.Operation, x: Tensor) -> Tensor:
     kind, lengths = enum_of(op, "fft_type"), integers_of(op, "fft_length")
     if not x.size:
         return b.full(shape_of(op), 0, dtype_of(op.result.type))
+    if max(lengths) > _MAX_LENGTH:
+        raise unsupported(op, f"a transform may have {_MAX_LENGTH:,} points along an axis")
     sign = 1 if kind in ("IFFT", "IRFFT") else -1
     x = x.astype(b.complex_type(x.dtype))
     # A real signal's axis comes first on the way in, and last on the way out.
