@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-import scipy.linalg
 from jax import lax
 
 
@@ -73,7 +72,8 @@ def test_a_complex_schur_form_is_triangular(npu):
 
 def test_eig(npu):
     roots = [1e-4, 1e-2, 1, 1e2, 1e4]  # The small ones are lost unless the matrix is balanced.
-    companion = scipy.linalg.companion(np.poly(roots))
+    companion = np.eye(len(roots), k=-1)
+    companion[0] = -np.poly(roots)[1:]
     a = np.float32([*hard_matrices(np.float32), companion, np.full((5, 5), np.nan)])
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         results = on(npu, lax.linalg.eig, a)

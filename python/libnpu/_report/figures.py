@@ -5,6 +5,7 @@ docs/reports.md defines every figure.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -244,7 +245,7 @@ class Figures(Work):
 
     @property
     def estimated_joules(self) -> float:
-        return sum(self.estimated_joules_by_part.values())
+        return math.fsum(self.estimated_joules_by_part.values())
 
     @property
     def estimated_watts(self) -> float:
@@ -257,7 +258,7 @@ class Figures(Work):
 
     @property
     def estimated_area_mm2(self) -> float:
-        return sum(self.estimated_area_mm2_by_part.values())
+        return math.fsum(self.estimated_area_mm2_by_part.values())
 
 
 def knows_its_bounds(report: Figures) -> bool:
