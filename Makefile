@@ -30,6 +30,8 @@ MICROMAMBA ?= $(shell command -v micromamba)
 CLANG ?= clang++
 FUZZ_RUNS ?= 10000
 FUZZ_SECONDS ?=
+# What `make acceptance` runs.
+CHECKS ?= values cycles faults
 
 BIN := $(abspath $(VENV))/bin
 SHUFFLE := --random-order$(SEED:%=-seed=%)
@@ -44,7 +46,7 @@ requirements = $(BIN)/python -c 'import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
 .PHONY: demo test test-threads fuzz acceptance test-package test-torch torch-tests \
-	test-frontends frontend-tests faults silicon lint format install clean
+	test-frontends frontend-tests values cycles faults silicon lint format install clean
 .DELETE_ON_ERROR:
 .SILENT: $(VENV)/build.txt $(VENV)/test.txt $(VENV)/acceptance.txt $(VENV)/lint.txt $(VENV)/torch.txt \
 	$(VENV)/frontends.txt $(VENV)/installed
@@ -91,9 +93,10 @@ run_faults = rm -rf $(BUILD)/faults && mkdir -p $(BUILD)/faults && \
 RUNNER = $(BIN)/python $(SUITES)/acceptance/runner.py $(SUITES)/acceptance
 ifneq ($(wildcard $(SUITES)/acceptance),)
 acceptance: install $(VENV)/acceptance.txt
-	NPU_CACHE=off $(MAKE) --no-print-directory --jobs 2 --output-sync \
-		faults ops-on-server ops-on-tiny workloads-on-server workloads-on-edge \
-		goals-of-upgrades goals-of-roofline goals-of-cliffs goals-of-chips silicon
+	NPU_CACHE=off $(MAKE) --no-print-directory --jobs 2 --output-sync $(CHECKS)
+
+values: ops-on-server ops-on-tiny workloads-on-server workloads-on-edge
+cycles: goals-of-upgrades goals-of-roofline goals-of-cliffs goals-of-chips silicon
 
 goals-of-upgrades goals-of-chips: goals-of-%:
 	$(BIN)/python $(SUITES)/acceptance/$*.py
