@@ -87,6 +87,21 @@ def test_hlo_text():
     assert "refused" in fuzz(check, examples, quick=30)
 
 
+def test_a_custom_call_with_results_that_its_target_cannot_give():
+    program = """HloModule m
+    ENTRY main {
+      x = f32[32] parameter(0)
+      ROOT best = (f32[2], c64[2]) custom-call(x), custom_call_target="TopK"
+    }"""
+    assert check(program) == "refused"
+
+
+def test_a_dump_whose_collective_claims_countless_chips():
+    dumps = dumps_of(stablehlo_of("collectives")).values()
+    numbered = next(text for text in dumps if "npu.chips = 4 " in text)
+    assert check(numbered.replace("npu.chips = 4 ", f"npu.chips = {2**62} ")) == "refused"
+
+
 def test_hlo_protos():
     modules = map(mlir.xla_hlo.hlo_module_from_text, hlo_texts())
     protos = [module.as_serialized_hlo_module_proto() for module in modules]

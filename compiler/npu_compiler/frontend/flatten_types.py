@@ -92,7 +92,11 @@ class _Flattener:
                 self._flatten_region(region.blocks[0])
             if any(self._is_compound(value) for value in (*op.operands, *op.results)):
                 with ir.InsertionPoint(op), op.location:
-                    self._define(op.results, self._flatten_op(op))
+                    parts = self._flatten_op(op)
+                    # XLA's importer does not check a custom call's results against its target.
+                    if len(parts) < len(self._types_of_parts(op.results)):
+                        raise unsupported(op, "its operands do not give results of these types")
+                    self._define(op.results, parts)
                 replaced.append(op)
         for op in reversed(replaced):
             op.erase()

@@ -34,7 +34,7 @@ class _Groups:
         chips = [chip for group in self.members for chip in group]
         if any(len(group) != self.size for group in self.members):
             raise unsupported(self._op, "its groups are not all of one size")
-        if sorted(chips) != list(range(value_of(self._op, CHIPS))):
+        if len(chips) != value_of(self._op, CHIPS) or sorted(chips) != [*range(len(chips))]:
             raise unsupported(self._op, "its groups must hold every chip once")
         if self.size == 1:
             return x.reshape(*shape)
