@@ -96,6 +96,18 @@ def test_a_custom_call_with_results_that_its_target_cannot_give():
     assert check(program) == "refused"
 
 
+def test_a_fusion_with_too_few_operands():
+    program = """HloModule m
+    fused {
+      p = f32[4] parameter(0)
+      ROOT n = f32[4] negate(p)
+    }
+    ENTRY main {
+      ROOT y = f32[4] fusion(), kind=kLoop, calls=fused
+    }"""
+    assert check(program) == "refused"
+
+
 def test_a_dump_whose_collective_claims_countless_chips():
     dumps = dumps_of(stablehlo_of("collectives")).values()
     numbered = next(text for text in dumps if "npu.chips = 4 " in text)

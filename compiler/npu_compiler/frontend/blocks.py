@@ -77,6 +77,9 @@ def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
 
 def splice(body: ir.Block, op: ir.Operation) -> list[ir.Operation]:
     """Replace the op with the body's ops, and return those. Operands become arguments."""
+    # MLIR checks this for StableHLO's ops, but not for those that XLA's importer makes.
+    if len(body.arguments) > len(op.operands):
+        raise unsupported(op, "its body takes more arguments than it has operands")
     for parameter, argument in zip(body.arguments, op.operands, strict=False):
         if parameter.type != argument.type:
             raise unsupported(op, "it spans several devices")
