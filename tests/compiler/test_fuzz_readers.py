@@ -108,6 +108,17 @@ def test_a_fusion_with_too_few_operands():
     assert check(program) == "refused"
 
 
+def test_a_gather_that_collapses_a_slice_of_no_rows():
+    program = """HloModule m
+    ENTRY main {
+      x = f32[4,6] parameter(0)
+      i = s32[3,1] parameter(1)
+      ROOT rows = f32[3,6] gather(x, i), offset_dims={1}, collapsed_slice_dims={0},
+        start_index_map={0}, index_vector_dim=1, slice_sizes={0,6}
+    }"""
+    assert check(program) == "compiled"
+
+
 def test_a_dump_whose_collective_claims_countless_chips():
     dumps = dumps_of(stablehlo_of("collectives")).values()
     numbered = next(text for text in dumps if "npu.chips = 4 " in text)

@@ -109,7 +109,9 @@ def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View
     if x.is_splat:
         return x._replace(shape=shape, strides=(0,) * len(shape))
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
-    sizes, vector_dim = integers(op, "slice_sizes"), numbers.index_vector_dim
+    # A collapsed dimension may have a size of 0, and still gives an element.
+    sizes = [max(size, 1) for size in integers(op, "slice_sizes")]
+    vector_dim = numbers.index_vector_dim
     index_axes = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
     batching = batching_axes(
         numbers.operand_batching_dims, numbers.start_indices_batching_dims, vector_dim, index_axes
@@ -121,7 +123,7 @@ def gather(lowering: Lowering, op: ir.Operation, x: View, indices: View) -> View
     x = _in_rows(lowering, lowering.in_hbm(x), numbers.start_index_map, sizes, math.prod(shape))
     assert isinstance(x.base, Tensor)
     starts = [
-        clamp_index(lowering, lowering.read(column, index_axes), x.shape[dim] - max(sizes[dim], 1))
+        clamp_index(lowering, lowering.read(column, index_axes), x.shape[dim] - sizes[dim])
         for column, dim in zip(index_columns(indices, vector_dim), numbers.start_index_map)
     ]
     strides = [x.strides[dim] for dim in numbers.start_index_map]
