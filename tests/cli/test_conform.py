@@ -165,8 +165,8 @@ def test_operands_meet_in_every_pair_of_edges(dtype):
     pair = values.operands(np.random.default_rng(0), [dtype, dtype], 1000)
     edges = values.edges(dtype)
     assert set(itertools.product(edges, edges)) <= set(zip(*pair))
-    floats, least_subnormal = np.array([float(x) for x in edges.view(dtype.numpy)]), 1
-    assert np.isnan(floats).any() and np.isinf(floats).any() and least_subnormal in edges
+    floats, min_subnormal = np.array([float(x) for x in edges.view(dtype.numpy)]), 1
+    assert np.isnan(floats).any() and np.isinf(floats).any() and min_subnormal in edges
 
 
 def test_a_case_depends_on_the_seed_alone():

@@ -32,7 +32,7 @@ NUMBERS = st.integers(-1, 2**12) | st.sampled_from(["nan", "1e400", 2**64, "0x" 
 
 
 def settings_of(name):
-    least, most = int(KEYS[name].least), int(KEYS[name].most)
+    least, most = int(KEYS[name].minimum), int(KEYS[name].maximum)
     values = st.sampled_from([least, most]) | st.integers(least, min(most, least + 40))
     return (values | st.integers(least, most)).map(lambda value: {name: value})
 

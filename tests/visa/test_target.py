@@ -19,7 +19,9 @@ SHAPELESS = {"link.dimensions": 2, "link.columns": 0, "link.rows": 0, "link.plan
 SLICE = {"link.columns": 4, "link.rows": 4, "link.planes": 8, "chips": 128}
 TORUS = {"link.torus": 1, "link.switch": 0}
 WIRINGS = [SHAPELESS, SHAPELESS | TORUS | {"link.dimensions": 3}, TORUS | SLICE]
-DRAWN = {name: st.integers(+k.least, +k.most) for name, k in KEYS.items() if not k.is_per_second}
+DRAWN = {
+    name: st.integers(+k.minimum, +k.maximum) for name, k in KEYS.items() if not k.is_per_second
+}
 VALUES = st.fixed_dictionaries(
     {name: each for name, each in DRAWN.items() if not KEYS[name].is_optional} | BOUND,
     optional={name: each for name, each in DRAWN.items() if KEYS[name].is_optional},

@@ -33,8 +33,8 @@ def derived(values: Mapping[str, int]) -> dict[str, int]:
             continue
         clock, bandwidth = values["clock_mhz"], values[per_second]
         given = f"{per_second} = {KEYS[per_second].format(bandwidth)} at {clock} MHz"
-        if not 1 <= (rate := bandwidth / (clock * 10**6)) <= KEYS[per_cycle].most:
-            most = format_size(KEYS[per_cycle].most)
+        if not 1 <= (rate := bandwidth / (clock * 10**6)) <= KEYS[per_cycle].maximum:
+            most = format_size(KEYS[per_cycle].maximum)
             raise TargetError(f"{given} is {rate:.3g} bytes a cycle, and must be 1 B to {most}")
         found[per_cycle] = round(rate)
         if values.get(per_cycle, found[per_cycle]) != found[per_cycle]:

@@ -68,9 +68,9 @@ def _hint(name: str) -> str:
 
 def _value_of(name: str, value: Any) -> int:
     key, number = KEYS[name], _parsed(name, value)
-    if not key.least <= number <= key.most:
+    if not key.minimum <= number <= key.maximum:
         given = value if isinstance(value, str) else shown(number)
-        limits = f"from {key.format(key.least)} to {key.format(key.most)}"
+        limits = f"from {key.format(key.minimum)} to {key.format(key.maximum)}"
         raise TargetError(f"{name} must be {limits}, not {given}")
     return number
 

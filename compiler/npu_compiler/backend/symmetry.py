@@ -25,9 +25,10 @@ from npu_compiler.backend.dialect.graph import (
     While,
 )
 from npu_compiler.backend.dialect.grid import Grid
-from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Access, Kernel, post_order
 from npu_compiler.backend.dialect.op import Block, Op, all_blocks, all_ops
+from npu_compiler.backend.dialect.ragged_dot import RaggedDot
+from npu_compiler.backend.dialect.scatter_rows import ScatterRows
 from npu_compiler.backend.dialect.sort import Sort
 from npu_compiler.backend.dialect.values import Integer, Tensor
 from npu_compiler.backend.links import routes
@@ -228,7 +229,7 @@ class _Variation:
         if isinstance(op, Case | Collective):
             return []
         if isinstance(op, Kernel):
-            residents = [store.tensor for store in op.stores if store.tensor.residence]
+            residents = [store.tensor for store in op.stores if store.tensor.in_sram]
         else:
             residents = op.residents()
         return [([*op.operands(), *op.residents()], [*op.results(), *residents])]

@@ -36,5 +36,5 @@ def set_count(module: ir.Module, name: str, count: int) -> None:
 def check_chip_count(count: int) -> None:
     if count < 0:
         raise CompileError(f"the program cannot have {count} chips")
-    if count > (limit := KEYS["chips"].most):
+    if count > (limit := KEYS["chips"].maximum):
         raise CompileError(f"the program has {count} chips, and the most is {limit}")

@@ -177,12 +177,12 @@ def _balance(a: Array) -> tuple[Array, Array]:
 def _triangular_eigenvectors(t: Array) -> Array:
     """Substitute backwards for all columns at once, shrinking those that grow."""
     values, limits = t.diagonal(), jnp.finfo(t.dtype)
-    least_gap = jnp.maximum(limits.eps * abs(values), limits.tiny / limits.eps)
+    min_gap = jnp.maximum(limits.eps * abs(values), limits.tiny / limits.eps)
     above = jnp.triu(t, 1)
 
     def substitute(x: Array, i: Array) -> tuple[Array, None]:
         gap, total = values - values[i], above[i] @ x
-        gap = jnp.where(abs(gap) < least_gap, least_gap, gap)
+        gap = jnp.where(abs(gap) < min_gap, min_gap, gap)
         shrink = abs(gap) / jnp.maximum(abs(gap), abs(total))
         return (x * shrink).at[i].add(total * shrink / gap), None
 

@@ -53,7 +53,7 @@ def with_needs(statistics: Mapping[str, Any], code: Code, target: Target) -> Row
     for index, row in kernels.items():
         latency = waits[index] * target.hbm.latency_cycles
         is_judged = index >= 0 and not row["communicates"]
-        excess = row["cycles"] - latency - _least_cycles(row, target) if is_judged else 0
+        excess = row["cycles"] - latency - _min_cycles(row, target) if is_judged else 0
         row["excess_cycles"] = max(excess, 0)
         row.setdefault("cores", 0)
     return whole
@@ -116,7 +116,7 @@ def _share(total: int, moved: Sequence[int]) -> list[int]:
     return parts
 
 
-def _least_cycles(kernel: Row, target: Target) -> int:
+def _min_cycles(kernel: Row, target: Target) -> int:
     """Its needed work alone, spread over all the cores, on the resource that takes longest."""
     busy, macs, needed = kernel["total_busy"], kernel["macs"], kernel["hbm_least_bytes"]
     engines = max(busy["matrix"], busy["vector"])

@@ -199,7 +199,7 @@ def target_header() -> str:
     keys = _macro(
         "NPU_TARGET_KEYS",
         (
-            f'X({name.replace(".", "_")}, "{name}", {key.least:d}, {key.most:d}, '
+            f'X({name.replace(".", "_")}, "{name}", {key.minimum:d}, {key.maximum:d}, '
             f"{_bool(key.is_required)})"
             for name, key in KEYS.items()
         ),

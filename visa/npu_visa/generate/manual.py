@@ -36,7 +36,7 @@ def _keys() -> str:
             [
                 f"`{name}`",
                 key.doc,
-                "" if key.is_flag else f"{key.format(key.least)} to {key.format(key.most)}",
+                "" if key.is_flag else f"{key.format(key.minimum)} to {key.format(key.maximum)}",
                 "required" if key.is_required else key.format(key.default),
                 *(
                     key.format(values[name]) if name in values else ""

@@ -15,8 +15,8 @@ class Key(NamedTuple):
     """What a key means and accepts. One with no default must be given, unless it is optional."""
 
     doc: str
-    least: int
-    most: int
+    minimum: int
+    maximum: int
     default: int | None = None
     is_size: bool = False
     # It takes the place of another key, if it is given.
@@ -46,12 +46,16 @@ class Key(NamedTuple):
         return format_size(value) if self.is_size else str(value)
 
 
-def count_key(doc: str, least: int, most: int, default: int | None = None, **traits: bool) -> Any:
-    return dataclasses.field(metadata={"key": Key(doc, least, most, default, **traits)})
+def count_key(
+    doc: str, minimum: int, maximum: int, default: int | None = None, **traits: bool
+) -> Any:
+    return dataclasses.field(metadata={"key": Key(doc, minimum, maximum, default, **traits)})
 
 
-def size_key(doc: str, least: int, most: int, default: int | None = None, **traits: bool) -> Any:
-    return count_key(doc, least, most, default, is_size=True, **traits)
+def size_key(
+    doc: str, minimum: int, maximum: int, default: int | None = None, **traits: bool
+) -> Any:
+    return count_key(doc, minimum, maximum, default, is_size=True, **traits)
 
 
 def per_second_key() -> Any:

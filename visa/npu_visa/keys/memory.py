@@ -42,8 +42,8 @@ class Noc:
     hop_cycles: int = count_key("What each link on a route adds.", 0, 2**20, 1, is_added=True)
 
 
-def _picoseconds(doc: str, default: int, least: int = 0) -> Any:
-    return count_key(doc, least, 10**9, default, is_added=True)
+def _picoseconds(doc: str, default: int, minimum: int = 0) -> Any:
+    return count_key(doc, minimum, 10**9, default, is_added=True)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Hbm:
         "What a bus idles to turn to writing and back: about RL + tWTR.", 24_000
     )
     refresh_ps: int = _picoseconds("How long a refresh takes: tRFC.", 260_000)
-    refresh_interval_ps: int = _picoseconds("Between refreshes: tREFI.", 3_900_000, least=1)
+    refresh_interval_ps: int = _picoseconds("Between refreshes: tREFI.", 3_900_000, minimum=1)
 
     @property
     def refresh_share(self) -> float:

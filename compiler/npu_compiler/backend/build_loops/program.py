@@ -24,9 +24,10 @@ from npu_compiler.backend.dialect.graph import (
     sliced_kernels,
 )
 from npu_compiler.backend.dialect.grid import Grid
-from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
 from npu_compiler.backend.dialect.kernel import Access, Kernel
 from npu_compiler.backend.dialect.op import Block, Op
+from npu_compiler.backend.dialect.ragged_dot import RaggedDot
+from npu_compiler.backend.dialect.scatter_rows import ScatterRows
 from npu_compiler.backend.dialect.scheduled import Allocate, MemRef
 from npu_compiler.backend.dialect.values import Integer, SramBuffer, Tensor
 from npu_compiler.backend.settle_preloads import transferring_core
@@ -89,15 +90,15 @@ class ProgramLowering(BlockLowering):
         lower_collective(self._code, op, number, after_slice)
 
     def _reside(self, tensor: Tensor) -> None:
-        assert tensor.residence is not None
-        partition, address = tensor.residence
+        assert tensor.in_sram is not None
+        partition, address = tensor.in_sram
         buffer = self._code.residents[tensor] = SramBuffer(partition.bytes_of(tensor))
         self._code.append(Allocate(buffer, None, address=address))
 
     def _copy(self, op: Copy) -> None:
         code, resident = self._code, op.residents()[0]
-        assert resident.residence is not None
-        cores, period, block = partition = resident.residence.partition
+        assert resident.in_sram is not None
+        cores, period, block = partition = resident.in_sram.partition
         instruction = "load" if op.operands() else "store" if op.results() else "vmov"
         is_exclusive, dtype = partition.is_exclusive, resident.dtype
         cores = 1 if op.results() and not is_exclusive else cores
@@ -113,7 +114,7 @@ class ProgramLowering(BlockLowering):
             address = code.linear(0, [(start, dtype.bytes)]) if instruction != "vmov" else (None, 0)
             ends = [
                 MemRef(dtype, code.residents[end], None, 0, extents, (block, 1))
-                if end.residence
+                if end.in_sram
                 else MemRef(dtype, end, *address, extents, (period, 1))
                 for end in (op.destination, op.origin)
             ]

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
-from npu_compiler.backend.dialect.irregular import (
+from npu_compiler.backend.dialect.ragged_dot import (
     BATCH,
     COLUMN,
     DEPTH,

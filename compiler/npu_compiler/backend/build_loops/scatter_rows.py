@@ -15,7 +15,12 @@ from __future__ import annotations
 
 from npu_compiler.backend.build_loops.builder import CodeBuilder, section_of
 from npu_compiler.backend.dialect.bits import identity_of
-from npu_compiler.backend.dialect.irregular import OVERWRITE, ScatterRows, row_buffers, total_type
+from npu_compiler.backend.dialect.scatter_rows import (
+    OVERWRITE,
+    ScatterRows,
+    row_buffers,
+    total_type,
+)
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef, Stage
 from npu_compiler.backend.dialect.values import Integer
 from npu_compiler.backend.rounding import divide_up

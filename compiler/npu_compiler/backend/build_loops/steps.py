@@ -70,7 +70,7 @@ class StepLowering:
     def issue(self, step: Step, here: Position, accumulate: Integer = 0) -> None:
         node = step.node
         self._code.source = node.source
-        if node.tensor.residence:
+        if node.tensor.in_sram:
             if step.view is not node:
                 self._unpack(step, here)
         elif node.op == LOAD and not node.args:
@@ -172,8 +172,8 @@ class StepLowering:
         skipped: Sequence[tuple[Integer, int]] = (),
     ) -> MemRef:
         """A tile of a resident tensor, within this core's part of it."""
-        assert node.tensor.residence is not None
-        access, width, partition = local_access(node), node.dtype.bytes, node.tensor.residence[0]
+        assert node.tensor.in_sram is not None
+        access, width, partition = local_access(node), node.dtype.bytes, node.tensor.in_sram[0]
         terms = [*self._code.shifts(access), *self._terms(access.flat, here), *skipped]
         if partition.is_exclusive:
             terms.append((self._code.core, -partition.block))

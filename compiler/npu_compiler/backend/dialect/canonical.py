@@ -43,10 +43,10 @@ def structure_of(kernel: Kernel) -> Hashable:
     for node in nodes:
         args = tuple([numbers[arg] for arg in node.args])
         shifts = tuple([step for _, step in node.access.shifts])
-        residence = node.tensor.residence
+        in_sram = node.tensor.in_sram
         place = (
             node.tensor.size,
-            residence.partition if residence else node.tensor.space,
+            in_sram.partition if in_sram else node.tensor.space,
             node.access.flat,
             node.access.windows,
             shifts,

@@ -29,6 +29,11 @@ def name_of(kernel: Kernel) -> str:
     return " ".join([op, _types([kernel.stores[0].tensor]), *window])
 
 
+def name_for(source: Source | None, result: Tensor) -> str:
+    """The user's op and the type of its result, as a kernel is named."""
+    return f"{source.op if source else 'an op'} {type_text(result.dtype, result.shape)}"
+
+
 def _window_of(kernel: Kernel, product: Node) -> list[str]:
     """What tells convolutions with one type of result apart: taps, channels and steps."""
     words = ["over " + "x".join(str(kernel.extents[axis]) for axis in sorted(product.folded))]

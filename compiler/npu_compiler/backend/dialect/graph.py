@@ -116,13 +116,13 @@ class Copy(Op):
     source: Source | None
 
     def results(self) -> list[Value]:
-        return [] if self.destination.residence else [self.destination]
+        return [] if self.destination.in_sram else [self.destination]
 
     def operands(self) -> list[Value]:
-        return [] if self.origin.residence else [self.origin]
+        return [] if self.origin.in_sram else [self.origin]
 
     def residents(self) -> list[Tensor]:
-        return [tensor for tensor in (self.origin, self.destination) if tensor.residence]
+        return [tensor for tensor in (self.origin, self.destination) if tensor.in_sram]
 
 
 @dataclass(slots=True, eq=False)

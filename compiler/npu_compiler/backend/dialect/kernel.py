@@ -130,7 +130,7 @@ class Node:
     @property
     def reaches_hbm(self) -> bool:
         """Whether it is a transfer by DMA. The other end may also be L2, the cores or the host."""
-        return self.op in (LOAD, STORE) and not self.tensor.residence
+        return self.op in (LOAD, STORE) and not self.tensor.in_sram
 
     @property
     def is_slow(self) -> bool:
@@ -268,7 +268,7 @@ class Kernel(Op):
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [store.tensor for store in self.stores if not store.tensor.residence]
+        return [store.tensor for store in self.stores if not store.tensor.in_sram]
 
     def results(self) -> list[Value]:
         return [*self.outputs]
@@ -276,14 +276,14 @@ class Kernel(Op):
     def operands(self) -> list[Value]:
         used: dict[Value, None] = {t: None for t in self.updates.values() if t is not None}
         for node in self.nodes():
-            if node.op == LOAD and node.tensor not in self.updates and not node.tensor.residence:
+            if node.op == LOAD and node.tensor not in self.updates and not node.tensor.in_sram:
                 used[node.tensor] = None
             if node.access.shifts or not isinstance(node.bits, int):
                 used.update(dict.fromkeys(node.registers))
         return list(used)
 
     def residents(self) -> list[Tensor]:
-        return [node.tensor for node in self.nodes() if node.tensor.residence]
+        return [node.tensor for node in self.nodes() if node.tensor.in_sram]
 
     def size(self, axes: Iterable[int]) -> int:
         """The number of points in the space of these axes."""

@@ -104,8 +104,8 @@ def within_part(access: Access, partition: Partition) -> Access:
 
 def local_access(node: Node) -> Access:
     """Where a load or a store of a resident tensor goes, within a core's own part."""
-    assert node.tensor.residence is not None
-    return within_part(node.access, node.tensor.residence.partition)
+    assert node.tensor.in_sram is not None
+    return within_part(node.access, node.tensor.in_sram.partition)
 
 
 def unit_axis(node: Node) -> int | None:

@@ -28,7 +28,7 @@ class Mark(enum.Enum):
 
 
 class AtLeast(NamedTuple):
-    least: int
+    minimum: int
 
 
 Result = Annotated[T, Mark.RESULT]

@@ -45,15 +45,15 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     # A tensor that has this is resident in the cores' SRAM, and any number of ops may write it.
-    residence: SramPlacement | None = None
+    in_sram: SramPlacement | None = None
     # The memory that it is priced in. `plan_hbm` puts it there if there is room.
     space: Space = Space.HBM
 
     @property
     def addresses(self) -> range:
         """The addresses of a resident tensor, which are the same in each core's SRAM."""
-        assert self.residence is not None
-        partition, start = self.residence
+        assert self.in_sram is not None
+        partition, start = self.in_sram
         return range(start, start + partition.bytes_of(self))
 
     @property

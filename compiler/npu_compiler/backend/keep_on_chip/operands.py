@@ -48,7 +48,7 @@ def operands_of(kernel: Kernel) -> list[LoadedRegion]:
     found = []
     for position, load in enumerate(kernel.loads()):
         is_plain = not (load.args or load.dtype.is_packed or kernel.reads_own_output(load))
-        if is_plain and load.tensor.space is Space.HBM and not load.tensor.residence:
+        if is_plain and load.tensor.space is Space.HBM and not load.tensor.in_sram:
             operand = _operand(position, load, kernel.extents)
             if len(operand.shape) <= MAX_RANK and operand.bytes <= load.tensor.bytes:
                 found.append(operand)

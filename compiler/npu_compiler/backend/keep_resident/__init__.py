@@ -37,7 +37,7 @@ _TOLERANCE = 0.01
 
 def keep_resident(graph: Graph, job: Job) -> None:
     target = own_target(graph, job.target)
-    uses = Uses(graph, target, least_room=_part(target))
+    uses = Uses(graph, target, min_room=_part(target))
     splits = Splits(uses, target)
     while True:
         plan = place(uses, splits, target)

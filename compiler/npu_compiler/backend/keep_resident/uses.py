@@ -86,8 +86,8 @@ class Chain:
 
 
 class Uses:
-    def __init__(self, graph: Graph, target: Target, least_room: int) -> None:
-        self._target, self._least_room = target, least_room
+    def __init__(self, graph: Graph, target: Target, min_room: int) -> None:
+        self._target, self._min_room = target, min_room
         self.sites: list[Site] = []
         self.loops: dict[While, LoopSpan] = {}
         # For each position, the SRAM that must be left to the op there.
@@ -117,7 +117,7 @@ class Uses:
             self.floors[site.position] = min(2 * room, wanted)
 
     def _step(self, floor: int = 0) -> int:
-        self.floors.append(max(floor, self._least_room))
+        self.floors.append(max(floor, self._min_room))
         return len(self.floors) - 1
 
     def _need(self, values: Iterable[Value | int]) -> None:

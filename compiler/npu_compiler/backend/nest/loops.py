@@ -69,7 +69,7 @@ class Step:
 
     @property
     def unit(self) -> Unit:
-        if self.node.tensor.residence:
+        if self.node.tensor.in_sram:
             return Unit.SCALAR if self.view is self.node else Unit.VECTOR
         return INSTRUCTIONS[self.node.op].unit
 

@@ -56,7 +56,7 @@ class StepPlacer:
 
     def place_store(self, store: Node) -> None:
         """A resident tensor is written by the step that gives the value, or else by a copy."""
-        if not store.tensor.residence:
+        if not store.tensor.in_sram:
             self.place(store, self.outer)
             return
         arg, axes = _without_bitcasts(store.args[0]), store.access.axes
@@ -110,7 +110,7 @@ class StepPlacer:
         step = Step(node, loop, operands, free, self._layout(node, operands), bool(axes))
         if axes:
             loop.accumulators.append(step)
-        if node.tensor.residence and self._is_readable_in_place(node):
+        if node.tensor.in_sram and self._is_readable_in_place(node):
             step.view = node
         return self._add(step)
 

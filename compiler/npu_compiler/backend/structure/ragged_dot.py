@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from npu_compiler.backend.dialect.explain import cannot_compile
-from npu_compiler.backend.dialect.irregular import (
+from npu_compiler.backend.dialect.explain import cannot_compile, name_for
+from npu_compiler.backend.dialect.ragged_dot import (
     BATCH,
     COLUMN,
     DEPTH,
@@ -15,7 +15,6 @@ from npu_compiler.backend.dialect.irregular import (
     OPERAND_SLOTS,
     ROW,
     RaggedDot,
-    name_for,
     ragged_buffers,
 )
 from npu_compiler.backend.dialect.values import Tensor

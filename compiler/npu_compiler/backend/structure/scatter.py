@@ -7,8 +7,8 @@ So where the combiner can be regrouped and it is faster, `scatter_rows` takes th
 from __future__ import annotations
 
 from npu_compiler.backend.dialect.graph import Graph
-from npu_compiler.backend.dialect.irregular import OVERWRITE, REGROUPABLE
 from npu_compiler.backend.dialect.kernel import LOAD, STORE, Kernel, Node, post_order
+from npu_compiler.backend.dialect.scatter_rows import OVERWRITE, REGROUPABLE
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.elementwise import lift_region
 from npu_compiler.backend.structure.gather import offset_type

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from npu_compiler.backend.dialect.irregular import (
+from npu_compiler.backend.dialect.scatter_rows import (
     OVERWRITE,
     Method,
     RowTiles,
@@ -143,9 +143,9 @@ class _Planner:
             sizes = row_buffers(method, self._fold, self._dtype, key, rows, tiles).values()
             return sum(round_up(size, TILE_ALIGNMENT) * slots for size, slots in sizes) <= budget
 
-        most_streams = _STREAMS if share >= _FEW_UPDATES else _FEW_STREAMS
+        max_streams = _STREAMS if share >= _FEW_UPDATES else _FEW_STREAMS
         for most in _halvings(min(share, max(_ROWS_PER_LATENCY * self._latency, _MIN_CHUNK))):
-            streams = 1 if method == "direct" else min(most_streams, most)
+            streams = 1 if method == "direct" else min(max_streams, most)
             chunk = round_up(divide_up(share, divide_up(share, most)), streams)
             if fits(tiles := RowTiles(chunk, columns, streams)):
                 wanted = min(_MAX_REPLICAS, streams, share // rows) if method == "resident" else 1

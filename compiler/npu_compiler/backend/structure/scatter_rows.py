@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from npu_compiler.backend.dialect.affine import row_major_strides
 from npu_compiler.backend.dialect.bits import identity_of
-from npu_compiler.backend.dialect.irregular import ScatterRows, name_for, total_type
+from npu_compiler.backend.dialect.explain import name_for
+from npu_compiler.backend.dialect.scatter_rows import ScatterRows, total_type
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.structure.builder import Builder
 from npu_compiler.backend.structure.reduction import reduce_over

@@ -101,7 +101,7 @@ class OneOf(Codec):
 def codec_of(hint: Any) -> Codec:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
-        return Number(args[1].least) if isinstance(args[1], AtLeast) else codec_of(args[0])
+        return Number(args[1].minimum) if isinstance(args[1], AtLeast) else codec_of(args[0])
     if origin is typing.Literal:
         return Choice({choice: choice for choice in args})
     if origin in (typing.Union, types.UnionType):

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from npu_compiler.backend.dialect import graph, grid_ops, kernel, scheduled
 from npu_compiler.backend.dialect.collective import Collective
 from npu_compiler.backend.dialect.grid import Grid, GridFunction
-from npu_compiler.backend.dialect.irregular import RaggedDot, ScatterRows
 from npu_compiler.backend.dialect.kernel import Node
+from npu_compiler.backend.dialect.ragged_dot import RaggedDot
+from npu_compiler.backend.dialect.scatter_rows import ScatterRows
 from npu_compiler.backend.dialect.scheduled import Broadcast, MemRef, TileOp
 from npu_compiler.backend.dialect.schema import Carried, Result
 from npu_compiler.backend.dialect.sort import Sort
@@ -19,9 +20,10 @@ from npu_compiler.backend.verify import (
     calls,
     control,
     functions,
-    irregular,
     kernels,
+    ragged_dot,
     residents,
+    scatter_rows,
     sections,
     sorts,
 )
@@ -141,8 +143,8 @@ TABLE = (
     Row("recv", graph.Receive, _FUNCTIONS),
     Row("collective", Collective, _PROGRAM, calls.check_collective),
     Row("sort", Sort, _PROGRAM, sorts.check_sort),
-    Row("scatter_rows", ScatterRows, _PROGRAM, irregular.check_scatter_rows),
-    Row("ragged_dot", RaggedDot, _PROGRAM, irregular.check_ragged_dot),
+    Row("scatter_rows", ScatterRows, _PROGRAM, scatter_rows.check_scatter_rows),
+    Row("ragged_dot", RaggedDot, _PROGRAM, ragged_dot.check_ragged_dot),
     Row("grid", Grid, _PROGRAM, calls.check_grid),
     Row("function", GridFunction, (Parent.CALL,), functions.check_grid_function),
     Row("fetch", grid_ops.Fetch, (Parent.GRID,)),

@@ -26,18 +26,18 @@ from npu_visa.program import Space
 _REGISTERS = {Register: "index", Variable: "!npu.variable"}
 # An expression's type is its element type, within these.
 _EXPRESSIONS = {Node: "{}", MemRef: "!npu.memref<{}>", Broadcast: "!npu.broadcast<{}>"}
-_RESIDENCE = "#npu.sram<address = {}, cores = {}, period = {}, block = {}>"
+_IN_SRAM = "#npu.sram<address = {}, cores = {}, period = {}, block = {}>"
 _BUFFER = 'memref<{}xi8, "sram">'
 
 
 def type_of(value: Any) -> str:
     if isinstance(value, Tensor):
         shape = "x".join([*map(str, value.shape), spelling_of(value.dtype)])
-        if not value.residence:
+        if not value.in_sram:
             space = "" if value.space is Space.HBM else f', "{value.space.value}"'
             return f"tensor<{shape}{space}>"
-        (cores, period, block), address = value.residence
-        return f"tensor<{shape}, {_RESIDENCE.format(address, cores, period, block)}>"
+        (cores, period, block), address = value.in_sram
+        return f"tensor<{shape}, {_IN_SRAM.format(address, cores, period, block)}>"
     if isinstance(value, SramBuffer):
         return _BUFFER.format(value.bytes)
     return _REGISTERS.get(type(value)) or _EXPRESSIONS[type(value)].format(spelling_of(value.dtype))
@@ -48,9 +48,9 @@ def value_of(mlir_type: ir.Type) -> Value:
     text = str(mlir_type)
     if isinstance(mlir_type, ir.RankedTensorType) and mlir_type.has_static_shape:
         tensor = Tensor(_element_type(mlir_type.element_type), tuple(mlir_type.shape))
-        if given := re.search(_RESIDENCE.format(*[r"(\d{1,18})"] * 4), text):
+        if given := re.search(_IN_SRAM.format(*[r"(\d{1,18})"] * 4), text):
             address, *partition = map(int, given.groups())
-            tensor.residence = (
+            tensor.in_sram = (
                 SramPlacement(Partition(*partition), address) if all(partition) else None
             )
         tensor.space = next((s for s in Space if text.endswith(f'"{s.value}">')), Space.HBM)

@@ -4,8 +4,9 @@
                                                    order = [1, 0]}
 
 `search` walks a `space` of sizes and orders from `candidates`, until it comes near the `bound`.
-`pricing` has `cost` judge them on a nest of loops, where `cuts` accounts for multicast and
-`skipping` for masks. `pins` are the schedules that users chose, and `legality` checks those.
+`pricing` has `cost` judge them on a nest of loops, by summing `step_costs` over their `geometry`.
+`cuts` accounts for multicast, and `skipping` for masks. `pins` are the schedules that users chose,
+and `legality` checks those.
 """
 
 from __future__ import annotations

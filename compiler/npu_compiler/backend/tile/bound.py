@@ -22,7 +22,7 @@ from npu_visa.program import Space
 from npu_visa.target import Target
 
 
-def least_cycles(kernel: Kernel, target: Target) -> float:
+def min_cycles(kernel: Kernel, target: Target) -> float:
     """What no schedule can beat: everything done once, by all cores, with full overlap."""
     nodes = kernel.nodes()
     free = free_axes(nodes)

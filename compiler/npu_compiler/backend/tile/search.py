@@ -13,7 +13,7 @@ from npu_compiler.backend.dialect.graph import Graph, Reside, all_kernels
 from npu_compiler.backend.dialect.kernel import Kernel
 from npu_compiler.backend.dialect.schedule import Schedule
 from npu_compiler.backend.memories import latency_of
-from npu_compiler.backend.tile.bound import least_cycles
+from npu_compiler.backend.tile.bound import min_cycles
 from npu_compiler.backend.tile.candidates import (
     NO_LIMITS,
     Limits,
@@ -94,7 +94,7 @@ def _search(
         whole = SearchSpace(kernel, target, limits, families, [[0]] * len(families))
         found = whole.best([[side[:1] for side in whole.lattice]], whole.orders[:1])
         return found.schedule if found else None
-    least = least_cycles(kernel, target) * (1 + _TOLERANCE)
+    least = min_cycles(kernel, target) * (1 + _TOLERANCE)
     memories = {node.tensor.space for node in kernel.nodes() if node.reaches_hbm} or {Space.HBM}
     good_enough = least + min(latency_of(target, each) for each in memories) + target.barrier_cycles
     results: list[Found] = []

@@ -162,7 +162,7 @@ def _check_stores(kernel: Kernel, nodes: list[Node], scope: Scope) -> None:
             is_once = free[store] == index.axes and _is_injective(index, kernel.extents)
             require(is_once, store, "it writes an element more than once")
         is_whole = len(store.args) == 1 and index.enumerates(size, kernel.extents)
-        may_be_partial = store.tensor in kernel.updates or store.tensor.residence
+        may_be_partial = store.tensor in kernel.updates or store.tensor.in_sram
         require(is_whole or may_be_partial, store, "it leaves elements unwritten")
     for load in (node for node in nodes if node.op == LOAD and node.tensor in kernel.outputs):
         require(load.tensor in kernel.updates, load, "it reads what its own kernel stores")

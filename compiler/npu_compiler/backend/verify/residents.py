@@ -28,9 +28,9 @@ T = TypeVar("T")
 def check_reside(op: Reside, scope: Scope) -> None:
     tensor, target = op.tensor, scope.job.target
     require("keep_resident" in scope.done, op, "only keep_resident makes a tensor resident")
-    require(tensor.residence, op, "its tensor's type must give a partition and an address")
-    assert tensor.residence is not None
-    (cores, period, block), address = tensor.residence
+    require(tensor.in_sram, op, "its tensor's type must give a partition and an address")
+    assert tensor.in_sram is not None
+    (cores, period, block), address = tensor.in_sram
     require(cores <= target.cores, op, f"{target.name} has only {target.cores} cores")
     is_divided = block == period or (block < period and divide_up(period, block) == cores)
     require(is_divided, op, "its blocks must give each of its cores a part of a period")
@@ -44,7 +44,7 @@ def check_reside(op: Reside, scope: Scope) -> None:
 
 def check_copy(op: Copy, scope: Scope) -> None:
     ends = op.destination, op.origin
-    partitions = {end.residence.partition for end in ends if end.residence}
+    partitions = {end.in_sram.partition for end in ends if end.in_sram}
     require(len(partitions) == 1, op, "one end must be resident, or both with one partition")
     require(len({(end.dtype.bits, end.size) for end in ends}) == 1, op, "its ends differ in size")
     is_shared = op.results() and partitions.pop().is_exclusive
@@ -52,13 +52,13 @@ def check_copy(op: Copy, scope: Scope) -> None:
 
 
 def check_resident_accesses(kernel: Kernel) -> None:
-    nodes = [node for node in kernel.nodes() if node.tensor.residence]
+    nodes = [node for node in kernel.nodes() if node.tensor.in_sram]
     require(kernel.schedule or not nodes, kernel, "it needs a schedule to reach a resident tensor")
     for node in nodes:
-        assert node.tensor.residence is not None
+        assert node.tensor.in_sram is not None
         partition = partition_of(node, kernel.extents, split_of(kernel))
         require(
-            partition == node.tensor.residence.partition,
+            partition == node.tensor.in_sram.partition,
             node,
             "as its kernel is scheduled, a core would reach past its own part of the tensor",
         )

@@ -64,5 +64,5 @@ class Scope:
 
 
 def _refuse_residents(op: object, values: Iterable[object]) -> None:
-    is_resident = any(isinstance(value, Tensor) and value.residence for value in values)
+    is_resident = any(isinstance(value, Tensor) and value.in_sram for value in values)
     require(not is_resident, op, "only a kernel or a copy can reach a resident tensor")

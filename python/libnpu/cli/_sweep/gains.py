@@ -60,7 +60,7 @@ def _upgrades(target: Target) -> Iterator[Point]:
         if key in _LEFT_OUT or key.startswith(skipped) or KEYS[key].is_flag:
             continue
         better = value // 2 if key.endswith(_COSTS) else value * 2
-        if max(KEYS[key].least, 1) <= better <= KEYS[key].most:
+        if max(KEYS[key].minimum, 1) <= better <= KEYS[key].maximum:
             yield {key: better}
 
 

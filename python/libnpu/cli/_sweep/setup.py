@@ -37,7 +37,7 @@ def study_of(args: argparse.Namespace, chip_counts: Iterable[int] = ()) -> Study
     if args.inputs and len(args.programs) > 1:
         raise ValueError("--inputs is for one program; a script can give each its arguments")
     key, workloads, targets = KEYS["chips"], [], []
-    counts = [count for count in chip_counts if key.least <= count <= key.most]
+    counts = [count for count in chip_counts if key.minimum <= count <= key.maximum]
     for program, weight in zip(args.programs, _weights(args)):
         own = argparse.Namespace(**vars(args), program=program)
         subjects, target = _of_script(own, counts) if script.file_of(program) else _of_file(own)
