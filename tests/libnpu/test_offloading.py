@@ -11,7 +11,7 @@ from dumps import whole_numbers
 from jax import lax
 from jax._src.lib import xla_client
 from jax.ad_checkpoint import checkpoint_name
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 import libnpu
 import npu_compiler
@@ -51,7 +51,7 @@ def to_device(x):
 
 
 def on_host(device):
-    return SingleDeviceSharding(device, memory_kind="pinned_host")
+    return make_single_device_sharding(device, memory_kind="pinned_host")
 
 
 def layer(x, w):
@@ -211,7 +211,9 @@ def test_shardings_of_jit_move_arrays(npu):
     )
     y = double(jax.device_put(X, on_host(npu)))
     assert y.sharding.memory_kind == "pinned_host"
-    z = jax.jit(lambda x: x, out_shardings=SingleDeviceSharding(npu, memory_kind="device"))(y)
+    z = jax.jit(lambda x: x, out_shardings=make_single_device_sharding(npu, memory_kind="device"))(
+        y
+    )
     assert z.sharding.memory_kind == "device"
     np.testing.assert_array_equal(z, 2 * X)
 

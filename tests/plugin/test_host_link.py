@@ -12,7 +12,7 @@ PROGRAM = """
 import jax, libnpu, numpy as np, os
 
 first, second = jax.devices("npu")
-host = jax.sharding.SingleDeviceSharding(first, memory_kind="pinned_host")
+host = jax.sharding.make_single_device_sharding(first, memory_kind="pinned_host")
 with libnpu.profile(trace=os.environ["TRACE"]) as p:
     pinned = jax.device_put(np.ones(1000, "f"), host)
     x = jax.device_put(pinned, host.with_memory_kind("device"))
@@ -30,7 +30,7 @@ def test_with_no_link_the_report_counts_the_free_bytes(npu):
 
 def test_pinned_memory_takes_no_hbm_and_crosses_nothing(npu):
     before = npu.memory_stats()["bytes_in_use"]
-    host = jax.sharding.SingleDeviceSharding(npu, memory_kind="pinned_host")
+    host = jax.sharding.make_single_device_sharding(npu, memory_kind="pinned_host")
     with libnpu.profile() as p:
         x = jax.device_put(np.arange(1000.0, dtype="f"), host)
         assert np.asarray(x).tolist() == list(range(1000))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src.lib import xla_client
-from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, make_single_device_sharding
 from jax.sharding import PartitionSpec as P
 
 import libnpu
@@ -28,7 +28,7 @@ def devices(npu):
 
 
 def in_l2(device):
-    return SingleDeviceSharding(device, memory_kind="l2")
+    return make_single_device_sharding(device, memory_kind="l2")
 
 
 def profiled(fn, *args):
@@ -68,7 +68,7 @@ def test_arrays_move_between_memories_and_chips(devices):
     for sharding in (
         in_l2(first),
         in_l2(second),
-        SingleDeviceSharding(first, memory_kind="device"),
+        make_single_device_sharding(first, memory_kind="device"),
     ):
         w = jax.device_put(w, sharding)
         assert w.sharding == sharding
