@@ -99,14 +99,14 @@ class Reader {
   size_t row_ = 0, column_ = 0;
 };
 
-struct TrackStretch {
+struct TrackInterval {
   size_t core, engine;
-  Stretch stretch;
+  BusyInterval interval;
 };
 
-// `S` and `Stretches` are const for a Writer.
-template <typename Visitor, typename S, typename Stretches>
-void VisitTables(Visitor& v, S& s, Stretches& stretches) {
+// `S` and `Intervals` are const for a Writer.
+template <typename Visitor, typename S, typename Intervals>
+void VisitTables(Visitor& v, S& s, Intervals& intervals) {
   const Program& program = *s.program;
   const size_t cores = program.target.cores, chips = program.target.chips;
   const size_t kernels = program.kernels.size(), instructions = program.instructions.size();
@@ -157,11 +157,11 @@ void VisitTables(Visitor& v, S& s, Stretches& stretches) {
   });
   v.List("network", s.noc_links,
          [&](auto& row) { v.Counts(row.from, row.to, row.bytes, row.busy); });
-  v.List("timeline", stretches, [&](auto& row) {
+  v.List("timeline", intervals, [&](auto& row) {
     v.Index(row.core, cores);
     v.Index(row.engine, kEngineCount);
-    v.Index(row.stretch.kernel, kernels);
-    v.Counts(row.stretch.start, row.stretch.end, row.stretch.occupied);
+    v.Index(row.interval.kernel, kernels);
+    v.Counts(row.interval.start, row.interval.end, row.interval.occupied);
   });
   v.List("trace", s.trace, [&](auto& event) {
     v.Index(event.core, chips * cores);
@@ -179,6 +179,7 @@ void VisitTables(Visitor& v, S& s, Stretches& stretches) {
     v.Index(event.to, places);
     v.Index(event.instruction, instructions);
     v.Counts(event.start, event.end);
+    v.Index(event.chip, chips);
   });
 }
 
@@ -195,16 +196,16 @@ bool IsWanted(std::string_view name, const Target& target, const LaunchOptions& 
 
 NpuTable TableOf(const Statistics& statistics, std::string_view name,
                  std::vector<int64_t>& values) {
-  std::vector<TrackStretch> stretches;
+  std::vector<TrackInterval> intervals;
   for (size_t core = 0; name == "timeline" && core < statistics.timeline.size(); ++core) {
     for (size_t engine = 0; engine < kEngineCount; ++engine) {
-      for (const Stretch& each : statistics.timeline[core][engine]) {
-        stretches.push_back({core, engine, each});
+      for (const BusyInterval& each : statistics.timeline[core][engine]) {
+        intervals.push_back({core, engine, each});
       }
     }
   }
   Writer writer(name, values);
-  VisitTables(writer, statistics, std::as_const(stretches));
+  VisitTables(writer, statistics, std::as_const(intervals));
   if (!writer.table) Fail(ErrorCode::kUnimplemented, "there is no table of counters '", name, "'");
   return *writer.table;
 }
@@ -225,11 +226,11 @@ Statistics ReadCounters(std::shared_ptr<const Program> program, const LaunchOpti
     if (!table) statistics.lacking.emplace_back(name);
     return table;
   });
-  std::vector<TrackStretch> stretches;
-  VisitTables(reader, statistics, stretches);
-  for (const auto& [core, engine, stretch] : stretches) {
+  std::vector<TrackInterval> intervals;
+  VisitTables(reader, statistics, intervals);
+  for (const auto& [core, engine, interval] : intervals) {
     if (core >= statistics.timeline.size()) statistics.timeline.resize(core + 1);
-    statistics.timeline[core][engine].push_back(stretch);
+    statistics.timeline[core][engine].push_back(interval);
   }
   return statistics;
 }

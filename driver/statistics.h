@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@ namespace npu {
 struct Program;
 
 using Cycle = int64_t;
+inline constexpr Cycle kNever = std::numeric_limits<Cycle>::max();
 
 // A core's engines, indexed by `Unit`. The last units, links and preloads, have no figures here.
 inline constexpr int kEngineCount = 5;
@@ -163,10 +165,11 @@ struct NocEvent {
   int instruction = 0;
   Cycle start = 0;
   Cycle end = 0;
+  int chip = 0;
 };
 
 // Neighbouring instructions of one engine, which occupied it for some of these cycles.
-struct Stretch {
+struct BusyInterval {
   Cycle start = 0;
   Cycle end = 0;
   Cycle occupied = 0;
@@ -204,8 +207,8 @@ struct Statistics {
   std::vector<KernelSpread> kernel_spread;   // By kernel.
   std::vector<int64_t> kernel_runs;          // By kernel: how often core 0 came to its start.
   std::vector<KernelTraffic> kernel_traffic;
-  std::vector<ByEngine<std::vector<Stretch>>> timeline;  // Of the first few cores.
-  std::vector<LinkWork> links;                           // Those that carried data.
+  std::vector<ByEngine<std::vector<BusyInterval>>> timeline;  // Of the first few cores.
+  std::vector<LinkWork> links;                                // Those that carried data.
   std::vector<LinkEvent> link_trace;
   std::vector<NocLinkWork> noc_links;
   std::vector<NocEvent> noc_trace;

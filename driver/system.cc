@@ -154,9 +154,9 @@ LoadedProgram::LoadedProgram(std::shared_ptr<const System> system,
                              std::shared_ptr<const Program> program)
     : system_(std::move(system)), program_(std::move(program)) {
   const Target &own = program_->target, &chips = system_->target();
-  if (const std::string key = FirstDifference(own, chips); !key.empty()) {
+  if (const std::optional<std::string> key = FirstDifference(own, chips)) {
     Fail(ErrorCode::kInvalidArgument, "'", program_->name, "' is compiled for ", own.name,
-         ", and the driver's chips are ", chips.name, ", with another ", key);
+         ", and the driver's chips are ", chips.name, ", with another ", *key);
   }
   if (own.chips > chips.chips) {
     Fail(ErrorCode::kInvalidArgument, "'", program_->name, "' runs on ", own.chips,

@@ -33,7 +33,7 @@ void CheckArguments(const CompiledProgram& compiled, PJRT_Buffer* const* buffers
   }
   for (size_t i = 0; i < count; ++i) {
     const ArrayType& type = compiled.inputs()[i].type;
-    if (buffers[i]->type != type || !LieAlike(buffers[i]->type, type)) {
+    if (buffers[i]->type != type || !HaveSameLayout(buffers[i]->type, type)) {
       Fail(ErrorCode::kInvalidArgument, "argument ", i, " of ", name, " is ",
            buffers[i]->type.ToString(), ", not ", type.ToString());
     }
@@ -45,7 +45,7 @@ void CheckArguments(const CompiledProgram& compiled, PJRT_Buffer* const* buffers
 }
 
 // How many of this process's chips.
-size_t ChipsALaunch(const PJRT_LoadedExecutable& loaded) {
+size_t ChipsPerLaunch(const PJRT_LoadedExecutable& loaded) {
   return loaded.has_peers ? 1 : loaded.compiled->program().target.chips;
 }
 
@@ -87,7 +87,7 @@ std::vector<PJRT_Buffer::Storage> Launch(const PJRT_LoadedExecutable_Execute_Arg
   const CompiledProgram& compiled = *args.executable->compiled;
   const driver::LoadedProgram& program = args.executable->Loaded(*devices[first]);
   const auto poll = [&] { interrupt.Check(compiled.program().name); };
-  std::vector<driver::ChipLaunch> chips(ChipsALaunch(*args.executable));
+  std::vector<driver::ChipLaunch> chips(ChipsPerLaunch(*args.executable));
   std::vector<bool> copied(compiled.inputs().size());
   for (size_t index = first; index < first + chips.size(); ++index) {
     driver::ChipLaunch& chip = chips[index - first];
@@ -123,7 +123,7 @@ Outcome LaunchAll(const PJRT_LoadedExecutable_Execute_Args& args, PJRT_Device* c
       Fail(ErrorCode::kCancelled, failure);
     }
     // Replicas that never communicate are launches of their own.
-    const size_t chips = ChipsALaunch(*args.executable);
+    const size_t chips = ChipsPerLaunch(*args.executable);
     for (size_t first = 0; first < args.num_devices; first += chips) {
       for (PJRT_Buffer::Storage& result : Launch(args, devices, first, interrupt)) {
         outcome.results.push_back(std::move(result));
@@ -152,7 +152,7 @@ void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   if (loaded.deleted) Fail(ErrorCode::kFailedPrecondition, "the executable has been deleted");
   PJRT_Device* const* devices = args.execute_device ? &args.execute_device : loaded.devices.data();
   const size_t count = args.execute_device ? 1 : loaded.devices.size();
-  const size_t chips = ChipsALaunch(loaded);
+  const size_t chips = ChipsPerLaunch(loaded);
   if (args.num_devices != count || count % chips != 0) {
     Fail(ErrorCode::kInvalidArgument, "the program runs on ", std::max(count, chips),
          " NPUs, but has arguments for ", args.num_devices);

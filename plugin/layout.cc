@@ -75,7 +75,7 @@ Strides StridesOf(const ArrayType& type) {
   return strides;
 }
 
-bool LieAlike(const ArrayType& a, const ArrayType& b) {
+bool HaveSameLayout(const ArrayType& a, const ArrayType& b) {
   return a.layout == b.layout || StridesOf(a) == StridesOf(b);
 }
 

@@ -19,7 +19,7 @@ using Strides = std::vector<int64_t>;
 Strides StridesOf(const ArrayType& type);
 
 // Whether two arrays of one shape have each element in the same place.
-bool LieAlike(const ArrayType& a, const ArrayType& b);
+bool HaveSameLayout(const ArrayType& a, const ArrayType& b);
 
 // A null layout changes nothing. Throws for one that is not just an order of the axes.
 ArrayType WithLayout(ArrayType type, const PJRT_Buffer_MemoryLayout* layout);

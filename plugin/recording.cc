@@ -32,8 +32,8 @@ bool SameCost(const Statistics& a, const Statistics& b) {
   };
   return a.program == b.program && a.sram_peak_bytes == b.sram_peak_bytes &&
          a.hbm_peak_bytes == b.hbm_peak_bytes && a.hbm_least_bytes == b.hbm_least_bytes &&
-         SameBytes(a.links, b.links) && SameBytes(a.sites, b.sites) &&
-         SameBytes(a.cores, b.cores) &&
+         SameBytes(a.links, b.links) && SameBytes(a.noc_links, b.noc_links) &&
+         SameBytes(a.sites, b.sites) && SameBytes(a.cores, b.cores) &&
          std::equal(a.host_transfers.begin(), a.host_transfers.end(), b.host_transfers.begin(),
                     b.host_transfers.end(), same_transfer);
 }
@@ -89,8 +89,7 @@ void Recording::AddToAll(Transfer transfer) {
 void Recording::Add(const Statistics& statistics) {
   const Cycle start = cycles_;
   cycles_ += statistics.total.cycles;
-  const int64_t kept = std::min<int64_t>(trace_room_, statistics.trace.size());
-  if (kept == 0) {
+  if (trace_room_ == 0 || statistics.trace.empty()) {
     const auto [first, last] = untraced_by_cycles_.equal_range(statistics.total.cycles);
     for (auto candidate = first; candidate != last; ++candidate) {
       if (Entry& entry = entries_[candidate->second]; SameCost(entry.statistics, statistics)) {
@@ -100,14 +99,19 @@ void Recording::Add(const Statistics& statistics) {
     }
     untraced_by_cycles_.emplace(statistics.total.cycles, entries_.size());
   }
-  trace_room_ -= kept;
   entries_.push_back({statistics, 1, start});
   Statistics& copy = entries_.back().statistics;
-  copy.dropped_events += copy.trace.size() - kept;
-  copy.trace.resize(kept);
-  copy.trace.shrink_to_fit();
-  if (kept == 0) copy.link_trace = {};
-  trace_room_ -= std::min<int64_t>(trace_room_, copy.link_trace.size());
+  // Another recording may have had more room, and so asked for a longer trace.
+  const auto keep = [&](auto& events) {
+    const int64_t kept = std::min<int64_t>(trace_room_, events.size());
+    trace_room_ -= kept;
+    copy.dropped_events += events.size() - kept;
+    events.resize(kept);
+    events.shrink_to_fit();
+  };
+  keep(copy.trace);
+  keep(copy.link_trace);
+  keep(copy.noc_trace);
   if (!programs_.insert(copy.program.get()).second) copy.timeline.clear();
 }
 

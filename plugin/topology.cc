@@ -30,7 +30,7 @@ PJRT_TopologyDescription::PJRT_TopologyDescription(const PJRT_NamedValue* option
     return find(name, PJRT_NamedValue_kInt64)->int64_value;
   };
   chip.name = text("target_name");
-#define NPU_READ_KEY(field, key, least, most, required) chip.field = number(key);
+#define NPU_READ_KEY(field, key, min, max, required) chip.field = number(key);
   NPU_TARGET_KEYS(NPU_READ_KEY)
 #undef NPU_READ_KEY
   version = text("version");

@@ -112,9 +112,9 @@ void Connection::ReadExactly(const Message& message, void* data, int64_t bytes) 
   Read(data, bytes);
 }
 
-std::string Connection::ReadAtMost(const Message& message, int64_t most) const {
-  if (message.bytes > most) {
-    throw Broken{Concat("a message has ", message.bytes, " bytes, and may have ", most)};
+std::string Connection::ReadAtMost(const Message& message, int64_t max_bytes) const {
+  if (message.bytes > max_bytes) {
+    throw Broken{Concat("a message has ", message.bytes, " bytes, and may have ", max_bytes)};
   }
   std::string bytes;
   while (static_cast<int64_t>(bytes.size()) < message.bytes) {

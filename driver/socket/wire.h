@@ -70,7 +70,7 @@ class Connection {
   Message Receive(int* passed = nullptr) const;
   // These read a message's bytes, having first checked how many it has.
   void ReadExactly(const Message& message, void* data, int64_t bytes) const;
-  std::string ReadAtMost(const Message& message, int64_t most) const;
+  std::string ReadAtMost(const Message& message, int64_t max_bytes) const;
 
   // Whether a message, or the end, comes within this time.
   bool HasInput(int milliseconds) const;

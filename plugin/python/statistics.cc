@@ -199,11 +199,11 @@ py::list Timeline(const Statistics& statistics) {
   py::list tracks;
   for (size_t core = 0; core < statistics.timeline.size(); ++core) {
     for (int engine = static_cast<int>(Unit::kScalar) + 1; engine < kEngineCount; ++engine) {
-      py::list stretches;
-      for (const Stretch& each : statistics.timeline[core][engine]) {
-        stretches.append(py::make_tuple(each.start, each.end, each.occupied, each.kernel));
+      py::list intervals;
+      for (const BusyInterval& each : statistics.timeline[core][engine]) {
+        intervals.append(py::make_tuple(each.start, each.end, each.occupied, each.kernel));
       }
-      tracks.append(py::make_tuple(core, kUnitNames[engine], stretches));
+      tracks.append(py::make_tuple(core, kUnitNames[engine], intervals));
     }
   }
   return tracks;
@@ -227,7 +227,8 @@ py::dict TraceToPython(const Statistics& statistics) {
   }
   py::list noc;
   for (const NocEvent& event : statistics.noc_trace) {
-    noc.append(py::make_tuple(event.from, event.to, event.instruction, event.start, event.end));
+    noc.append(py::make_tuple(event.chip, event.from, event.to, event.instruction, event.start,
+                              event.end));
     traced.insert(event.instruction);
   }
   py::dict instructions;

@@ -8,8 +8,12 @@ _Buffer = Any
 _T = TypeVar("_T")
 
 class SimulatorError(RuntimeError):
-    code: str
+    code: str  # Such as "RESOURCE_EXHAUSTED".
 
+# Returns the outputs and the statistics, and leaves the inputs unchanged. A timing-only run takes
+# None for an input that is unknown, and has no outputs. On several chips, an input is the same for
+# all or holds every chip's in turn, and the outputs are each chip's in turn. The hooks are
+# send(channel, data), recv(channel, size) and on_failure(trace).
 def run(
     binary: _Buffer,
     inputs: Sequence[_Buffer | None],
@@ -27,6 +31,8 @@ def run(
     recv: Callable[[int, int], _Buffer] | None = None,
     on_failure: Callable[[dict[str, Any]], object] | None = None,
 ) -> tuple[list[bytes], dict[str, Any]]: ...
+
+# If Python exits meanwhile, it first raises SystemExit in the function, and lets that unwind.
 def call_guarded(function: Callable[[], _T]) -> _T: ...
 
 class Buffer:

@@ -24,22 +24,22 @@ void Converter::Plan(DType from, DType to) {
   const auto add = [&](Kernel kernel, DType dtype, DType result) {
     steps_[step_count_++] = {kernel, dtype, SizeOf(result)};
   };
-  const DType from_core = CoreOf(from);
-  const DType to_core = CoreOf(to);
-  if (from != from_core) add(kernels_->widen(from), from, from_core);
-  if (to == DType::kPred) return add(kernels_->is_nonzero(from_core), to, to);
+  const DType wide_from = ComputeTypeOf(from);
+  const DType wide_to = ComputeTypeOf(to);
+  if (from != wide_from) add(kernels_->widen(from), from, wide_from);
+  if (to == DType::kPred) return add(kernels_->is_nonzero(wide_from), to, to);
 
-  const bool same_bits = from_core == to_core ||
-                         (!IsFloat(from) && !IsFloat(to) && SizeOf(from_core) == SizeOf(to_core));
+  const bool same_bits = wide_from == wide_to ||
+                         (!IsFloat(from) && !IsFloat(to) && SizeOf(wide_from) == SizeOf(wide_to));
   if (from == DType::kF64 && IsFloat(to) && SizeOf(to) == 1) {
     // As in XLA, these round once, while f16 and bf16 are rounded from the nearest f32.
-    add(kernels_->round_to_odd, to, to_core);
+    add(kernels_->round_to_odd, to, wide_to);
   } else if (!same_bits) {
-    add(kernels_->cross(from_core, to_core), to, to_core);
+    add(kernels_->cross(wide_from, wide_to), to, wide_to);
   }
 
-  if (to == to_core) return;
-  if (IsFloat(from) && !IsFloat(to)) add(kernels_->saturate, to, to_core);
+  if (to == wide_to) return;
+  if (IsFloat(from) && !IsFloat(to)) add(kernels_->saturate, to, wide_to);
   add(kernels_->narrow(to), to, to);
 }
 

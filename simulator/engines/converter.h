@@ -1,7 +1,7 @@
 // Copies planes of elements from one type and layout to another.
 //
 // It is vconvert, and it is how every other instruction brings operands into the contiguous rows of
-// a core type that kernels work on.
+// a compute type that kernels work on.
 #ifndef SIMULATOR_ENGINES_CONVERTER_H_
 #define SIMULATOR_ENGINES_CONVERTER_H_
 

@@ -1,6 +1,6 @@
 // The innermost loops of the engines, compiled once for each SIMD level.
 //
-// Kernels compute in the six core types: i32, u32, i64, u64, f32 and f64. Every other type is
+// Kernels work in six compute types: i32, u32, i64, u64, f32 and f64. Every other type is
 // widened to one of them first, a block at a time. All levels give the same bits.
 #ifndef SIMULATOR_ENGINES_KERNELS_H_
 #define SIMULATOR_ENGINES_KERNELS_H_
@@ -37,7 +37,7 @@ inline constexpr int kMaxBlockOperands = 4;
 struct Block {
   int64_t rows;
   int64_t columns;
-  DType dtype;  // The type that the core type stands in for.
+  DType dtype;  // The type that the compute type stands in for.
   Rows operands[kMaxBlockOperands];
 };
 
@@ -85,17 +85,17 @@ struct Kernels {
 
   MoveKernel (*move)(int element_bytes);
 
-  // From a type to its core type, between core types, and back.
+  // From a type to its compute type, between compute types, and back.
   Kernel (*widen)(DType from);
   Kernel (*cross)(DType from, DType to);
   Kernel (*narrow)(DType to);
-  Kernel (*is_nonzero)(DType core);
+  Kernel (*is_nonzero)(DType compute);
   Kernel saturate;      // Clamps i32 to the range of Block::dtype.
   Kernel round_to_odd;  // From f64 to f32, such that rounding further is like rounding once.
 
   // For operands of `dtype`, widened.
   Kernel (*arithmetic)(Opcode opcode, DType dtype);
-  FoldKernels (*fold)(Opcode opcode, DType core);
+  FoldKernels (*fold)(Opcode opcode, DType compute);
 
   // For operands as they are stored.
   Kernel (*bitwise)(Opcode opcode, int element_bytes);
@@ -106,7 +106,7 @@ struct Kernels {
   void (*multiply)(const Product& product);
 };
 
-constexpr DType CoreOf(DType dtype) {
+constexpr DType ComputeTypeOf(DType dtype) {
   if (SizeOf(dtype) >= 4) return dtype;
   return KindOf(dtype) == Kind::kFloat ? DType::kF32 : DType::kI32;
 }

@@ -66,13 +66,13 @@ class Elementwise {
     const Kernels& kernels = ActiveKernels();
     const bool stored = WorksOnStoredBits(opcode, dtype_);
     kernel_ = stored ? kernels.bitwise(opcode, SizeOf(dtype_)) : kernels.arithmetic(opcode, dtype_);
-    const DType result = stored || dst.dtype == DType::kPred ? dst.dtype : CoreOf(dtype_);
+    const DType result = stored || dst.dtype == DType::kPred ? dst.dtype : ComputeTypeOf(dtype_);
     data_[0] = dst.data;
     converters_[0].Reset(kernels, result, dst.dtype);
     kernel_bytes_[0] = SizeOf(result);
     for (int s = 1; s < operand_count_; ++s) {
       const DType from = ReadAs(opcode, sources[s - 1]->dtype);
-      const DType to = stored ? from : CoreOf(from);
+      const DType to = stored ? from : ComputeTypeOf(from);
       data_[s] = sources[s - 1]->data;
       converters_[s].Reset(kernels, from, to);
       kernel_bytes_[s] = SizeOf(to);

@@ -174,8 +174,8 @@ void MultiplyWords(const Matrix& c, const Matrix& a, const Matrix& b, Range rows
 
 // An operand's axes after the batch: `row_axes` of them number rows, and the rest columns.
 struct Factor {
-  Factor(const Tile& tile, int batch_axes, int row_axes, DType core)
-      : data(tile.data), converter(ActiveKernels(), tile.dtype, core) {
+  Factor(const Tile& tile, int batch_axes, int row_axes, DType compute)
+      : data(tile.data), converter(ActiveKernels(), tile.dtype, compute) {
     for (int i = batch_axes; i < tile.rank; ++i) {
       (i < batch_axes + row_axes ? rows : columns).Append(AxisOf(i, tile, nullptr, 0));
     }
@@ -220,9 +220,9 @@ void Matmul(const Tile& dst, const Tile& lhs, const Tile& rhs, int batch_axes, b
   const int m_axes = lhs.rank - batch_axes - k_axes;
   const Factor c(dst, batch_axes, m_axes, dst.dtype);
   const bool in_words = dst.dtype == DType::kI32 && SizeOf(lhs.dtype) + SizeOf(rhs.dtype) > 2;
-  const DType core = in_words ? DType::kI32 : DType::kF32;
-  const Factor a(*factors[0], batch_axes, m_axes, core);
-  const Factor b(*factors[1], batch_axes, k_axes, core);
+  const DType compute = in_words ? DType::kI32 : DType::kF32;
+  const Factor a(*factors[0], batch_axes, m_axes, compute);
+  const Factor b(*factors[1], batch_axes, k_axes, compute);
   Nest batch;
   for (int i = 0; i < batch_axes; ++i) batch.Append(AxisOf(i, dst, factors, 2));
 

@@ -1,4 +1,4 @@
-// Reductions. Totals are kept in the core type, and rounded to dst's type once, at the end.
+// Reductions. Totals are kept in the compute type, and rounded to dst's type once, at the end.
 //
 // There are two ways to fold. Going down, vectors run across the totals, and each total takes its
 // elements one after another. Going along, vectors run over a folded axis, into a fixed number of
@@ -118,9 +118,9 @@ class Reduction {
  public:
   Reduction(Opcode opcode, const Tile& dst, const Tile* const* sources, int source_count,
             bool accumulate, Nest& folded, const Axis& kept)
-      : kernels_(ActiveKernels().fold(opcode, CoreOf(dst.dtype))),
-        widen_(ActiveKernels(), dst.dtype, CoreOf(dst.dtype)),
-        narrow_(ActiveKernels(), CoreOf(dst.dtype), dst.dtype),
+      : kernels_(ActiveKernels().fold(opcode, ComputeTypeOf(dst.dtype))),
+        widen_(ActiveKernels(), dst.dtype, ComputeTypeOf(dst.dtype)),
+        narrow_(ActiveKernels(), ComputeTypeOf(dst.dtype), dst.dtype),
         dst_(dst),
         sources_(sources),
         source_count_(source_count),
@@ -141,7 +141,7 @@ class Reduction {
   }
 
  private:
-  int core_bytes() const { return widen_.to_bytes(); }
+  int compute_bytes() const { return widen_.to_bytes(); }
 
   // How many totals to work on together.
   int64_t GroupSize(const Axis& kept) const {
@@ -168,7 +168,7 @@ class Reduction {
     BlockBuffer buffer;
     const Plane dst = {dst_.data + at[0], 0, kept.strides[0]};
     const bool in_place = widen_.CanUseInPlace(kept.extent, dst.column_stride);
-    const Plane totals = {in_place ? dst.data : buffer.bytes, 0, core_bytes()};
+    const Plane totals = {in_place ? dst.data : buffer.bytes, 0, compute_bytes()};
     if (!accumulate_) {
       kernels_.start({1, kept.extent, dst_.dtype, {{totals.data, 0}}});
     } else if (!in_place) {
@@ -202,7 +202,7 @@ class Reduction {
   void FoldSmallBlocksDown(std::byte* totals, const Axis& kept, const Offsets& start) const {
     Nest outer = outer_;
     const Axis blocks = outer.PopInner();
-    const int64_t pitch = kept.extent * core_bytes();
+    const int64_t pitch = kept.extent * compute_bytes();
     const int64_t step = kBlockElements / (inner_.extent * kept.extent);
     BlockBuffer buffers[kMaxSources];
     outer.ForEach(start, [&](Offsets at) {
@@ -214,7 +214,7 @@ class Reduction {
           block.operands[s] = {staged, pitch};
           for (int64_t row = 0; row < inner_.extent; ++row) {
             std::byte* const first = sources_[s - 1]->data + at[s] + row * inner_.strides[s];
-            widen_.Run({staged + row * pitch, inner_.extent * pitch, core_bytes()},
+            widen_.Run({staged + row * pitch, inner_.extent * pitch, compute_bytes()},
                        PlaneOf(first, blocks, kept, s), count, kept.extent);
           }
         }
@@ -227,10 +227,10 @@ class Reduction {
   void FoldAlong(std::byte* totals, const Axis& kept, const Offsets& start) const {
     static_assert(kBlockElements % kFoldLanes == 0, "every block must start in the first lane");
     if (FoldsAcross()) {
-      return Fold(kernels_.across, {totals, core_bytes()}, kept, inner_, start);
+      return Fold(kernels_.across, {totals, compute_bytes()}, kept, inner_, start);
     }
     BlockBuffer buffer;
-    const Rows lanes = {buffer.bytes, kFoldLanes * core_bytes()};
+    const Rows lanes = {buffer.bytes, kFoldLanes * compute_bytes()};
     kernels_.start_lanes({1, kept.extent * kFoldLanes, dst_.dtype, {lanes}});
     outer_.ForEach(start, [&](Offsets at) {
       for (int64_t done = 0; done < inner_.extent; done += kBlockElements) {
@@ -239,7 +239,7 @@ class Reduction {
         Nest::Advance(at, inner_, kBlockElements);
       }
     });
-    kernels_.merge({kept.extent, kFoldLanes, dst_.dtype, {{totals, core_bytes()}, lanes}});
+    kernels_.merge({kept.extent, kFoldLanes, dst_.dtype, {{totals, compute_bytes()}, lanes}});
   }
 
   void Fold(Kernel kernel, Rows into, const Axis& rows, const Axis& columns,

@@ -29,7 +29,7 @@ inline ByteRange SpanOf(const Tile& tile, const Tile& shape) {
   return {tile.data + lowest * SizeOf(tile.dtype), tile.data + (highest + 1) * SizeOf(tile.dtype)};
 }
 
-inline bool Meet(ByteRange a, ByteRange b) { return a.begin < b.end && b.begin < a.end; }
+inline bool Overlap(ByteRange a, ByteRange b) { return a.begin < b.end && b.begin < a.end; }
 
 // Holds a copy of one source, if that turns out to be needed.
 class Snapshot {
@@ -38,7 +38,7 @@ class Snapshot {
 
   // Returns `source`, which has the extents of `shape`, or a copy if it may lie within `written`.
   const Tile& Protect(const Tile& source, const Tile& shape, ByteRange written) {
-    return Meet(SpanOf(source, shape), written) ? Take(source, shape) : source;
+    return Overlap(SpanOf(source, shape), written) ? Take(source, shape) : source;
   }
 
  private:

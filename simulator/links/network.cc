@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simulator/memory/channel.h"
+#include "visa/native/target_rates.h"
 
 namespace npu::links {
 
@@ -128,17 +128,17 @@ void Network::BeginPut(Entry& entry) {
   const Command& put = entry.command;
   const bool is_local = queue.route.empty();
   const int64_t rate = is_local ? QueueRate(target_) * kPartsPerByte : LinkParts(target_);
-  const Cycle least_cycles = CeilDiv(put.payload.bytes * kPartsPerByte, rate);
+  const Cycle min_cycles = CeilDiv(put.payload.bytes * kPartsPerByte, rate);
   // As for any DMA, the request goes out early, and its latency passes behind earlier transfers.
   const Cycle start = std::max(entry.ready + target_.hbm_latency_cycles, queue.free_at);
 
   queue.busy = is_local ? 1 : 2;
   entry.legs = 2;
   if (!is_local) Schedule(start, entry, /*starts=*/true);
-  endpoints_.Access(IndexOf(entry.queue), put, /*writes=*/false, start, least_cycles,
+  endpoints_.Access(IndexOf(entry.queue), put, /*writes=*/false, start, min_cycles,
                     TicketFor(entry, /*writes=*/false));
   endpoints_.Access(period_.IndexOf(put.chip), put, /*writes=*/true, start + LatencyOf(queue),
-                    least_cycles, TicketFor(entry, /*writes=*/true));
+                    min_cycles, TicketFor(entry, /*writes=*/true));
 }
 
 void Network::EndSendingLeg(int index) {

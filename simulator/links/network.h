@@ -25,7 +25,7 @@ namespace npu::links {
 class Endpoints {
  public:
   // Passes one end of a put through a chip's HBM, and then calls Network::FinishAccess(ticket).
-  virtual void Access(int chip, const Command& put, bool writes, Cycle start, Cycle least_cycles,
+  virtual void Access(int chip, const Command& put, bool writes, Cycle start, Cycle min_cycles,
                       int ticket) = 0;
   virtual void Land(int sender, const Command& put) = 0;
   // The core may be able to issue what it could not.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simulator/memory/channel.h"
+#include "visa/native/target_rates.h"
 #include "visa/native/topology.h"
 
 namespace npu::links {

@@ -211,9 +211,9 @@ Statistics Chip::Abandon() {
   return std::move(statistics_);
 }
 
-Statistics Chip::Finish(Cycle least_end) {
+Statistics Chip::Finish(Cycle min_end) {
   if (launch_.checker) launch_.checker->CheckOutputs();
-  timer_.Finish(least_end);
+  timer_.Finish(min_end);
   for (const Core& core : cores_) {
     statistics_.sram_peak_bytes = std::max(statistics_.sram_peak_bytes, core.sram_peak_bytes());
     statistics_.activity += core.activity();

@@ -30,8 +30,8 @@ class Chip {
 
   // Returns false once every core has halted.
   bool RunRound();
-  // For when they have. The launch lasts at least until `least_end`.
-  Statistics Finish(Cycle least_end = 0);
+  // For when they have. The launch lasts at least until `min_end`.
+  Statistics Finish(Cycle min_end = 0);
   // For when the launch has failed: times what had been issued, so that the trace is complete.
   Statistics Abandon();
 

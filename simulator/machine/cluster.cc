@@ -77,11 +77,11 @@ Statistics Cluster::Abandon() {
 }
 
 void Cluster::Access(int chip, const links::Command& put, bool writes, Cycle start,
-                     Cycle least_cycles, int ticket) {
+                     Cycle min_cycles, int ticket) {
   timing::ChipTimer& timer = chips_[chip].timer();
   if (start < timer.last_event()) throw Overtaken();
   puts_have_begun_ = true;
-  timer.Access(put, writes, start, least_cycles, ticket);
+  timer.Access(put, writes, start, min_cycles, ticket);
   next_events_[chip] = timer.next_event();
 }
 
@@ -167,11 +167,16 @@ void Cluster::CheckForDeadlock() const {
 
 Statistics Cluster::Merge(std::vector<Statistics> chips, size_t reported) {
   std::vector<TraceEvent> trace;
+  std::vector<NocEvent> noc_trace;
   int64_t dropped = 0;
   for (size_t chip = 0; chip < chips.size(); ++chip) {
     for (TraceEvent event : chips[chip].trace) {
       event.core += static_cast<int>(period_.ChipAt(chip) * program_.target.cores);
       trace.push_back(event);
+    }
+    for (NocEvent event : chips[chip].noc_trace) {
+      event.chip = period_.ChipAt(chip);
+      noc_trace.push_back(event);
     }
     dropped += chips[chip].dropped_events;
   }
@@ -179,6 +184,7 @@ Statistics Cluster::Merge(std::vector<Statistics> chips, size_t reported) {
                    [](const TraceEvent& a, const TraceEvent& b) { return a.start < b.start; });
   Statistics merged = std::move(chips[reported]);
   merged.trace = std::move(trace);
+  merged.noc_trace = std::move(noc_trace);
   merged.dropped_events = dropped;
   network_.Report(merged);
   return merged;

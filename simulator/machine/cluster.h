@@ -34,7 +34,7 @@ class Cluster final : private links::Endpoints {
   Statistics Abandon();
 
  private:
-  void Access(int chip, const links::Command& put, bool writes, Cycle start, Cycle least_cycles,
+  void Access(int chip, const links::Command& put, bool writes, Cycle start, Cycle min_cycles,
               int ticket) override;
   void Land(int sender, const links::Command& put) override;
   void Wake(int chip, int core) override;

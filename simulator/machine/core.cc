@@ -155,7 +155,7 @@ inline bool Core::Step(const Instruction& instruction) {
     case Opcode::kBarrier:
     case Opcode::kArrive:
     case Opcode::kAwait:
-      Meet(instruction.opcode);
+      Synchronize(instruction.opcode);
       break;
     case Opcode::kPreload:
       Preload(instruction);
@@ -204,7 +204,7 @@ inline void Core::EndScalar(uint32_t next) {
   pc_ = next;
 }
 
-void Core::Meet(Opcode opcode) {
+void Core::Synchronize(Opcode opcode) {
   if (opcode == Opcode::kAwait) {
     if (!outstanding_) return EndScalar(pc_ + 1);
     Await(Record::Kind::kAwait, pc_++);
@@ -323,7 +323,7 @@ bool Core::ResolveOperands(const Instruction& instruction) {
 }
 
 void Core::DescribeSram(Touch& touch) {
-  touch = Touch{SramIntervals::None(), Touch::Access::kNone, false, false, Space::kHbm, 0, {}};
+  touch = Touch::Nothing();
   int next_read = SramIntervals::kWritten + 1;
   for (int i = 0; i < operation_.tile_count; ++i) {
     const Place& place = operation_.places[i];

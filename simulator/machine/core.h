@@ -60,7 +60,7 @@ class alignas(64) Core {
 
   void Assign(const Instruction& instruction, int64_t value);
   void Branch(const Instruction& instruction, bool taken);
-  void Meet(Opcode opcode);
+  void Synchronize(Opcode opcode);
   void Arrive();
   void Await(timing::Record::Kind kind, uint32_t instruction);
   void PostToNetwork(const Instruction& instruction);

@@ -11,7 +11,6 @@
 namespace npu {
 
 using timing::Record;
-using timing::SramIntervals;
 using timing::Touch;
 
 void Core::PostToNetwork(const Instruction& instruction) {
@@ -31,13 +30,10 @@ void Core::Preload(const Instruction& instruction) {
   const RaceDetector::Access write{{id_, pc_, dst, true}, operation_.FootprintOf(0), nullptr};
   const RaceDetector::Access read{{id_, pc_, src, false}, operation_.FootprintOf(1), nullptr};
   Record& record = records_.next();
-  record.touch = Touch{SramIntervals::None(),
-                       Touch::Access::kWrites,
-                       false,
-                       false,
-                       program.buffers[dst].space,
-                       dst,
-                       {}};
+  record.touch = Touch::Nothing();
+  record.touch.access = Touch::Access::kWrites;
+  record.touch.space = program.buffers[dst].space;
+  record.touch.buffer = dst;
   record.footprint = write.footprint;
   record.cost.buffer_bytes = launch_.rates.BurstBytes(write.footprint);
   record.source_buffer = src;
@@ -112,9 +108,7 @@ void Core::DescribeTransfer(Record& record) {
 timing::Group Core::DescribeGroup() const {
   const auto [sender, first, count, stride] = operation_.scalars;
   const int64_t cores = launch_.program.target.cores;
-  const auto is_within = [&](int64_t value, int64_t least) {
-    return least <= value && value <= cores;
-  };
+  const auto is_within = [&](int64_t value, int64_t min) { return min <= value && value <= cores; };
   const auto has = [&, first = first, count = count, stride = stride](int64_t core) {
     return core >= first && (core - first) % stride == 0 && (core - first) / stride < count;
   };

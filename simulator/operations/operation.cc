@@ -133,7 +133,7 @@ bool HasUnitStride(const Tile& tile) {
   return tile.rank == 0;
 }
 
-Product CheckProduct(const Operation& operation) {
+MatmulShape CheckProduct(const Operation& operation) {
   const Tile& dst = operation.tiles[0];
   const Tile& lhs = operation.tiles[1];
   const Tile& rhs = operation.tiles[2];
@@ -155,10 +155,10 @@ Product CheckProduct(const Operation& operation) {
     return static_cast<int64_t>(product);
   };
   agreed(dst.extents, rhs.extents, batch);
-  const Product product{agreed(dst.extents, lhs.extents, batch),
-                        agreed(dst.extents + batch, lhs.extents + batch, m),
-                        agreed(dst.extents + batch + m, rhs.extents + batch + k, n),
-                        agreed(lhs.extents + batch + m, rhs.extents + batch, k)};
+  const MatmulShape product{agreed(dst.extents, lhs.extents, batch),
+                            agreed(dst.extents + batch, lhs.extents + batch, m),
+                            agreed(dst.extents + batch + m, rhs.extents + batch + k, n),
+                            agreed(lhs.extents + batch + m, rhs.extents + batch, k)};
 
   for (int i = 0; i < operation.tile_count; ++i) {
     const Tile& tile = operation.tiles[i];

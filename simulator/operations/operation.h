@@ -38,7 +38,7 @@ struct Place {
 };
 
 // A matmul's extents, with each group of axes multiplied out.
-struct Product {
+struct MatmulShape {
   int64_t batch, m, n, k;
 };
 
@@ -76,7 +76,7 @@ struct Operation {
   int64_t scalars[4];      // The other operands, in order.
   int64_t list[kMaxRank];  // An origin, or steps.
   bool accumulates;
-  Product product;
+  MatmulShape product;
 };
 
 // What a core's instructions can address.

@@ -68,7 +68,7 @@ bool ChipTimer::HasEnded() const {
   return any_ended;
 }
 
-void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycle least_cycles,
+void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycle min_cycles,
                        int ticket) {
   const links::Payload& payload = put.payload;
   const int64_t bytes = writes ? payload.written_bytes : payload.read_bytes;
@@ -76,7 +76,7 @@ void ChipTimer::Access(const links::Command& put, bool writes, Cycle start, Cycl
   const Space space = ledger_.program().buffers[buffer].space;
   fabric_.SubmitPut(ticket, put.instruction,
                     {space, bytes, writes ? payload.written_in_dram : payload.read_in_dram}, start,
-                    least_cycles);
+                    min_cycles);
   ledger_.CountTraffic(put.instruction, buffer, writes, bytes, Span{});
 }
 
@@ -103,9 +103,9 @@ bool ChipTimer::ReleaseBarrier() {
   return true;
 }
 
-void ChipTimer::Finish(Cycle least_end) {
+void ChipTimer::Finish(Cycle min_end) {
   const CoreTimer& latest = LatestCore();
-  const Cycle end = std::max(latest.time(), least_end);
+  const Cycle end = std::max(latest.time(), min_end);
   statistics_.cores.reserve(cores_.size());
   for (CoreTimer& core : cores_) statistics_.cores.push_back(core.Finish(end, &core == &latest));
 

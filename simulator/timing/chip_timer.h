@@ -42,12 +42,12 @@ class ChipTimer {
   int64_t barriers_released() const { return barriers_released_; }
 
   // As links::Endpoints describes them.
-  void Access(const links::Command& put, bool writes, Cycle start, Cycle least_cycles, int ticket);
+  void Access(const links::Command& put, bool writes, Cycle start, Cycle min_cycles, int ticket);
   void Wake(int core) { cores_[core].Wake(); }
 
   // For when all have reached their end. Completes the statistics, of a launch that lasts at least
-  // until `least_end`.
-  void Finish(Cycle least_end);
+  // until `min_end`.
+  void Finish(Cycle min_end);
 
  private:
   const CoreTimer& LatestCore() const;

@@ -7,7 +7,7 @@
 namespace npu::timing {
 namespace {
 
-// No launch has so many cycles, nor any transfer so many bytes, and a Channel can count them.
+// No launch has so many cycles, nor any transfer so many bytes, and a Bandwidth can count them.
 int64_t WholeCount(double count) {
   return static_cast<int64_t>(std::ceil(std::clamp(count, 0.0, 0x1p49)));
 }

@@ -17,9 +17,9 @@ namespace npu::timing {
 class Dram {
  public:
   struct Charge {
-    int64_t bytes;       // What the memory could have moved in the time that the transfer adds.
-    Cycle least_cycles;  // From its start, with the memory to itself.
-    DramTime busy;       // What it adds to the time for which the memory is the limit.
+    int64_t bytes;     // What the memory could have moved in the time that the transfer adds.
+    Cycle min_cycles;  // From its start, with the memory to itself.
+    DramTime busy;     // What it adds to the time for which the memory is the limit.
   };
 
   explicit Dram(const Target& target);

@@ -18,11 +18,11 @@ bool AreSame(const Footprint& a, const Footprint& b) {
 
 Fabric::Fabric(const Program& program, Ledger& ledger)
     : program_(program),
-      memories_{{{Channel(HbmParts(program.target)), program.target.hbm_latency_cycles,
+      memories_{{{Bandwidth(HbmParts(program.target)), program.target.hbm_latency_cycles,
                   Stall::kHbmLatency, Stall::kHbmBandwidth},
-                 {Channel(program.target.l2_bytes_per_cycle * kPartsPerByte),
+                 {Bandwidth(program.target.l2_bytes_per_cycle * kPartsPerByte),
                   program.target.l2_latency_cycles, Stall::kL2Latency, Stall::kL2Bandwidth},
-                 {Channel(HostParts(program.target)), program.target.host_latency_cycles,
+                 {Bandwidth(HostParts(program.target)), program.target.host_latency_cycles,
                   Stall::kHostLatency, Stall::kHostBandwidth}}},
       mesh_(program, ledger),
       is_waiting_(program.target.cores) {
@@ -37,7 +37,7 @@ Cycle Fabric::LatencyOf(Space space) const {
 }
 
 Cycle Fabric::CyclesAlone(Space space, int64_t bytes) const {
-  return space == Space::kCores ? 0 : memories_[IndexOf(space)].channel.CyclesAlone(bytes);
+  return space == Space::kCores ? 0 : memories_[IndexOf(space)].bandwidth.CyclesAlone(bytes);
 }
 
 Cycle Fabric::CyclesToAccept(uint32_t buffer, const Footprint& footprint, int64_t bytes) {
@@ -47,22 +47,22 @@ Cycle Fabric::CyclesToAccept(uint32_t buffer, const Footprint& footprint, int64_
   return CeilDiv(*std::max_element(owners.begin(), owners.end()), QueueRate(program_.target));
 }
 
-void Fabric::AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles) {
-  memories_[IndexOf(space)].channel.Submit(port, start, bytes, least_cycles);
+void Fabric::AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle min_cycles) {
+  memories_[IndexOf(space)].bandwidth.Submit(port, start, bytes, min_cycles);
   next_event_ = std::min(next_event_, start);
 }
 
 void Fabric::SubmitPut(int ticket, uint32_t instruction, Access access, Cycle start,
-                       Cycle least_cycles) {
+                       Cycle min_cycles) {
   const Port port{ticket, Unit::kLink};
-  if (!access.dram.load) return AddFlow(port, access.space, start, access.bytes, least_cycles);
+  if (!access.dram.load) return AddFlow(port, access.space, start, access.bytes, min_cycles);
   const int64_t place = -1 - (2 * access.dram.shift + access.dram.load->writes);
   const int number = NewJob(instruction);
   Job& job = jobs_[number];
   job.ports.push_back(port);
   job.accesses.push_back(std::move(access));
   job.is_plain = true;
-  job.least_cycles = least_cycles;
+  job.min_cycles = min_cycles;
   events_.push({start, Event::Kind::kStart, place, Unit::kLink, number});
   next_event_ = std::min(next_event_, start);
 }
@@ -80,26 +80,27 @@ Fabric::FirstByte Fabric::Submit(int core, Unit unit, const Entry& entry, DramAc
 
   const auto [sender, first, count, stride] = touch.group;
   const std::tuple key(first, count, stride);
-  auto found = gatherings_.find(key);
-  const int number = found == gatherings_.end() ? JobOfTransfer(core, unit, entry, std::move(dram))
-                                                : found->second.job;
+  auto found = pending_.find(key);
+  const int number = found == pending_.end() ? JobOfTransfer(core, unit, entry, std::move(dram))
+                                             : found->second.job;
   Job& job = jobs_[number];
   const FirstByte first_byte{after_memory, after_memory + job.path.latency};
   job.ports.push_back({core, unit});
   job.requested = std::max(job.requested, first_byte.after_network);
   job.start = std::max({job.start, first_byte.after_network, free_at});
-  job.least_cycles = std::max(job.least_cycles, entry.cycles);
+  job.min_cycles = std::max(job.min_cycles, entry.cycles);
   if (count != 0) {
-    found = gatherings_.try_emplace(key, Gathering{number, sender, touch.buffer, entry.footprint})
-                .first;
-    Gathering& gathering = found->second;
-    if (gathering.sender != sender || gathering.buffer != touch.buffer ||
-        !AreSame(gathering.footprint, entry.footprint)) {
-      gathering.disagrees = core;
+    found =
+        pending_.try_emplace(key, PendingMulticast{number, sender, touch.buffer, entry.footprint})
+            .first;
+    PendingMulticast& multicast = found->second;
+    if (multicast.sender != sender || multicast.buffer != touch.buffer ||
+        !AreSame(multicast.footprint, entry.footprint)) {
+      multicast.disagrees = core;
     }
     is_waiting_[core] = true;
-    if (static_cast<int>(job.ports.size()) < count || gathering.disagrees >= 0) return first_byte;
-    gatherings_.erase(found);
+    if (static_cast<int>(job.ports.size()) < count || multicast.disagrees >= 0) return first_byte;
+    pending_.erase(found);
     std::sort(job.ports.begin(), job.ports.end(),
               [](Port a, Port b) { return a.number < b.number; });
     for (const Port port : job.ports) is_waiting_[port.number] = false;
@@ -133,7 +134,7 @@ void Fabric::Submit(int core, const Preload& preload, Cycle free_at) {
   if (preload.destination != Space::kCores) {
     job.accesses.push_back({preload.destination, preload.written_bytes, preload.written_in_dram});
   }
-  job.least_cycles = preload.least_cycles;
+  job.min_cycles = preload.min_cycles;
   const Cycle outward = preload.destination == Space::kHost ? LatencyOf(Space::kHost) : 0;
   job.requested = preload.issued + LatencyOf(preload.source) + outward;
   const Cycle set_up = std::max(preload.issued, free_at) + program_.target.dma_setup_cycles;
@@ -157,7 +158,7 @@ int Fabric::NewJob(uint32_t instruction) {
   job.ports.clear();
   job.accesses.clear();
   job.path.loads.clear();
-  job.path.latency = job.least_cycles = job.requested = job.start = 0;
+  job.path.latency = job.min_cycles = job.requested = job.start = 0;
   job.is_plain = false;
   job.instruction = instruction;
   return number;
@@ -189,21 +190,20 @@ void Fabric::TakeEvents() {
 void Fabric::Start(int number) {
   Job& job = jobs_[number];
   if (job.is_plain) {
-    StartFlows(job, job.ports.front(), job.least_cycles);
+    StartFlows(job, job.ports.front(), job.min_cycles);
     return free_jobs_.push_back(number);
   }
-  const Cycle end =
-      std::max(mesh_.Reserve(job.path, now_, job.instruction), now_ + job.least_cycles);
+  const Cycle end = std::max(mesh_.Reserve(job.path, now_, job.instruction), now_ + job.min_cycles);
   job.legs = 1 + static_cast<int>(job.accesses.size());
   Schedule(number, Event::Kind::kEndLeg, end);
   StartFlows(job, {number, Unit::kScalar, /*is_job=*/true}, end - now_);
 }
 
-void Fabric::StartFlows(const Job& job, Port port, Cycle least_cycles) {
+void Fabric::StartFlows(const Job& job, Port port, Cycle min_cycles) {
   const Port queue = job.ports.front();
   for (const auto& [space, bytes, dram] : job.accesses) {
     if (!dram.load) {
-      AddFlow(port, space, now_, bytes, least_cycles);
+      AddFlow(port, space, now_, bytes, min_cycles);
       continue;
     }
     DramTime of_put = now_;
@@ -213,7 +213,7 @@ void Fabric::StartFlows(const Job& job, Port port, Cycle least_cycles) {
     const Dram::Charge charge = dram_->Serve(dram, now_, entered);
     dram_busy_[program_.instructions[job.instruction].kernel] += charge.busy;
     AddFlow(port, space, now_, std::max(bytes, charge.bytes),
-            std::max(least_cycles, charge.least_cycles));
+            std::max(min_cycles, charge.min_cycles));
   }
 }
 
@@ -227,7 +227,7 @@ void Fabric::EndLeg(int number, Stall cause) {
 void Fabric::FindNextEvent() {
   next_event_ = events_.empty() ? kNever : events_.top().time;
   for (const Memory& memory : memories_)
-    next_event_ = std::min(next_event_, memory.channel.next_event());
+    next_event_ = std::min(next_event_, memory.bandwidth.next_event());
 }
 
 void Fabric::Report(Statistics& statistics) const {
@@ -238,14 +238,14 @@ void Fabric::Report(Statistics& statistics) const {
 }
 
 std::optional<std::string> Fabric::DescribeWaiting() const {
-  if (gatherings_.empty()) return std::nullopt;
-  const auto& [key, gathering] = *gatherings_.begin();
+  if (pending_.empty()) return std::nullopt;
+  const auto& [key, multicast] = *pending_.begin();
   const auto [first, count, stride] = key;
-  const Job& job = jobs_[gathering.job];
+  const Job& job = jobs_[multicast.job];
   const std::string waiting = Concat("core ", job.ports.front().number, " waits at ",
                                      DescribeInstruction(program_, job.instruction));
-  if (gathering.disagrees >= 0) {
-    return Concat(waiting, ", where core ", gathering.disagrees,
+  if (multicast.disagrees >= 0) {
+    return Concat(waiting, ", where core ", multicast.disagrees,
                   " names another region or another sender");
   }
   int absent = first;

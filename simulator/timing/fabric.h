@@ -13,19 +13,19 @@
 #include <tuple>
 #include <vector>
 
-#include "simulator/memory/channel.h"
+#include "simulator/timing/bandwidth.h"
 #include "simulator/timing/dram.h"
 #include "simulator/timing/mesh.h"
 #include "simulator/timing/scoreboard.h"
 
 namespace npu::timing {
 
-// A plain transfer uses one memory, and is a flow in its channel. Any other is a job, which has
-// several legs and ends with the last of them. DRAM must see transfers in the order that they
-// start, so where it has structure a plain one is a job too, until then.
+// A plain transfer uses one memory, and is a flow that shares its bandwidth. Any other is a job,
+// which has several legs and ends with the last of them. DRAM must see transfers in the order that
+// they start, so where it has structure a plain one is a job too, until then.
 class Fabric {
  public:
-  using Port = Channel::Port;
+  using Port = Bandwidth::Port;
 
   // A transfer, a preload or a put's access that has ended. For the scalar unit, an alarm.
   struct Done {
@@ -54,7 +54,7 @@ class Fabric {
     Space destination;
     int64_t read_bytes;
     int64_t written_bytes;
-    Cycle least_cycles;
+    Cycle min_cycles;
     Cycle issued;
     DramAccess read_in_dram;
     DramAccess written_in_dram;
@@ -66,7 +66,7 @@ class Fabric {
   // submitted may start before the last event.
   FirstByte Submit(int core, Unit unit, const Entry& entry, DramAccess dram, Cycle free_at);
   void Submit(int core, const Preload& preload, Cycle free_at);
-  void SubmitPut(int ticket, uint32_t instruction, Access access, Cycle start, Cycle least_cycles);
+  void SubmitPut(int ticket, uint32_t instruction, Access access, Cycle start, Cycle min_cycles);
   // Has the core woken at this cycle.
   void SetAlarm(int core, Cycle time);
 
@@ -89,8 +89,8 @@ class Fabric {
   void Step(Finish finish) {
     now_ = next_event_;
     for (Memory& memory : memories_) {
-      if (memory.channel.next_event() != now_) continue;
-      memory.channel.Step([&, cause = memory.on_bandwidth](Port port, Cycle) {
+      if (memory.bandwidth.next_event() != now_) continue;
+      memory.bandwidth.Step([&, cause = memory.on_bandwidth](Port port, Cycle) {
         port.is_job ? EndLeg(port.number, cause) : finish(Done{port, 0, now_, cause});
       });
     }
@@ -104,7 +104,7 @@ class Fabric {
 
  private:
   struct Memory {
-    Channel channel;
+    Bandwidth bandwidth;
     Cycle latency;
     Stall on_latency;
     Stall on_bandwidth;
@@ -116,14 +116,14 @@ class Fabric {
     Mesh::Path path;
     std::vector<Access> accesses;
     bool is_plain = false;
-    Cycle least_cycles = 0;
+    Cycle min_cycles = 0;
     Cycle requested = 0;  // When it could start, but for the transfers before it in its queue.
     Cycle start = 0;
     int legs = 0;
   };
 
   // A multicast that some of its members have come to.
-  struct Gathering {
+  struct PendingMulticast {
     int job;
     int16_t sender;
     uint32_t buffer;
@@ -154,8 +154,8 @@ class Fabric {
   }
   int NewJob(uint32_t instruction);
   int JobOfTransfer(int core, Unit unit, const Entry& entry, DramAccess dram);
-  void AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle least_cycles);
-  void StartFlows(const Job& job, Port port, Cycle least_cycles);
+  void AddFlow(Port port, Space space, Cycle start, int64_t bytes, Cycle min_cycles);
+  void StartFlows(const Job& job, Port port, Cycle min_cycles);
   void Schedule(int job, Event::Kind kind, Cycle time);
   void TakeEvents();
   void Start(int job);
@@ -172,8 +172,8 @@ class Fabric {
   Cycle next_event_ = kNever;
   std::deque<Job> jobs_;
   std::vector<int> free_jobs_;
-  std::map<std::tuple<int, int, int>, Gathering> gatherings_;  // By first, count and stride.
-  std::vector<bool> is_waiting_;                               // By core.
+  std::map<std::tuple<int, int, int>, PendingMulticast> pending_;  // By first, count and stride.
+  std::vector<bool> is_waiting_;                                   // By core.
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::vector<Done> done_;
 };

@@ -20,7 +20,7 @@ Ledger::Ledger(const Executable& executable, const LaunchOptions& options, Stati
       busy_(program_.kernels.size() * program_.target.cores),
       traffic_(program_.buffers.size()),
       timelines_(options.timeline ? std::min(program_.target.cores, kMaxTimelineCores) : 0),
-      transfers_through_(program_.instructions.size()) {
+      transfer_numbers_(program_.instructions.size()) {
   statistics.sites = executable.sites();
 }
 
@@ -28,11 +28,11 @@ void Ledger::Finish() {
   statistics_.kernel_busy.resize(program_.kernels.size());
   statistics_.kernel_spread.resize(program_.kernels.size());
   for (size_t i = 0; i < busy_.size(); ++i) {
-    ByEngine<Cycle>& most = statistics_.kernel_busy[i / program_.target.cores];
+    ByEngine<Cycle>& busiest = statistics_.kernel_busy[i / program_.target.cores];
     KernelSpread& spread = statistics_.kernel_spread[i / program_.target.cores];
     bool takes_part = false;
     for (int unit = 0; unit < kEngineCount; ++unit) {
-      most[unit] = std::max(most[unit], busy_[i][unit]);
+      busiest[unit] = std::max(busiest[unit], busy_[i][unit]);
       spread.busy[unit] += busy_[i][unit];
       takes_part |= unit != static_cast<int>(Unit::kScalar) && busy_[i][unit] > 0;
     }
@@ -41,8 +41,8 @@ void Ledger::Finish() {
   SumTrafficByKernel();
   statistics_.hbm_least_bytes = LeastTraffic();
   for (ByEngine<Timeline>& core : timelines_) {
-    auto& stretches = statistics_.timeline.emplace_back();
-    for (int unit = 0; unit < kEngineCount; ++unit) stretches[unit] = core[unit].Take();
+    auto& intervals = statistics_.timeline.emplace_back();
+    for (int unit = 0; unit < kEngineCount; ++unit) intervals[unit] = core[unit].Take();
   }
 }
 

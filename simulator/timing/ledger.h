@@ -90,7 +90,7 @@ class Ledger {
   }
 
   Transfers& TransfersOf(uint32_t instruction, uint32_t buffer, bool writes) {
-    uint32_t& count = transfers_through_[instruction][writes ? 1 : 0];
+    uint32_t& count = transfer_numbers_[instruction][writes ? 1 : 0];
     if (count == 0) {
       transfers_.push_back({program_.instructions[instruction].kernel, buffer, writes, 0, {}});
       count = transfers_.size();
@@ -111,7 +111,7 @@ class Ledger {
   std::vector<ByEngine<Timeline>> timelines_;  // By core.
   std::vector<Transfers> transfers_;
   // By instruction, for reads and for writes: its place in `transfers_` plus 1, or 0.
-  std::vector<std::array<uint32_t, 2>> transfers_through_;
+  std::vector<std::array<uint32_t, 2>> transfer_numbers_;
 };
 
 }  // namespace npu::timing

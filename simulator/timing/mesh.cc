@@ -119,8 +119,8 @@ Cycle Mesh::Reserve(const Path& path, Cycle start, uint32_t instruction) {
 void Mesh::Report(Statistics& statistics) const {
   std::vector<int64_t> totals(free_at_.size());
   for (const auto& [kernel, carried] : carried_) {
-    const int64_t most = *std::max_element(carried.begin(), carried.end());
-    statistics.kernel_spread[kernel].busiest_link = CeilDiv(most, rate_);
+    const int64_t busiest = *std::max_element(carried.begin(), carried.end());
+    statistics.kernel_spread[kernel].busiest_link = CeilDiv(busiest, rate_);
     for (size_t link = 0; link < totals.size(); ++link) totals[link] += carried[link];
   }
   for (int link = 0; link < static_cast<int>(totals.size()); ++link) {

@@ -20,14 +20,14 @@ namespace npu::timing {
 struct SramIntervals {
   using Lanes = int32_t __attribute__((vector_size(16)));
   static constexpr int kWritten = 0;
-  static constexpr int32_t kLeast = std::numeric_limits<int32_t>::min();
+  static constexpr int32_t kMin = std::numeric_limits<int32_t>::min();
 
-  static SramIntervals None() { return {Lanes{} + ~kLeast, Lanes{} + kLeast}; }
+  static SramIntervals None() { return {Lanes{} + ~kMin, Lanes{} + kMin}; }
 
   void Set(int lane, Span span) {
     if (span.empty()) return;
-    first[lane] = static_cast<int32_t>(span.begin + kLeast);
-    last[lane] = static_cast<int32_t>(span.end - 1 + kLeast);
+    first[lane] = static_cast<int32_t>(span.begin + kMin);
+    last[lane] = static_cast<int32_t>(span.end - 1 + kMin);
   }
 
   // All ones in each lane that overlaps what `other` writes.
@@ -35,7 +35,7 @@ struct SramIntervals {
     return (first <= other.last[kWritten]) & (last >= other.first[kWritten]);
   }
 
-  Lanes first;  // Counted from kLeast, so that all of the largest SRAM fits.
+  Lanes first;  // Counted from kMin, so that all of the largest SRAM fits.
   Lanes last;
 };
 
@@ -51,6 +51,10 @@ struct Group {
 struct Touch {
   // kNone also stands for reading a buffer that nothing may write.
   enum class Access : uint8_t { kNone, kReads, kWrites };
+
+  static Touch Nothing() {
+    return {SramIntervals::None(), Access::kNone, false, false, Space::kHbm, 0, {}};
+  }
 
   SramIntervals sram;
   Access access;

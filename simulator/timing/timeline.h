@@ -10,34 +10,34 @@
 
 namespace npu::timing {
 
-// Every instruction has a stretch to itself until there are too many. From then on, neighbours
+// Every instruction has an interval to itself until there are too many. From then on, neighbours
 // merge if together they last no longer than a grain, which grows with the launch.
 class Timeline {
  public:
-  static constexpr size_t kMaxStretches = 1024;
+  static constexpr size_t kMaxIntervals = 1024;
 
-  // Stretches come in order, and do not overlap.
-  void Add(const Stretch& stretch) {
-    Append(stretch);
-    if (stretches_.size() <= kMaxStretches) return;
+  // Intervals come in order, and do not overlap.
+  void Add(const BusyInterval& interval) {
+    Append(interval);
+    if (intervals_.size() <= kMaxIntervals) return;
     // Any two neighbours then span more than a grain, so about half of the room is freed.
-    grain_ = 4 * stretch.end / kMaxStretches;
-    for (const Stretch& each : Take()) Append(each);
+    grain_ = 4 * interval.end / kMaxIntervals;
+    for (const BusyInterval& each : Take()) Append(each);
   }
 
-  std::vector<Stretch> Take() { return std::exchange(stretches_, {}); }
+  std::vector<BusyInterval> Take() { return std::exchange(intervals_, {}); }
 
  private:
-  void Append(const Stretch& stretch) {
-    if (stretches_.empty() || stretch.end - stretches_.back().start > grain_) {
-      stretches_.push_back(stretch);
+  void Append(const BusyInterval& interval) {
+    if (intervals_.empty() || interval.end - intervals_.back().start > grain_) {
+      intervals_.push_back(interval);
     } else {
-      stretches_.back().end = stretch.end;
-      stretches_.back().occupied += stretch.occupied;
+      intervals_.back().end = interval.end;
+      intervals_.back().occupied += interval.occupied;
     }
   }
 
-  std::vector<Stretch> stretches_;
+  std::vector<BusyInterval> intervals_;
   Cycle grain_ = 0;
 };
 

@@ -1,6 +1,7 @@
 """libnpu.profile, and the trace that it writes."""
 
 import json
+import textwrap
 import threading
 from collections import defaultdict
 from itertools import pairwise
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from processes import output_of
 
 import libnpu
 from libnpu import _profile
@@ -121,6 +123,27 @@ def test_a_full_trace_says_what_it_dropped(operands, tmp_path, monkeypatch):
     trace = json.loads((tmp_path / "trace.json").read_text())
     assert sum("cycle" in event.get("args", ()) for event in trace["traceEvents"]) == 3
     assert trace["otherData"]["dropped_events"] == profile.report.instructions - 3
+
+
+def test_the_network_counts_against_the_limit_of_a_trace(tmp_path):
+    script = f"""
+        import jax, numpy as np, libnpu
+
+        x = jax.device_put(np.ones((256, 256), "f"), jax.devices("npu")[0])
+        square = jax.jit(lambda x: x @ x)
+
+        def traced(launches):
+            with libnpu.profile(trace={str(tmp_path / "trace.json")!r}):
+                for _ in range(launches):
+                    square(x)
+            return open({str(tmp_path / "trace.json")!r}).read()
+
+        one = traced(1)
+        assert "core 0 to core 1" in one
+        libnpu._profile.MAX_EVENTS = limit = one.count('"cycle"') + 10
+        assert traced(2).count('"cycle"') == limit
+    """
+    output_of(textwrap.dedent(script), NPU_TARGET="laptop")
 
 
 def test_a_wrong_path_is_found_before_the_block_runs(tmp_path):

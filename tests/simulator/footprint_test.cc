@@ -15,7 +15,7 @@ namespace {
 
 std::mt19937 generator(1);
 
-int64_t Pick(int64_t least, int64_t most) { return least + generator() % (most - least + 1); }
+int64_t Pick(int64_t min, int64_t max) { return min + generator() % (max - min + 1); }
 
 struct Region {
   Footprint footprint;
@@ -47,7 +47,7 @@ Region RandomRegion() {
   return MakeRegion(tile, Pick(400, 600));
 }
 
-bool Meet(const Region& a, const Region& b) {
+bool Overlap(const Region& a, const Region& b) {
   return std::any_of(a.bytes.begin(), a.bytes.end(), [&](int64_t i) { return b.bytes.count(i); });
 }
 
@@ -86,7 +86,7 @@ TEST(MayOverlapMissesNothing) {
     const Region a = RandomRegion();
     const Region b = RandomRegion();
     if (MayOverlap(a.footprint, b.footprint)) continue;
-    CHECK(!Meet(a, b));
+    CHECK(!Overlap(a, b));
     told_apart += a.footprint.span.Overlaps(b.footprint.span);
   }
   CHECK(told_apart > 100);
@@ -154,7 +154,7 @@ TEST(TheRaceDetectorIsExact) {
       const Region region = RandomRegion();
       for (const auto& [other, theirs] : logged) {
         expected |= other.core != by.core && other.buffer == by.buffer &&
-                    (other.writes || by.writes) && Meet(region, theirs);
+                    (other.writes || by.writes) && Overlap(region, theirs);
       }
       logged.emplace_back(by, region);
       if (Pick(0, 4) == 0) {

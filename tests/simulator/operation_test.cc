@@ -11,16 +11,16 @@ using O = Opcode;
 
 std::mt19937 generator(1);
 
-int64_t Wild(int64_t least, int64_t most) {
-  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
-  constexpr int64_t kExtremes[] = {-1, int64_t{1} << 33, int64_t{1} << 56, kMost, -kMost - 1};
+int64_t Wild(int64_t min, int64_t max) {
+  constexpr int64_t kMax = std::numeric_limits<int64_t>::max();
+  constexpr int64_t kExtremes[] = {-1, int64_t{1} << 33, int64_t{1} << 56, kMax, -kMax - 1};
   if (generator() % 24 == 0) return kExtremes[generator() % std::size(kExtremes)];
-  return least + generator() % (most - least + 1);
+  return min + generator() % (max - min + 1);
 }
 
-Values WildList(size_t count, int64_t least, int64_t most) {
+Values WildList(size_t count, int64_t min, int64_t max) {
   Values values;
-  while (values.size() < count) values.push_back(Wild(least, most));
+  while (values.size() < count) values.push_back(Wild(min, max));
   return values;
 }
 

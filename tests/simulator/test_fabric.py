@@ -4,11 +4,14 @@ On `tiny` a launch takes 20 cycles, HBM answers in 20 and moves 16 bytes a cycle
 32. Here L2 answers in 5 and moves 8, and a link moves 8 and adds 3 for each hop.
 """
 
+import json
+
 import numpy as np
 import pytest
 
 from libnpu import _native, _runtime
 from libnpu._native import SimulatorError
+from libnpu._outputs import Output
 from npu_visa.errors import AssemblyError, ProgramError
 
 L2 = {"l2.bytes": 4096, "l2.bytes_per_cycle": 8, "l2.latency_cycles": 5}
@@ -86,6 +89,15 @@ def test_a_multicast_reads_once_and_crosses_each_link_once(timed, keys, hops):
 def test_routes_run_along_rows_first(timed):
     links = timed(MULTICAST, 4, SQUARE).noc_links
     assert {(link.from_core, link.to_core) for link in links} == {(0, 1), (0, 2), (1, 3)}
+
+
+def test_a_trace_has_the_network_of_every_chip(assemble, tmp_path):
+    path = tmp_path / "trace.json"
+    _runtime.run(assemble(MULTICAST, 4, **ROW, chips=2), [X], trace=Output(path))
+    events = json.loads(path.read_text())["traceEvents"]
+    names = {event["args"]["name"] for event in events if event["ph"] == "M"}
+    networks = {name for name in names if " to " in name}
+    assert networks == {"chip 0 core 0 to core 1", "chip 1 core 0 to core 1"}
 
 
 def test_a_multicast_waits_for_its_last_member(timed):

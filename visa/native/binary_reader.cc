@@ -36,7 +36,7 @@ uint64_t LittleEndian(std::string_view bytes) {
 
 // Names reach Python and JSON, which take nothing else.
 bool IsUtf8(std::string_view text) {
-  constexpr uint32_t kLeast[] = {0, 0x80, 0x800, 0x10000};
+  constexpr uint32_t kMin[] = {0, 0x80, 0x800, 0x10000};
   for (size_t i = 0; i < text.size();) {
     const uint8_t lead = text[i++];
     if (lead < 0x80) continue;
@@ -47,7 +47,7 @@ bool IsUtf8(std::string_view text) {
       if ((byte & 0xC0) != 0x80) return false;
       point = point << 6 | (byte & 0x3F);
     }
-    if (point < kLeast[more] || point > 0x10FFFF || (point & ~0x7FFu) == 0xD800) return false;
+    if (point < kMin[more] || point > 0x10FFFF || (point & ~0x7FFu) == 0xD800) return false;
     i += more;
   }
   return true;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "visa/native/binary_reader.h"
+#include "visa/native/target_keys.h"
 
 namespace npu {
 namespace {
@@ -47,19 +48,14 @@ class Encoder {
 
   void Write(int64_t extent) { Unsigned(extent); }
 
-  void Write(const std::pair<const char*, int64_t>& key) {
-    String(key.first);
-    Unsigned(key.second);
-  }
-
   void Write(const Target& target) {
     String(target.name);
-    std::vector<std::pair<const char*, int64_t>> keys;
-#define NPU_KEY(field, key, least, most, required) \
-  if (int64_t{target.field} != kNotGiven) keys.emplace_back(key, target.field);
-    NPU_TARGET_KEYS(NPU_KEY)
-#undef NPU_KEY
-    List(keys);
+    const TargetKeys keys = KeysOf(target);
+    Unsigned(keys.size());
+    for (const auto& [key, value] : keys) {
+      String(key);
+      Unsigned(value);
+    }
   }
 
   void Write(const BufferSpec& buffer) {

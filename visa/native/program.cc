@@ -31,8 +31,9 @@ Target ReadTarget(BinaryReader& reader) {
     const std::string key = reader.String();
     keys[key] = std::min<uint64_t>(reader.Unsigned(), std::numeric_limits<int64_t>::max());
   }
-  if (const std::string key = FirstUnknown(keys); !key.empty())
-    FailUnknown("target key '", key, "'");
+  if (const std::optional<std::string> key = FirstUnknown(keys)) {
+    FailUnknown("target key '", *key, "'");
+  }
   try {
     return TargetOf(std::move(name), keys);
   } catch (const Error& error) {

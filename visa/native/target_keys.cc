@@ -10,13 +10,13 @@ namespace npu {
 namespace {
 
 template <typename Field>
-void Take(const TargetKeys& keys, const char* key, int64_t least, int64_t most, bool required,
+void Take(const TargetKeys& keys, const char* key, int64_t min, int64_t max, bool required,
           Field& field) {
   const auto found = keys.find(key);
   if (found == keys.end()) {
     if (required) Fail(ErrorCode::kInvalidArgument, "its target has no value for ", key);
-  } else if (found->second < least || found->second > most) {
-    Fail(ErrorCode::kInvalidArgument, key, " must be from ", least, " to ", most, ", not ",
+  } else if (found->second < min || found->second > max) {
+    Fail(ErrorCode::kInvalidArgument, key, " must be from ", min, " to ", max, ", not ",
          found->second);
   } else {
     field = static_cast<Field>(found->second);
@@ -27,7 +27,7 @@ void Take(const TargetKeys& keys, const char* key, int64_t least, int64_t most, 
 
 TargetKeys KeysOf(const Target& target) {
   TargetKeys keys;
-#define NPU_PUT_KEY(field, key, least, most, required) \
+#define NPU_PUT_KEY(field, key, min, max, required) \
   if (int64_t{target.field} != kNotGiven) keys[key] = target.field;
   NPU_TARGET_KEYS(NPU_PUT_KEY)
 #undef NPU_PUT_KEY
@@ -35,14 +35,14 @@ TargetKeys KeysOf(const Target& target) {
 }
 
 Target TargetOf(std::string name, const TargetKeys& keys) {
-  if (const std::string key = FirstUnknown(keys); !key.empty()) {
-    Fail(ErrorCode::kInvalidArgument, "its target has the key '", key,
+  if (const std::optional<std::string> key = FirstUnknown(keys)) {
+    Fail(ErrorCode::kInvalidArgument, "its target has the key '", *key,
          "', which this release does not know; upgrade libnpu");
   }
   Target target;
   target.name = std::move(name);
-#define NPU_TAKE_KEY(field, key, least, most, required) \
-  Take(keys, key, least, most, required, target.field);
+#define NPU_TAKE_KEY(field, key, min, max, required) \
+  Take(keys, key, min, max, required, target.field);
   NPU_TARGET_KEYS(NPU_TAKE_KEY)
 #undef NPU_TAKE_KEY
   if (HasNoc(target) && target.noc_columns == 0) {
@@ -57,23 +57,23 @@ Target TargetOf(std::string name, const TargetKeys& keys) {
   return target;
 }
 
-std::string FirstUnknown(const TargetKeys& keys) {
+std::optional<std::string> FirstUnknown(const TargetKeys& keys) {
   for (const auto& [name, value] : keys) {
-#define NPU_SKIP_KEY(field, key, least, most, required) \
+#define NPU_SKIP_KEY(field, key, min, max, required) \
   if (name == key) continue;
     NPU_TARGET_KEYS(NPU_SKIP_KEY)
 #undef NPU_SKIP_KEY
-    return name.empty() ? " " : name;
+    return name;
   }
-  return "";
+  return std::nullopt;
 }
 
-std::string FirstDifference(const Target& a, const Target& b) {
-#define NPU_COMPARE_KEY(field, key, least, most, required) \
+std::optional<std::string> FirstDifference(const Target& a, const Target& b) {
+#define NPU_COMPARE_KEY(field, key, min, max, required) \
   if (a.field != b.field && std::string_view(key) != "chips") return key;
   NPU_TARGET_KEYS(NPU_COMPARE_KEY)
 #undef NPU_COMPARE_KEY
-  return "";
+  return std::nullopt;
 }
 
 }  // namespace npu

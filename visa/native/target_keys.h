@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "visa/native/generated/target.h"
@@ -19,11 +20,11 @@ TargetKeys KeysOf(const Target& target);
 // or out of range.
 Target TargetOf(std::string name, const TargetKeys& keys);
 
-// A key that this release lacks, or else "".
-std::string FirstUnknown(const TargetKeys& keys);
+// A key that this release lacks.
+std::optional<std::string> FirstUnknown(const TargetKeys& keys);
 
-// A key in which their chips differ, or else "". How many chips there are does not count.
-std::string FirstDifference(const Target& a, const Target& b);
+// A key in which their chips differ. How many chips there are does not count.
+std::optional<std::string> FirstDifference(const Target& a, const Target& b);
 
 }  // namespace npu
 

@@ -60,11 +60,11 @@ class _Tracks:
         self._engines = list(dict.fromkeys(row["engine"] for row in rows))
         named = (each["engine"] for trace in traces for each in trace["instructions"].values())
         self._engines += sorted(set(named).difference(self._engines))
-        used = sorted({event[:2] for trace in traces for event in trace["noc"]})
+        used = sorted({event[:3] for trace in traces for event in trace["noc"]})
         self._noc_links = {ends: number for number, ends in enumerate(used)}
         self._links = sorted({event[:2] for trace in traces for event in trace["links"]})
         self._chips = max((trace["chips"] for trace in traces if trace["events"]), default=1)
-        self._cores_a_chip, self._cores = target.cores, self._chips * target.cores
+        self._cores_per_chip, self._cores = target.cores, self._chips * target.cores
 
     def of_engine(self, core: int, engine: str) -> Event:
         return _track(core + 1, self._engines.index(engine) + 1)
@@ -85,14 +85,19 @@ class _Tracks:
         transfers = {"transfers": self.of_transfers()} if has_transfers else {}
         yield from _names(title, {"launches": self.of_launches(), **transfers})
         for core in range(self._cores):
-            chip, index = divmod(core, self._cores_a_chip)
-            name = f"chip {chip} core {index}" if self._chips > 1 else f"core {index}"
+            name = self._core_name(*divmod(core, self._cores_per_chip))
             yield from _names(name, {each: self.of_engine(core, each) for each in self._engines})
         for chip, used in itertools.groupby(self._links, itemgetter(0)):
             links = {f"link {link}": self.of_link(chip, link) for _, link in used}
             yield from _names(f"chip {chip} links", links)
-        noc = {f"core {a} to core {b}": self.of_noc_link(a, b) for a, b in self._noc_links}
+        noc = {
+            f"{self._core_name(chip, a)} to core {b}": self.of_noc_link(chip, a, b)
+            for chip, a, b in self._noc_links
+        }
         yield from _names("network", noc)
+
+    def _core_name(self, chip: int, core: int) -> str:
+        return f"chip {chip} core {core}" if self._chips > 1 else f"core {core}"
 
 
 def _track(process: int, thread: int) -> Event:

@@ -1,4 +1,4 @@
-// What each elementwise instruction does to one element of a core type.
+// What each elementwise instruction does to one element of a compute type.
 #ifndef SIMULATOR_ENGINES_KERNELS_ARITHMETIC_H_
 #define SIMULATOR_ENGINES_KERNELS_ARITHMETIC_H_
 
@@ -253,8 +253,8 @@ Kernel NumberKernel(Opcode opcode, DType dtype) {
 }
 
 inline Kernel FindArithmetic(Opcode opcode, DType dtype) {
-  return WithCoreType(CoreOf(dtype),
-                      [=](auto zero) { return NumberKernel<decltype(zero)>(opcode, dtype); });
+  return WithComputeType(ComputeTypeOf(dtype),
+                         [=](auto zero) { return NumberKernel<decltype(zero)>(opcode, dtype); });
 }
 
 inline Kernel FindBitwise(Opcode opcode, int element_bytes) {

@@ -1,4 +1,4 @@
-// Conversions to, from and between the core types.
+// Conversions to, from and between the compute types.
 #ifndef SIMULATOR_ENGINES_KERNELS_CONVERT_H_
 #define SIMULATOR_ENGINES_KERNELS_CONVERT_H_
 
@@ -34,9 +34,9 @@ inline void NarrowToByte(const Block& block) {
 
 inline void Saturate(const Block& block) {
   const int32_t values = 1 << BitsOf(block.dtype);
-  const int32_t least = KindOf(block.dtype) == Kind::kSigned ? -values / 2 : 0;
-  const int32_t most = least + values - 1;
-  MapBlock<int32_t>(block, [=](int32_t x) { return std::min(std::max(x, least), most); });
+  const int32_t min = KindOf(block.dtype) == Kind::kSigned ? -values / 2 : 0;
+  const int32_t max = min + values - 1;
+  MapBlock<int32_t>(block, [=](int32_t x) { return std::min(std::max(x, min), max); });
 }
 
 // Floats narrower than 32 bits.
@@ -81,12 +81,12 @@ struct FloatFormat {
   NPU_INLINE uint32_t sign() const { return 1u << sign_bit; }
   NPU_INLINE int dropped_bits() const { return 23 - mantissa_bits; }
   NPU_INLINE uint32_t rebias() const { return static_cast<uint32_t>(127 - bias) << 23; }
-  NPU_INLINE uint32_t least_normal() const { return rebias() + (1u << 23); }
+  NPU_INLINE uint32_t min_normal() const { return rebias() + (1u << 23); }
   NPU_INLINE bool has_signed_zero() const { return overflow != sign(); }
 
   // The f32 whose last bit is worth the least subnormal. Adding to it rounds to a subnormal.
   NPU_INLINE float subnormal_anchor() const {
-    return BitCast<float>(least_normal() + (static_cast<uint32_t>(dropped_bits()) << 23));
+    return BitCast<float>(min_normal() + (static_cast<uint32_t>(dropped_bits()) << 23));
   }
 
   NPU_INLINE float Widen(uint32_t code) const {
@@ -105,7 +105,7 @@ struct FloatFormat {
     const uint32_t bits = BitCast<uint32_t>(x) & kMagnitudeBits;
     const uint32_t subnormal = BitCast<uint32_t>(BitCast<float>(bits) + subnormal_anchor()) -
                                BitCast<uint32_t>(subnormal_anchor());
-    uint32_t code = Choose(bits < least_normal(), subnormal,
+    uint32_t code = Choose(bits < min_normal(), subnormal,
                            ShiftRoundingToEven(bits - rebias(), dropped_bits()));
     code = Choose(bits > kInfinityBits, nan, Choose(code > largest, overflow, code));
     const uint32_t negative = BitCast<uint32_t>(x) >> 31 << sign_bit;
@@ -181,7 +181,7 @@ Kernel F16Kernel(bool widens) {
   }
 }
 
-// Between core types.
+// Between compute types.
 
 // The f32 next to `wide + rest` whose last bit is set, unless that sum is an f32 already. `rest`
 // is too small to change `wide`.
@@ -198,10 +198,10 @@ NPU_INLINE float RoundToOdd(double x) { return RoundSumToOdd(x, 0); }
 template <typename From, typename To>
 NPU_INLINE To Truncate(From x) {
   using Limits = std::numeric_limits<To>;
-  constexpr From kLeast = static_cast<From>(Limits::min());
-  constexpr From kPastMost = static_cast<From>(Limits::max() / 2 + 1) * 2;
-  const To inside = static_cast<To>(Choose((x > kLeast) & (x < kPastMost), x, From{0}));
-  return inside | (-To{x <= kLeast} & Limits::min()) | (-To{x >= kPastMost} & Limits::max());
+  constexpr From kMin = static_cast<From>(Limits::min());
+  constexpr From kPastMax = static_cast<From>(Limits::max() / 2 + 1) * 2;
+  const To inside = static_cast<To>(Choose((x > kMin) & (x < kPastMax), x, From{0}));
+  return inside | (-To{x <= kMin} & Limits::min()) | (-To{x >= kPastMax} & Limits::max());
 }
 
 template <typename From, typename To>
@@ -271,14 +271,14 @@ inline Kernel FindNarrow(DType to) {
 }
 
 inline Kernel FindCross(DType from, DType to) {
-  return WithCoreType(from, [to](auto source) {
-    return WithCoreType(
+  return WithComputeType(from, [to](auto source) {
+    return WithComputeType(
         to, [](auto result) { return CrossKernel<decltype(source), decltype(result)>(); });
   });
 }
 
-inline Kernel FindIsNonzero(DType core) {
-  return WithCoreType(core, [](auto zero) { return kExact<IsNonzero<decltype(zero)>>; });
+inline Kernel FindIsNonzero(DType compute) {
+  return WithComputeType(compute, [](auto zero) { return kExact<IsNonzero<decltype(zero)>>; });
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace npu::engines {
 namespace {
 
-enum class Identity { kZero, kOne, kAllOnes, kLeast, kGreatest };
+enum class Identity { kZero, kOne, kAllOnes, kLowest, kHighest };
 
 template <typename T, Identity kIdentity>
 NPU_INLINE T ValueOf() {
@@ -16,7 +16,7 @@ NPU_INLINE T ValueOf() {
   if constexpr (kIdentity == Identity::kZero) return 0;
   if constexpr (kIdentity == Identity::kOne) return 1;
   if constexpr (kIdentity == Identity::kAllOnes) return Limits::max();
-  if constexpr (kIdentity == Identity::kLeast) {
+  if constexpr (kIdentity == Identity::kLowest) {
     return kIsFloat<T> ? -Limits::infinity() : Limits::min();
   }
   return kIsFloat<T> ? Limits::infinity() : Limits::max();
@@ -153,8 +153,8 @@ FoldKernels FoldKernelsFor(Opcode opcode) {
     case Opcode::kRadd: return Fold<W, Add<W>, Identity::kZero>::Table();
     case Opcode::kRdot: return Fold<W, Add<W>, Identity::kZero, true>::Table();
     case Opcode::kRmul: return Fold<W, Multiply<W>, Identity::kOne>::Table();
-    case Opcode::kRmin: return Fold<T, Minimum<T>, Identity::kGreatest>::Table();
-    case Opcode::kRmax: return Fold<T, Maximum<T>, Identity::kLeast>::Table();
+    case Opcode::kRmin: return Fold<T, Minimum<T>, Identity::kHighest>::Table();
+    case Opcode::kRmax: return Fold<T, Maximum<T>, Identity::kLowest>::Table();
     case Opcode::kRand: return Fold<B, And<B>, Identity::kAllOnes>::Table();
     case Opcode::kRor: return Fold<B, Or<B>, Identity::kZero>::Table();
     case Opcode::kRxor: return Fold<B, Xor<B>, Identity::kZero>::Table();
@@ -163,8 +163,9 @@ FoldKernels FoldKernelsFor(Opcode opcode) {
   // clang-format on
 }
 
-inline FoldKernels FindFold(Opcode opcode, DType core) {
-  return WithCoreType(core, [=](auto zero) { return FoldKernelsFor<decltype(zero)>(opcode); });
+inline FoldKernels FindFold(Opcode opcode, DType compute) {
+  return WithComputeType(compute,
+                         [=](auto zero) { return FoldKernelsFor<decltype(zero)>(opcode); });
 }
 
 }  // namespace

@@ -95,10 +95,10 @@ constexpr Kernel kExact = Pointwise<kFunction>::Exact;
 template <auto kFunction>
 constexpr Kernel kRounded = Pointwise<kFunction>::Rounded;
 
-// Calls visit(T()) with the C++ type of a core type.
+// Calls visit(T()) with the C++ type of a compute type.
 template <typename Visit>
-NPU_INLINE auto WithCoreType(DType core, Visit visit) {
-  switch (core) {
+NPU_INLINE auto WithComputeType(DType compute, Visit visit) {
+  switch (compute) {
     case DType::kI32:
       return visit(int32_t());
     case DType::kU32:

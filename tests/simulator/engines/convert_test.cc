@@ -13,9 +13,9 @@ long double Converted(DType from, DType to, long double x) {
     const uint64_t bits = x < 0 ? static_cast<int64_t>(x) : static_cast<uint64_t>(x);
     return ValueOf(to, bits & MaskOf(to));
   }
-  const uint64_t most = MaskOf(to) >> (KindOf(to) == Kind::kSigned);
+  const uint64_t max = MaskOf(to) >> (KindOf(to) == Kind::kSigned);
   if (std::isnan(x)) return 0;
-  return std::clamp(std::trunc(x), ValueOf(to, ~most & MaskOf(to)), ValueOf(to, most)) + 0;
+  return std::clamp(std::trunc(x), ValueOf(to, ~max & MaskOf(to)), ValueOf(to, max)) + 0;
 }
 
 void CheckConversion(const Array& src, const Array& dst) {

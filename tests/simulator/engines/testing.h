@@ -29,8 +29,8 @@ inline std::mt19937_64& Random() {
   return generator;
 }
 
-inline int64_t Between(int64_t least, int64_t most) {
-  return least + static_cast<int64_t>(Random()() % (most - least + 1));
+inline int64_t Between(int64_t min, int64_t max) {
+  return min + static_cast<int64_t>(Random()() % (max - min + 1));
 }
 
 template <typename To, typename From>

@@ -29,7 +29,7 @@ void Require(bool holds, const char* claim) {
   std::abort();
 }
 
-void Cap(int64_t& key, int64_t most) { key = std::min(key, most); }
+void Cap(int64_t& key, int64_t max) { key = std::min(key, max); }
 
 // These cost the host time however short the launch.
 void BoundSize(Target& target) {

@@ -47,7 +47,7 @@ class Mutator {
   }
 
  private:
-  int64_t Between(int64_t least, int64_t most) { return least + random_() % (most - least + 1); }
+  int64_t Between(int64_t min, int64_t max) { return min + random_() % (max - min + 1); }
   bool OneIn(int count) { return random_() % count == 0; }
 
   template <typename List>
@@ -125,8 +125,8 @@ class Mutator {
       (OneIn(2) ? target.cores : target.chips) = Between(1, 4);
       return;
     }
-#define NPU_CHANGE_KEY(field, key, least, most, required) \
-  if (OneIn(16)) target.field = OneIn(4) ? most : std::clamp<int64_t>(WildNumber(), least, most);
+#define NPU_CHANGE_KEY(field, key, min, max, required) \
+  if (OneIn(16)) target.field = OneIn(4) ? max : std::clamp<int64_t>(WildNumber(), min, max);
     NPU_TARGET_KEYS(NPU_CHANGE_KEY)
 #undef NPU_CHANGE_KEY
   }

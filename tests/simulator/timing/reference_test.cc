@@ -126,9 +126,7 @@ Cycle Tick(const Target& target, Cycle now, std::vector<TickingCore>& cores) {
 
 void CompareOnRandomProgram(int seed) {
   std::mt19937 random(seed);
-  const auto pick = [&](int least, int most) -> int64_t {
-    return least + random() % (most - least + 1);
-  };
+  const auto pick = [&](int min, int max) -> int64_t { return min + random() % (max - min + 1); };
   Target target = Tiny(pick(1, 4));
   target.scalar_scoreboard_entries = pick(1, 12);
   target.hbm_latency_cycles = pick(0, 30);

@@ -1,20 +1,20 @@
-#include "simulator/memory/channel.h"
+#include "simulator/timing/bandwidth.h"
 
 #include <algorithm>
 
-namespace npu {
+namespace npu::timing {
 
-void Channel::Submit(Port port, Cycle start, int64_t bytes, Cycle least_cycles) {
+void Bandwidth::Submit(Port port, Cycle start, int64_t bytes, Cycle min_cycles) {
   const int64_t parts = bytes * kPartsPerByte;
   // Only a transfer of no bytes takes no cycles.
-  const int64_t max_rate = parts == 0 ? 1 : std::min(CeilDiv(parts, least_cycles), bandwidth_);
+  const int64_t max_rate = parts == 0 ? 1 : std::min(CeilDiv(parts, min_cycles), parts_per_cycle_);
   auto place = flows_.end();
   while (place != flows_.begin() && place[-1].max_rate > max_rate) --place;
   flows_.insert(place, {port, start, parts, max_rate, 0});
   next_event_ = std::min(next_event_, start);
 }
 
-void Channel::MoveData() {
+void Bandwidth::MoveData() {
   const Cycle elapsed = next_event_ - now_;
   now_ = next_event_;
   finished_.clear();
@@ -30,11 +30,11 @@ void Channel::MoveData() {
   flows_.erase(kept, flows_.end());
 }
 
-void Channel::Share() {
+void Bandwidth::Share() {
   int64_t sharers = 0;
   for (const Flow& flow : flows_) sharers += flow.start <= now_;
 
-  int64_t unclaimed = bandwidth_;
+  int64_t unclaimed = parts_per_cycle_;
   int64_t share = 0;  // Set at the first flow that could use more, as all later ones could.
   next_event_ = kNever;
   for (Flow& flow : flows_) {
@@ -54,4 +54,4 @@ void Channel::Share() {
   }
 }
 
-}  // namespace npu
+}  // namespace npu::timing
