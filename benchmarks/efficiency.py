@@ -11,6 +11,7 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import models
+import networks
 
 import libnpu
 
@@ -23,6 +24,10 @@ CASES = {
     "Llama-3-8B decode, batch 1": models.llama_8b(2, 1, 1, context=1024),
     "Llama-3-8B gradient, 1024 tokens": models.gradient_of(*models.llama_8b(1, 1, 1024)),
     "conv net, batch 16": models.conv_net(16, 224, [64, 128, 256, 512]),
+    "BERT-base, 128 tokens": networks.bert(12, 768, 128),
+    "BERT-large's layer, 384 tokens": networks.bert(1, 1024, 384),
+    "ResNet-50, batch 1": networks.resnet50(1),
+    "ResNet-50, batch 32": networks.resnet50(32),
 }
 
 
@@ -52,11 +57,13 @@ def products(jaxpr):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", default="server")
-    target = parser.parse_args().target
+    parser.add_argument("-k", default="", metavar="TEXT", help="run only the matching cases")
+    args = parser.parse_args()
     for name, (fn, shapes) in CASES.items():
-        report = libnpu.estimate(fn, *shapes, target=target)
-        share = limit(fn, shapes, report) / report.cycles
-        print(f"{name:34} {report.cycles:15,} cycles, {share:6.1%} of the limit", flush=True)
+        if args.k in name:
+            report = libnpu.estimate(fn, *shapes, target=args.target)
+            share = limit(fn, shapes, report) / report.cycles
+            print(f"{name:34} {report.cycles:15,} cycles, {share:6.1%} of the limit", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ Each builder is a function of the chip count, so `npu sweep benchmarks/multichip
 import argparse
 import resource
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -90,6 +92,24 @@ def collective_matmul(chips, width=4096):
     return on_each(multiply, mesh), (x, x)
 
 
+def exchange(chips: int) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """Each chip divides 4,096 rows evenly among all the chips."""
+    mesh = mesh_of(chips)
+    x = sharded(jax.ShapeDtypeStruct((chips * 4096, 4096), jnp.bfloat16), mesh, "x")
+    return on_each(lambda x: jax.lax.all_to_all(x, "x", 0, 0, tiled=True), mesh), (x,)
+
+
+def ragged_exchange(
+    chips: int, rows: int = 4096, room: int = 4096
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """Each chip divides its rows by sizes that are data, and has room to receive `room` rows."""
+    mesh = mesh_of(chips)
+    x, out = (jax.ShapeDtypeStruct((chips * n, 4096), jnp.bfloat16) for n in (rows, room))
+    tables = [jax.ShapeDtypeStruct((chips * chips,), jnp.int32)] * 4
+    arguments = tuple(sharded(spec, mesh, "x") for spec in (x, out, *tables))
+    return on_each(partial(jax.lax.ragged_all_to_all, axis_name="x"), mesh), arguments
+
+
 def decode(chips, batch=8, context=4096):
     """One token of Llama-3-70B, with tensor parallelism."""
     mesh = mesh_of(chips)
@@ -160,6 +180,10 @@ CASES = {
     "scan": (scan, 8, {}),
     "scan-gradient": (scan_gradient, 8, {}),
     "collective-matmul": (collective_matmul, 8, {}),
+    "exchange": (exchange, 4, {}),
+    "ragged": (ragged_exchange, 4, {}),
+    "ragged-large-output": (partial(ragged_exchange, room=16384), 4, {}),
+    "ragged-large-operand": (partial(ragged_exchange, rows=16384), 4, {}),
     "decode": (decode, 8, {}),
     "train": (train, 64, {}),
     "train-pod": (train, 4096, {}),
@@ -179,8 +203,9 @@ def main():
         fn, arguments = build(chips)
         report = libnpu.estimate(fn, *arguments, target=libnpu.load_target("server", overrides))
         print(
-            f"{name:18}{report.cycles:>15,} cycles {report.exposed_communication_cycles:>13,} "
-            f"exposed {report.hbm_peak_bytes / 2**30:5.1f} GiB a chip; host: "
+            f"{name:21}{report.cycles:>15,} cycles {report.exposed_communication_cycles:>13,} "
+            f"exposed {report.hbm_peak_bytes / 2**30:5.1f} GiB a chip "
+            f"{sum(link.bytes for link in report.links) / 2**20:13,.0f} MiB on links; host: "
             f"{time.perf_counter() - start:.0f} s, {time.process_time() - start_cpu:.0f} s of CPU, "
             f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB",
             flush=True,
