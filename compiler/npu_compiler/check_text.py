@@ -1,4 +1,4 @@
-"""Refuse the text on which MLIR would overflow its stack, never finish or abort."""
+"""Refuse the text on which MLIR or its bindings would overflow the stack, never finish or abort."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from npu_compiler.errors import CompileError, not_utf8
+from npu_compiler.mlir import ir
 from npu_visa.rules import MAX_BUFFER_RANK
 
 # Its parser recurses at each bracket, and at each operator of an affine map.
@@ -27,6 +28,7 @@ _ALIAS = re.compile(rb"[#!][\w$-]++")
 # It runs to the next, or to the first value of an op.
 _DEFINITION = re.compile(rb"([#!][\w$-]++)\s*+=((?:[^#!%]++|[#!](?![\w$-]++\s*+=))*+)")
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
+_LOCATION = re.compile(rb"(?<![\w@.$-])loc\(")
 _STRING = re.compile(rb'(= *)?"((?:[^"\\\n]++|\\.)*+)"?')
 
 
@@ -40,6 +42,15 @@ def check_text(text: bytes) -> None:
         raise CompileError(f"a tensor has more than {MAX_BUFFER_RANK} axes")
     _check_aliases(code)
     _check_names(text)
+
+
+def check_locations(module: ir.Module) -> None:
+    """The bindings abort on a location that is an attribute's value, so find it without them."""
+    text = module.operation.get_asm(
+        binary=True, large_elements_limit=0, large_resource_limit=0, assume_verified=True
+    )
+    if b"loc(" in text and _LOCATION.search(_NOT_CODE.sub(b"", text)):
+        raise CompileError("the program has an attribute whose value is a location")
 
 
 def _bracket_depth(code: bytes) -> int:

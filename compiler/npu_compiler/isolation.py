@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from npu_compiler import mlir
-from npu_compiler.check_text import check_text
+from npu_compiler.check_text import check_locations, check_text
 from npu_compiler.child import Child, Crash, lower_limit
 from npu_compiler.errors import CompileError, first_words
 from npu_compiler.mlir import ir
@@ -54,6 +54,7 @@ def _read_limited(reader: Reader, program: bytes, seconds: int, memory: int) -> 
             module = reader.read(program)
             brief = {"large_elements_limit": 0, "enable_debug_info": True}
             check_text(module.operation.get_asm(binary=True, **brief))
+            check_locations(module)
             return mlir.bytecode_of(module)
         except (CompileError, MemoryError):
             raise

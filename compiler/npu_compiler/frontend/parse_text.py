@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from npu_compiler.check_text import check_text
+from npu_compiler.check_text import check_locations, check_text
 from npu_compiler.errors import CompileError, from_diagnostic, line_of
 from npu_compiler.frontend.blocks import ops_within, types_of
 from npu_compiler.mlir import ir
@@ -23,6 +23,12 @@ _OP_NAME = re.compile(rb'^[^"]*?(?<![#!\w.])"?((?:npu|stablehlo|chlo|func)\.[\w.
 
 def parse_text(text: bytes, file_name: str) -> ir.Module:
     check_text(text)
+    module = _parse(text, file_name)
+    check_locations(module)
+    return module
+
+
+def _parse(text: bytes, file_name: str) -> ir.Module:
     try:
         # This form of parsing names the file in locations, but wants a single top-level op.
         if not _STARTS_WITH_MODULE.match(text):

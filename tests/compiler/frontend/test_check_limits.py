@@ -7,7 +7,7 @@ import pytest
 
 import npu_compiler
 from libnpu import _runtime
-from npu_compiler import CompileError
+from npu_compiler import CompileError, Options, mlir
 from npu_visa.target import load_target
 
 TINY = load_target("tiny")
@@ -124,6 +124,23 @@ SPARSE = "%c = stablehlo.constant sparse<[[0]], [1.0]> : tensor<1000000000000xf3
 def test_what_would_never_finish_or_would_crash(program, message):
     with pytest.raises(CompileError, match=message):
         npu_compiler.compile(program, TINY)
+
+
+@pytest.mark.parametrize("value", ['loc("a")', "#at", '[1, {b = loc(fused["a", #at])}]'])
+@pytest.mark.parametrize("is_bytecode", [False, True])
+def test_a_location_as_the_value_of_an_attribute(value, is_bytecode):
+    program = f"""#at = loc("a":1:2)
+    func.func @main(%x: {F} {{a.b = {value}}}) -> {F} {{ return %x : {F} }}"""
+    if is_bytecode:
+        with mlir.context():
+            program = mlir.bytecode_of(mlir.ir.Module.parse(program))
+    with pytest.raises(CompileError, match="an attribute whose value is a location"):
+        npu_compiler.compile(program, TINY, Options(file_name="f"))
+
+
+def test_a_name_or_a_string_that_looks_like_a_location():
+    program = function("loc", f'%y = stablehlo.abs %x {{a = "loc(unknown)"}} : {F}')
+    assert npu_compiler.compile(program, TINY)
 
 
 def test_the_longest_affine_map_fits_the_stack():
