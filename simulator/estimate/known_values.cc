@@ -40,6 +40,19 @@ bool AllElements(const Tile& a, const Tile& b, Visit&& visit, int axis = 0, int6
   return true;
 }
 
+// In bytes and in row-major order, with the repeats of a broadcast.
+std::vector<int64_t> OffsetsOf(const Tile& tile) {
+  std::vector<int64_t> offsets = {0};
+  for (int axis = tile.rank - 1; axis >= 0; --axis) {
+    const size_t inner = offsets.size();
+    offsets.resize(inner * tile.extents[axis]);
+    for (size_t i = inner; i < offsets.size(); ++i) {
+      offsets[i] = offsets[i - inner] + tile.strides[axis] * SizeOf(tile.dtype);
+    }
+  }
+  return offsets;
+}
+
 Span ElementAt(const Tile& tile, int64_t offset) { return {offset, offset + SizeOf(tile.dtype)}; }
 
 }  // namespace
@@ -68,10 +81,12 @@ void KnownValues::Apply(int core, const Operation& operation, bool exact, Span w
   const Tile& dst = operation.tiles[0];
   const Place& place = operation.places[0];
   KnownBytes& known = BytesOf(core, place);
-  if (operation.opcode == Opcode::kScatter || !IsSmall(operation)) return known.Forget(written);
+  if (!IsSmall(operation)) return known.Forget(written);
 
   const bool has_room = place.elements == 1 || known.bytes_held() < kMaxBytesHeld;
-  if (exact && has_room && Evaluate(core, operation)) {
+  if (operation.opcode == Opcode::kScatter) {
+    if (!(exact && has_room && ApplyScatter(core, operation))) known.Forget(written);
+  } else if (exact && has_room && Evaluate(core, operation)) {
     int64_t elements;
     const Tile result = Dense(dst, staging_[0], elements);
     AllElements(dst, result, [&](int64_t to, int64_t from) {
@@ -116,26 +131,38 @@ bool KnownValues::Evaluate(int core, const Operation& operation) {
   return true;
 }
 
-bool KnownValues::EvaluateGather(int core, const Operation& operation) {
+// Calls visit(offset in `sram`, bytes of the buffer) for each element of a gather or scatter,
+// in row-major order. Returns false if the indices are unknown, or once `visit` does.
+template <typename Visit>
+bool KnownValues::AllIndexed(int core, const Operation& operation, const Tile& sram, Visit visit) {
   const std::optional<Tile> index = Fetch(core, operation, 2);
   if (!index) return false;
-  const Tile& src = operation.tiles[1];
-  const Place& place = operation.places[1];
+  const Tile& hbm = operation.tiles[operation.hbm_tile];
+  const int64_t first = operation.places[operation.hbm_tile].offset;
+  const std::vector<int64_t> near = OffsetsOf(sram), far = OffsetsOf(hbm), at = OffsetsOf(*index);
+  for (size_t i = 0; i < near.size(); ++i) {
+    const int64_t number = ReadElement(index->dtype, index->data + at[i]);
+    if (number < 0 && operation.opcode == Opcode::kScatter) continue;
+    if (!visit(near[i], ElementAt(hbm, first + far[i] + number * SizeOf(hbm.dtype)))) return false;
+  }
+  return true;
+}
+
+bool KnownValues::EvaluateGather(int core, const Operation& operation) {
   int64_t elements;
   const Tile result = Dense(operation.tiles[0], staging_[0], elements);
-  if (elements != operation.places[0].elements) return false;
+  const KnownBytes& known = BytesOf(core, operation.places[1]);
+  return AllIndexed(core, operation, result,
+                    [&](int64_t to, Span from) { return known.Read(from, result.data + to); });
+}
 
-  int64_t indices[kMaxElements];
-  int64_t* next = indices;
-  AllElements(result, *index, [&](int64_t, int64_t at) {
-    *next++ = ReadElement(index->dtype, index->data + at);
-    return true;
-  });
-  next = indices;
-  return AllElements(result, src, [&](int64_t to, int64_t from) {
-    const int64_t offset = place.offset + from + *next++ * SizeOf(src.dtype);
-    return BytesOf(core, place).Read(ElementAt(src, offset), result.data + to);
-  });
+bool KnownValues::ApplyScatter(int core, const Operation& operation) {
+  const std::optional<Tile> src = Fetch(core, operation, 1);
+  KnownBytes& known = BytesOf(core, operation.places[0]);
+  return src && AllIndexed(core, operation, *src, [&](int64_t from, Span to) {
+           known.Write(to, src->data + from);
+           return true;
+         });
 }
 
 }  // namespace npu::estimate

@@ -40,6 +40,10 @@ class KnownValues {
   // Leaves the result in the first staging area.
   bool Evaluate(int core, const Operation& operation);
   bool EvaluateGather(int core, const Operation& operation);
+  // Writes nothing, and returns false, unless its source and its indices are known.
+  bool ApplyScatter(int core, const Operation& operation);
+  template <typename Visit>
+  bool AllIndexed(int core, const Operation& operation, const Tile& sram, Visit visit);
 
   std::vector<KnownBytes> srams_;
   std::vector<KnownBytes> buffers_;

@@ -18,6 +18,12 @@ PRELUDE = """
     .tile work f32[1000]
         load i32[]@t, i32[]@n
 """
+# Its indices are 2, 0, -2 and -4, so it writes 7 and 5 and skips the rest.
+SCATTER = """
+        load i32[4]@work, i32[4]@table
+        vsub i32[4]@t, i32[4]@work, i32(5)
+        scatter i32[4:0]@s, i32[4]@work, i32[4]@t
+"""
 TRIP = "vneg f32[1000]@work, f32[1000]@work"
 TEST_AT_TOP = f"""
         ld count, i32[]@t
@@ -56,6 +62,9 @@ def trips(statistics):
         ("load i32[4]@t, i32[4]@table \n radd i32[4:0]@t, i32[4]@t, 0", 16),
         ("vadd i32[]@t+4, i32(4), i32(4) \n radd i32[0:0]@t, i32[0]@t, 0", 2),
         ("gather i32[]@t, i32[]@table, i32[]@t", 3),
+        (SCATTER + "load i32[]@t, i32[]@s+8", 7),
+        (SCATTER + "load i32[]@t, i32[]@s", 5),
+        (SCATTER + "scatter i32[2]@s, i32[2:0]@work+8, i32[2:0]@t+4 \n load i32[]@t, i32[]@s+4", 3),
         ("st i32[]@t+4, 9 \n store i32[]@s+8, i32[]@t+4 \n load i32[]@t, i32[]@s+8", 9),
         ("vconvert f32[]@t, i32[]@t \n vexp f32[]@t, f32[]@t \n vconvert i32[]@t, f32[]@t", 7),
     ],
@@ -75,6 +84,7 @@ def test_known_values_reach_registers(assemble, steps, expected):
         "vadd i32[]@t, i32[]@t, i32[]@work",
         "store i32[]@s, i32[]@t \n recv i32[4]@s, 0 \n load i32[]@t, i32[]@s",
         "store i32[]@s, i32[]@t \n scatter i32[]@s, i32[]@t, i32[]@work \n load i32[]@t, i32[]@s",
+        SCATTER + "scatter i32[]@s, i32[]@work+16, i32[]@t+4 \n load i32[]@t, i32[]@s",
         "ld r, i32[]@work \n add r, r, 1 \n st i32[]@t, r",
     ],
 )
