@@ -11,6 +11,8 @@ from npu_compiler.mlir import ir, stablehlo
 MAGIC = b"ML\xefR"
 # The magic is followed by the version of the container, and then by what wrote it.
 _PORTABLE_VERSION = re.compile(MAGIC + rb".StableHLO_v(\d{1,9}\.\d{1,9}\.\d{1,9})\0", re.DOTALL)
+# A child may take a second for each so many bytes.
+BYTES_PER_SECOND = 2**18
 
 
 def read(program: bytes) -> ir.Module:
@@ -30,7 +32,9 @@ def read(program: bytes) -> ir.Module:
 
 def read_stored(program: bytes) -> ir.Module:
     """Read bytecode that may be damaged."""
-    return read(read_isolated(Reader("MLIR's reader", read, _unreadable, 2**18), program))
+    return read(
+        read_isolated(Reader("MLIR's reader", read, _unreadable, BYTES_PER_SECOND), program)
+    )
 
 
 def _unreadable(program: bytes, reason: str) -> CompileError:

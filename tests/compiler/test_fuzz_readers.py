@@ -119,6 +119,21 @@ def test_a_gather_that_collapses_a_slice_of_no_rows():
     assert check(program) == "compiled"
 
 
+def test_a_composite_of_symbolic_shape_whose_attribute_has_the_wrong_type():
+    rows, types = "tensor<?x4xf32>", "tensor<?x4xf32>, tensor<?x4xi32>"
+    program = f"""func.func @main(%x: {rows}) -> ({types}) {{
+      %y:2 = stablehlo.composite "chlo.top_k" %x
+        {{composite_attributes = {{k = "four"}}, decomposition = @top, version = 1 : i32}}
+        : ({rows}) -> ({types})
+      return %y#0, %y#1 : {types}
+    }}
+    func.func private @top(%x: {rows}) -> ({types}) {{
+      %i = stablehlo.convert %x : ({rows}) -> tensor<?x4xi32>
+      return %x, %i : {types}
+    }}"""
+    assert check(program, input_shapes=((5, 4),)) == "refused"
+
+
 def test_a_dump_whose_collective_claims_countless_chips():
     dumps = dumps_of(stablehlo_of("collectives")).values()
     numbered = next(text for text in dumps if "npu.chips = 4 " in text)

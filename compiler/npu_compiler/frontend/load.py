@@ -45,7 +45,7 @@ def _load(program: bytes, options: Options, bodies: Mapping[str, Body]) -> ir.Mo
     is_polymorphic = settle_arguments(module, options.input_shapes)
     lower_quantized(module, types)
     if is_polymorphic:
-        module = refine_shapes(module)
+        module = refine_shapes(module, is_file=bool(options.file_name))
 
     def load_body(body: bytes, others: Mapping[str, Body], is_carried: bool) -> ir.Module:
         return _load(body, Options(file_name=options.file_name if is_carried else None), others)

@@ -5,9 +5,11 @@ func @main(%x: tensor<?x4xf32>)    →    func @main(%x: tensor<8x4xf32>)
 
 from __future__ import annotations
 
+from npu_compiler import bytecode
 from npu_compiler.errors import CompileError, diagnosing, first_words
 from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import arguments_of, results_of
+from npu_compiler.isolation import Reader, read_isolated
 from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, run_pipeline
 
 
@@ -38,9 +40,22 @@ def settle_arguments(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | No
     return True
 
 
-def refine_shapes(module: ir.Module) -> ir.Module:
+def refine_shapes(module: ir.Module, is_file: bool) -> ir.Module:
+    """XLA's passes trust attributes that no verifier checks, so a file is refined in a child."""
+    program = bytecode_of(module)
+    if not is_file:
+        return _refine(program)
+    reader = Reader("XLA's refinement of its shapes", _refine, _damaged, bytecode.BYTES_PER_SECOND)
+    return bytecode.read(read_isolated(reader, program))
+
+
+def _damaged(program: bytes, reason: str) -> CompileError:
+    return CompileError(f"the program is damaged ({reason})")
+
+
+def _refine(program: bytes) -> ir.Module:
     try:
-        return ir.Module.parse(refine_polymorphic_shapes(bytecode_of(module), enable_shardy=True))
+        return ir.Module.parse(refine_polymorphic_shapes(program, enable_shardy=True))
     except RuntimeError as error:
         reason = first_words(error)
         raise CompileError(f"the inputs' shapes do not fit the program: {reason}") from None
