@@ -8,6 +8,7 @@ from npu_compiler import bytecode
 from npu_compiler.bodies import Body, all_bodies
 from npu_compiler.errors import CompileError
 from npu_compiler.frontend.attributes import value_of
+from npu_compiler.frontend.check_attributes import check_attributes
 from npu_compiler.frontend.check_limits import check_limits
 from npu_compiler.frontend.exported import is_exported, read_export, restore_arguments
 from npu_compiler.frontend.generic_globals import with_generic_globals
@@ -39,6 +40,7 @@ def _load(program: bytes, options: Options, bodies: Mapping[str, Body]) -> ir.Mo
     name_entry(module)
     if export:
         restore_arguments(module, export)
+    check_attributes(module)
     types = check_limits(module)
     import_dialects(module)
     settle_layouts(module, is_file=bool(options.file_name))

@@ -13,7 +13,9 @@ from npu_compiler.annotations import (
     drop_annotations,
 )
 from npu_compiler.errors import CompileError, UnsupportedError
+from npu_compiler.frontend.attributes import attribute
 from npu_compiler.frontend.blocks import arguments_of, is_dynamic, leaf_types, results_of
+from npu_compiler.frontend.check_attributes import ALIASES
 from npu_compiler.frontend.layouts import layouts_of, parse_layout
 from npu_compiler.frontend.memory_kinds import SPACES, MemoryKinds, kinds_of
 from npu_compiler.job import Job, Signature
@@ -95,6 +97,5 @@ def _donations(module: ir.Module, main: ir.OpView) -> Iterator[tuple[int, int | 
         elif DONOR in annotation and annotation[DONOR].value:
             yield argument, None
     # A program that came from HLO says it this way.
-    if "mhlo.input_output_alias" in module.operation.attributes:
-        for entry in module.operation.attributes["mhlo.input_output_alias"]:
-            yield entry["alias"]["parameter_number"].value, next(iter(entry["output_index"]), 0)
+    for entry in attribute(module.operation, ALIASES, ()):
+        yield entry["alias"]["parameter_number"].value, next(iter(entry["output_index"]), 0)

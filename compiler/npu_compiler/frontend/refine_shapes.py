@@ -9,6 +9,7 @@ from npu_compiler import bytecode
 from npu_compiler.errors import CompileError, diagnosing, first_words
 from npu_compiler.frontend.attributes import value_of
 from npu_compiler.frontend.blocks import arguments_of, results_of
+from npu_compiler.frontend.check_attributes import IS_POLYMORPHIC
 from npu_compiler.isolation import Reader, read_isolated
 from npu_compiler.mlir import bytecode_of, ir, main_of, refine_polymorphic_shapes, run_pipeline
 
@@ -27,7 +28,7 @@ def settle_arguments(module: ir.Module, shapes: tuple[tuple[int, ...], ...] | No
             f"argument {symbolic[0].arg_number} has the symbolic shape {symbolic[0].type}; "
             "give inputs to settle it"
         )
-    is_open = value_of(module.operation, "jax.uses_shape_polymorphism")
+    is_open = value_of(module.operation, IS_POLYMORPHIC)
     if not (symbolic or is_open or any(map(_is_symbolic, results_of(main)))):
         return False
     if symbolic and shapes is not None:
