@@ -116,6 +116,7 @@ FAULTS = [
     ("recurrence", "keep_resident", r"order = \[1, 0\], cores = 2", "order = [1, 0], cores = 1",
      "npu.load: as its kernel is scheduled, a core would reach past its own part"),
     ("recurrence", "keep_resident", r"room = \d+", "room = 64", "npu.kernel: .*its room is 64"),
+    ("copying_grid", "tile", "semaphore = 1,", "semaphore = -1,", "npu.count: .*no semaphore -1"),
     # The scheduled program.
     ("recurrence", "allocate_sram", "address = 512", "address = 64", "npu.allocate: it overlaps"),
     ("spilling", "prefetch", r'.*"npu.barrier".*\n', '"npu.arrive"() : () -> ()\n',

@@ -145,7 +145,8 @@ def _check_reach(grid: Grid, op: Op) -> None:
     if isinstance(op, Relay):
         require(len(op.piece) == len(op.extents), op, "its piece must be of its rank")
     if isinstance(op, Count):
-        require(grid.semaphores > 0, op, "its grid has no semaphores")
+        number = op.semaphore if isinstance(op.semaphore, int) else 0
+        require(number in range(grid.semaphores), op, f"its grid has no semaphore {number}")
     if isinstance(op, Put | Signal | Wait):
         require(grid.reaches_chips, op, "its grid does not reach other chips")
     if isinstance(op, Send | Receive):
