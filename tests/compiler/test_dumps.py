@@ -117,6 +117,9 @@ FAULTS = [
      "npu.load: as its kernel is scheduled, a core would reach past its own part"),
     ("recurrence", "keep_resident", r"room = \d+", "room = 64", "npu.kernel: .*its room is 64"),
     ("copying_grid", "tile", "semaphore = 1,", "semaphore = -1,", "npu.count: .*no semaphore -1"),
+    ("copying_grid", "tile", r"(spill.*to_start = )\d+", r"\g<1>-8", "npu.spill: .* bytes -32 to"),
+    ("copying_grid", "tile", r"(relay.*from_start = )0", r"\g<1>1", "npu.relay: .* 772, of 768"),
+    ("copying_grid", "tile", r"(fetch.*to_start = )0", r"\g<1>32", "npu.fetch: .* 160, of 128"),
     # The scheduled program.
     ("recurrence", "allocate_sram", "address = 512", "address = 64", "npu.allocate: it overlaps"),
     ("spilling", "prefetch", r'.*"npu.barrier".*\n', '"npu.arrive"() : () -> ()\n',

@@ -9,6 +9,7 @@ from npu_compiler.backend.dialect.graph import Call, Receive, Send, VisaCall
 from npu_compiler.backend.dialect.grid import TEMPORARIES, Grid, GridFunction, Ref
 from npu_compiler.backend.dialect.grid_ops import Count, Fetch, Put, Relay, Signal, Spill, Wait
 from npu_compiler.backend.dialect.op import Op, all_ops
+from npu_compiler.backend.dialect.scheduled import MemRef
 from npu_compiler.backend.dialect.values import Tensor
 from npu_compiler.backend.links import routes
 from npu_compiler.backend.links.routes import Rings
@@ -16,6 +17,7 @@ from npu_compiler.backend.rounding import divide_up
 from npu_compiler.backend.verify.control import check_passed
 from npu_compiler.backend.verify.memory import Memory, check_memory
 from npu_compiler.backend.verify.scope import Parent, Scope
+from npu_compiler.backend.verify.sections import check_span
 from npu_compiler.errors import OpError, require
 from npu_visa import assembler
 from npu_visa.dtypes import I16
@@ -142,6 +144,7 @@ def _check_reach(grid: Grid, op: Op) -> None:
         first = 0 if isinstance(op, Fetch) else len(grid.inputs)
         is_known = first <= op.operand < tensors and getattr(op, "from_operand", 0) < tensors
         require(is_known, op, "it can read the grid's operands, and write only its outputs")
+        _check_ends(op, [*grid.inputs, *grid.outputs])
     if isinstance(op, Relay):
         require(len(op.piece) == len(op.extents), op, "its piece must be of its rank")
     if isinstance(op, Count):
@@ -153,6 +156,18 @@ def _check_reach(grid: Grid, op: Op) -> None:
         room = dict(enumerate(grid.outputs)).get(-1 if grid.staging is None else grid.staging)
         fits = room is not None and room.bytes >= op.tensor.sram_bytes
         require(fits, op, "its grid has no output to stage it in")
+
+
+def _check_ends(op: Fetch | Spill | Relay | Put, tensors: list[Tensor]) -> None:
+    if isinstance(op, Fetch):
+        to, origin = op.destination, tensors[op.operand]
+    else:
+        to = tensors[op.operand]
+        origin = op.origin if isinstance(op, Spill) else tensors[op.from_operand]
+    ends = (to, op.to_start, op.to_strides), (origin, op.from_start, op.from_strides)
+    for tensor, start, strides in ends:
+        shift, offset = (None, start * op.dtype.bytes) if isinstance(start, int) else (start, 0)
+        check_span(op, MemRef(op.dtype, tensor, shift, offset, op.extents, strides))
 
 
 def _memories(op: Grid, function: GridFunction, refs: list[Ref]) -> dict[str, Memory]:

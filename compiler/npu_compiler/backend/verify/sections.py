@@ -76,7 +76,7 @@ def check_tile_op(op: TileOp, scope: Scope) -> None:
         require(is_walkable, arg, f"it needs a stride for each of at most {MAX_RANK} extents")
         # These touch only some of the elements that they span.
         if not (in_hbm and op.plain == "loadpad"):
-            _check_bounds(arg)
+            check_span(arg, arg)
     arguments = tuple(map(_as_in_visa, op.args))
     fault = verifier.operand_fault(instr, arguments)
     on_host = any(isinstance(value, Tensor) and value.is_on_host for value in op.operands())
@@ -116,7 +116,7 @@ def _check_product(op: TileOp) -> None:
         require(may_step_by_one or not memref.extents, op, complaint)
 
 
-def _check_bounds(memref: MemRef) -> None:
+def check_span(op: object, memref: MemRef) -> None:
     """As far as its literals tell. The simulator holds the rest to SRAM, or to a buffer of HBM."""
     width = memref.dtype.bytes
     low, high = 0, width
@@ -130,7 +130,7 @@ def _check_bounds(memref: MemRef) -> None:
     memory = memref.memory
     size = max(memory.bytes, memory.sram_bytes) if isinstance(memory, Tensor) else memory.bytes
     span = f"bytes {start + low} to {start + high}"
-    require(start + low >= 0 and start + high <= size, memref, f"it spans {span}, of {size}")
+    require(start + low >= 0 and start + high <= size, op, f"it spans {span}, of {size}")
 
 
 def _as_in_visa(arg: Any) -> Any:
