@@ -79,6 +79,12 @@ def test_other_tiles_give_the_same_values_in_other_cycles():
         np.testing.assert_array_equal(old, new)
 
 
+@pytest.mark.parametrize("axis", ["", "<{dimension = -1 : i64}>"])
+def test_a_sort_may_name_its_last_axis_in_any_of_stablehlos_ways(axis):
+    text, _ = changed("irregular", "alias_donated", "<{dimension = 1 : i64}>", axis)
+    assert npu_compiler.compile(text, TINY) == npu_compiler.compile(stablehlo_of("irregular"), TINY)
+
+
 # fmt: off
 FAULTS = [
     # StableHLO.
@@ -105,6 +111,7 @@ FAULTS = [
     ("layers", "plan_hbm", 'buffer = "arg0', r'buffer = "\\FF', "npu.place: .* is not UTF-8"),
     ("layers", "fuse", "extents =", "extent =", "npu.kernel: it has no attribute 'extent'"),
     ("layers", "fuse", '"npu.vadd"', '"npu.vand"', "npu.vand: "),
+    ("control", "structure", r"s = \[5, 300", "s = [1, 300", "npu.radd: it folds only one"),
     ("control", "fuse", "dtype = i32", "dtype = f32", "npu.program: .* arg1 another element type"),
     ("layers", "tile", r"cores = \d", "cores = 3", "npu.kernel: .*cores"),
     ("attention", "tile", r"(extents = (\[[^\]]*2000[^\]]*\]).*tiles = )\[[^\]]*\]", r"\1\2",

@@ -19,7 +19,8 @@ from npu_compiler.mlir import ir
 def sort(lowering: Lowering, op: ir.Operation, *operands: View) -> list[View]:
     if "npu.is_total" not in op.attributes:
         raise unsupported(op, "it has not been through decompose")
-    axis, rank = op.attributes["dimension"].value, len(operands[0].shape)
+    rank = len(operands[0].shape)
+    axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % rank
     order = [*range(axis), *range(axis + 1, rank), axis]
     # Cores must not share a byte. No comparator reads a type narrower than that.
     views = [lowering.unpack(view.transpose(order)) for view in operands]

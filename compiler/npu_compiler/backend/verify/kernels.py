@@ -49,6 +49,7 @@ def check_kernel(kernel: Kernel, scope: Scope) -> None:
     for node in nodes:
         axes = node.access.axes | node.folded
         require(all(0 <= axis < rank for axis in axes), node, f"its kernel has only {rank} axes")
+        require(not node.folded or kernel.size(node.folded) != 1, node, "it folds only one element")
         inner.check(node)
         if node.op in (LOAD, STORE):
             check_bounds(node, node.dtype, node.tensor, node.access, kernel.extents)
