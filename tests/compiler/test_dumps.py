@@ -101,6 +101,8 @@ FAULTS = [
     ("collectives", "decompose", "0, 1, 2, 3>", "0, 1, 2, 1>", "npu.all_reduce: its groups must"),
     ("collectives", "decompose", "group_size = 4", "group_size = 0", "npu.all_reduce: its group_"),
     ("collectives", "decompose", "i64: 1, 2>", "i64: 1, 9>", "npu.permute: its origins and"),
+    ("collectives", "structure", r"(Direct.*step = )0", rf"\g<1>{2**62}",
+     "npu.collective: its spacing leads out"),
     # Kernels.
     ("layers", "fuse", 'after = "fuse"', 'after = "input"', "npu.program: npu.after must name"),
     ("layers", "fuse", r"extents = \[\d+", "extents = [-5", "npu.kernel: extents: .*not -5"),

@@ -63,6 +63,7 @@ def _check_blocks(op: Collective, blocks: Blocks) -> None:
     # Only the last blocks of an all-reduce are cut short.
     fills = span == count * op.rows * op.columns and (span == size or (op.fold and op.gathers))
     require(fills and not op.dtype.is_packed, op, "its blocks do not fill its tensors")
+    require(0 <= step <= span and 0 <= pitch <= span, op, "its spacing leads out of its tensor")
 
 
 def check_aliases(op: Call, scope: Scope) -> None:
