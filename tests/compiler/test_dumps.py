@@ -95,6 +95,7 @@ FAULTS = [
      r"func.func: argument 2 is tensor<24xf32>, and f32\[25\] in the job's signature"),
     ("grid", "decompose", r"(.*stablehlo.constant dense<3>.*\n)(.*\n)", r"\2\1",
      "stablehlo.add: it uses a value that is not defined ahead of it"),
+    ("grid", "number_chips", r"(subtract %12, )%c_7", r"\1%1", "stablehlo.subtract .*outside its"),
     ("grid", "decompose", r'config = "\{', 'config = "', "npu.grid .*is malformed"),
     ("grid", "input", 'config = "0"', 'config = "7"', "npu.program_id .*is malformed"),
     ("collectives", "decompose", '"add"', '"sub"', "npu.all_reduce: its fold must be one of"),

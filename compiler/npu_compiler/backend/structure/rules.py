@@ -65,7 +65,13 @@ class Lowering(Builder):
         *ops, terminator = [view.operation for view in block.operations]
         for op in ops:
             self._lower(op)
-        return [self.views[value] for value in terminator.operands]
+        return self._operands_of(terminator)
+
+    def _operands_of(self, op: ir.Operation) -> list[View]:
+        try:
+            return [self.views[value] for value in op.operands]
+        except KeyError:
+            raise unsupported(op, "it uses a value from outside its grid") from None
 
     def _lower(self, op: ir.Operation) -> None:
         name, results = op.name, list(op.results)
@@ -75,7 +81,7 @@ class Lowering(Builder):
             self.views.update((value, self.zeros(value)) for value in results)
             return
         self.source = source_of(op)
-        operands = [self.views[value] for value in op.operands]
+        operands = self._operands_of(op)
         views = RULES[name](self, op, *(self._fetched(op, operands) if self.on_host else operands))
         self.views.update(zip(results, [views] if isinstance(views, View) else views))
         for value in results:
