@@ -130,6 +130,7 @@ FAULTS = [
     ("copying_grid", "tile", r"(spill.*to_start = )\d+", r"\g<1>-8", "npu.spill: .* bytes -32 to"),
     ("copying_grid", "tile", r"(relay.*from_start = )0", r"\g<1>1", "npu.relay: .* 772, of 768"),
     ("copying_grid", "tile", r"(fetch.*to_start = )0", r"\g<1>32", "npu.fetch: .* 160, of 128"),
+    ("copying_grid", "tile", "(read.*dtype = )i32", r"\1complex<f32>", "npu.read: no engine has"),
     # The scheduled program.
     ("recurrence", "allocate_sram", "address = 512", "address = 64", "npu.allocate: it overlaps"),
     ("spilling", "prefetch", r'.*"npu.barrier".*\n', '"npu.arrive"() : () -> ()\n',

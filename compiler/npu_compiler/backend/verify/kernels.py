@@ -90,6 +90,7 @@ def check_node(node: Node, scope: Scope) -> None:
 
 
 def check_read(op: Read, scope: Scope) -> None:
+    require(op.dtype in rules.ACCEPTED[Types.ANY], op, f"no engine has the type {op.dtype}")
     require(not op.access.axes and not op.access.windows, op, "its access can have no axes")
     check_bounds(op, op.dtype, op.tensor, op.access, [])
 
