@@ -7,6 +7,7 @@ to dump it once it is partitioned.
 from __future__ import annotations
 
 import errno
+import gc
 import re
 import tempfile
 from pathlib import Path
@@ -74,16 +75,23 @@ def _no_room(reason: str | None) -> OSError:
 
 def _partition(program: bytes, settings: Settings, folder: str) -> bytes:
     """This runs in the child."""
+    reason = _compile_for_cpu(program, settings, folder)
+    # The client has threads for each device, and is in a cycle of references with its devices.
+    gc.collect()
+    for dump in Path(folder).glob("*after_spmd-partitioning*.hlo.pb"):
+        return _verified(dump.read_bytes())
+    raise PartitionerError(reason or "it left no partitioned program")
+
+
+def _compile_for_cpu(program: bytes, settings: Settings, folder: str) -> str | None:
+    """Give XLA's error, which does not matter if it came after the dump."""
     client = mlir.xla.get_tfrt_cpu_client(asynchronous=False, num_devices=_devices_for(settings))
     devices = mlir.xla.DeviceList(tuple(client.devices()))
-    reason = "it left no partitioned program"
     try:
         client.compile_and_load(program, devices, _compile_options(settings, folder))
     except RuntimeError as error:
-        reason = first_words(error)
-    for dump in Path(folder).glob("*after_spmd-partitioning*.hlo.pb"):
-        return _verified(dump.read_bytes())
-    raise PartitionerError(reason)
+        return first_words(error)
+    return None
 
 
 def _devices_for(settings: Settings) -> int:

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 import npu_compiler
 from libnpu import _runtime, load_target
 from npu_compiler import child, partition
-from npu_compiler.run_partitioner import PartitionerCrash, run_partitioner
+from npu_compiler.run_partitioner import PartitionerCrash, Settings, run_partitioner
 from npu_visa import binary
 
 ROWS = lax.GatherDimensionNumbers((1,), (0,), (0,))
@@ -202,6 +202,16 @@ def test_the_shardings_give_the_count():
     np.testing.assert_array_equal(_runtime.run(compile_text(module_text()), [x]).outputs[0], -x)
     with pytest.raises(npu_compiler.CompileError, match="4 partitions, but is sharded over 2"):
         compile_text(module_text("mhlo.num_partitions = 4 : i32"))
+
+
+def test_the_child_keeps_no_threads_of_a_finished_program():
+    child.close_idle()
+    settings = Settings(256, uses_shardy=False, open_arguments=[False], open_results=[False])
+    text = """func.func @main(%x: tensor<256xf32> {mhlo.sharding = "{devices=[256]<=[256]}"})
+        -> tensor<256xf32> { return %x : tensor<256xf32> }"""
+    assert run_partitioner(text.encode(), settings)
+    with child.borrowed() as process:
+        assert len(process.call(os.listdir, "/proc/self/task")) < 256
 
 
 def test_a_folder_that_cannot_be_made_is_named(monkeypatch, tmp_path):
